@@ -1,0 +1,1 @@
+"""The ictool command. Nothing here imports torch until a command runs."""

@@ -1,0 +1,1 @@
+"""Calibrate a PyTorch checkpoint: the same file, with a better last layer."""

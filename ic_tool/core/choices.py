@@ -1,0 +1,46 @@
+"""The closed sets of words that users type. Free of torch, so that `--help` can list them."""
+
+from enum import StrEnum
+
+
+class Task(StrEnum):
+    MULTICLASS = "multiclass"
+    BINARY = "binary"  # one logit
+    MULTILABEL = "multilabel"
+    REGRESSION = "regression"
+
+
+class Mode(StrEnum):
+    AUTO = "auto"
+    OUTPUT = "O"
+    AFFINE = "A"
+    TEMPERATURE = "T"
+    LINEAR = "linear"
+    VECTOR = "vector"
+    MATRIX = "matrix"
+
+
+class Solver(StrEnum):
+    EXACT = "exact"
+    SGD = "sgd"
+
+
+class Split(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+    TEST = "test"
+
+
+class FitSplit(StrEnum):
+    TRAIN = "train"
+    VALIDATION = "validation"
+    ALL = "all"
+
+
+class Activation(StrEnum):
+    """What a model applies to its logits before it returns them."""
+
+    NONE = "none"
+    SOFTMAX = "softmax"
+    LOG_SOFTMAX = "log_softmax"
+    SIGMOID = "sigmoid"

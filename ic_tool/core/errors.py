@@ -1,0 +1,30 @@
+"""The error that a user can mend, and wording that such errors share."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Bad input or usage. The message names the place, the cause and the remedy."""
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence offering the nearest known word, or else listing them."""
+    words = list(known)
+    by_lower_case = {each.lower(): each for each in words}
+    nearest = get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f'Did you mean "{by_lower_case[nearest[0]]}"?'
+    return f"Choose from: {listing(words, most=20)}."
+
+
+def listing(words: Sequence[object], most: int = 8) -> str:
+    """Comma-separated, and cut short where it would flood a message."""
+    shown = ", ".join(str(word) for word in words[:most])
+    return shown if len(words) <= most else f"{shown} and {len(words) - most:,} more"
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

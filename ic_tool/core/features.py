@@ -1,0 +1,45 @@
+"""The head's inputs for one split, as chunks that can be walked again and again."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ic_tool.core import ranks
+
+CHUNK_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """Read-only: the tensors may be the only copy."""
+
+    features: Tensor  # (rows, width), float32; float64 from a float64 model
+    targets: Tensor  # multiclass: (rows,) int64; other tasks: (rows, outputs) float64
+    positions: Tensor  # (rows,) int64: places in the split, the same however it is chunked or sharded
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Chunks in memory or on disk. A sum over them goes through `total`, which makes it right under torchrun."""
+
+    loaders: tuple[Callable[[], Chunk], ...]  # may be empty on a rank with no rows
+    rows: int  # over all ranks; positions run from 0 to rows - 1
+    width: int
+    sharded: bool = False  # other ranks hold the other rows; only training rows ever are
+
+    def __iter__(self) -> Iterator[Chunk]:
+        return (load() for load in self.loaders)
+
+    def total(self, partial_sum: Tensor) -> Tensor:
+        return ranks.total(partial_sum) if self.sharded else partial_sum
+
+    @staticmethod
+    def of(features: Tensor, targets: Tensor) -> "Features":
+        """Views of tensors that are in memory already."""
+        rows, width = features.shape
+        step = max(1, CHUNK_BYTES // (width * features.element_size()))
+        parts = zip(features.split(step), targets.split(step), torch.arange(rows).split(step), strict=True)
+        return Features(tuple(partial(Chunk, *part) for part in parts), rows, width)

@@ -1,0 +1,38 @@
+"""A model's last layer."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """logits = features @ weight.T + bias. Held on the CPU, in float64."""
+
+    weight: Tensor  # (outputs, width)
+    bias: Tensor | None  # (outputs,); a head without one never gains one
+
+    @property
+    def outputs(self) -> int:
+        return self.weight.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.weight.shape[1]
+
+    def logits(self, features: Tensor) -> Tensor:
+        """(rows, width) to (rows, outputs), in float64."""
+        return torch.nn.functional.linear(features.double(), self.weight, self.bias)
+
+    def scaled(self, factor: float) -> "Head":
+        """The head whose logits are `factor` times these; a temperature T is the factor 1 / T."""
+        return Head(self.weight * factor, None if self.bias is None else self.bias * factor)
+
+    def after_affine(self, scale: Tensor, offset: Tensor | None) -> "Head":
+        """Absorb `features * scale + offset`: W' = W diag(d), b' = W b + b_o (Xie et al., equation 6)."""
+        if offset is None:
+            return Head(self.weight * scale, self.bias)
+        if self.bias is None:
+            raise ValueError("a head with no bias cannot absorb an offset")
+        return Head(self.weight * scale, self.weight @ offset + self.bias)

@@ -1,0 +1,1 @@
+"""The spec, the sources and the splits."""

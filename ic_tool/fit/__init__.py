@@ -1,0 +1,1 @@
+"""Losses, solvers and selection: features in, a head out."""

@@ -1,0 +1,1 @@
+"""Running a model: its head, its features, ensembles and MC Dropout."""

@@ -1,0 +1,1 @@
+"""Scores, intervals and gates: predictions in, numbers out."""
