@@ -1,0 +1,1 @@
+"""The networks that ictool knows by name."""
