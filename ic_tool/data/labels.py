@@ -1,0 +1,60 @@
+"""A source's labels as it holds them, before any model says what they mean."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
+
+
+def fold(word: str) -> str:
+    """The form in which names and labels are compared: letter case and stray spaces do not count."""
+    return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+
+
+def spell(number: float) -> str:
+    return str(int(number)) if float(number).is_integer() and abs(number) < 1e16 else repr(float(number))
+
+
+@dataclass(frozen=True, eq=False)
+class Labels:
+    values: NDArray[Any]  # (rows, columns): numbers, or with `words`, places in them
+    words: tuple[str, ...] = ()  # in the default order of the classes
+    numbered: bool = False  # the places are the data's own class numbers, and the words only name them
+    columns: tuple[str, ...] = ()  # the columns' names, where they have any
+    sets: bool = False  # each row names any number of classes: `values` has a 0/1 column for each word
+
+    @staticmethod
+    def of_words(row_words: Sequence[str]) -> "Labels":
+        words = distinct(row_words)
+        places = {fold(word): place for place, word in enumerate(words)}
+        codes = {word: places[fold(word)] for word in set(row_words)}
+        return Labels(np.array([codes[word] for word in row_words], dtype=np.int64)[:, None], words)
+
+    @staticmethod
+    def of_sets(row_sets: Sequence[Sequence[str]]) -> "Labels":
+        words = distinct([word for each in row_sets for word in each])
+        places = {fold(word): place for place, word in enumerate(words)}
+        present = np.zeros((len(row_sets), len(words)), dtype=np.uint8)
+        for row, each in enumerate(row_sets):
+            present[row, [places[fold(word)] for word in each]] = 1
+        return Labels(present, words, sets=True)
+
+    def hashes(self) -> Hashes:
+        if not self.words or self.numbered:
+            return hash_words(hash_numbers(self.values))
+        words = hash_texts(map(fold, self.words))
+        return self.values.astype(np.uint64) @ words if self.sets else words[self.values[:, 0]]
+
+
+def distinct(words: Sequence[str]) -> tuple[str, ...]:
+    """Each word once, in its commonest spelling, sorted as torchvision and scikit-learn sort them."""
+    spellings: dict[str, str] = {}
+    for word, _ in Counter(words).most_common():
+        spellings.setdefault(fold(word), word.strip())
+    return tuple(sorted(spellings.values()))

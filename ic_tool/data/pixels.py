@@ -1,0 +1,116 @@
+"""Images to tensors, with the results of torchvision's Resize, CenterCrop, ToTensor and Normalize on PIL images."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor
+
+from ic_tool.core.errors import InputError
+from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing, Size
+
+MOST_PIXELS = 80_000_000
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    """What a spec says about images."""
+
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    resize: Size | None = None
+    crop: Size | None = None
+
+
+def image_steps(name: str, preprocessing: Preprocessing) -> ImagePreprocessing:
+    if preprocessing.images is None:
+        raise InputError(f'{name}: holds images, but no preprocessing is set. Pass --normalize, or set "images".')
+    if len(preprocessing.images.mean) not in _MODES:
+        raise InputError(f"{name}: images take 1, 3 or 4 values of mean and std, one for each channel.")
+    return preprocessing.images
+
+
+def channels_of(image: Image.Image) -> int:
+    return 1 if image.mode in ("1", "L", "LA", "I", "F") or image.mode.startswith("I;16") else 3
+
+
+def to_pixels(image: Image.Image, steps: ImagePreprocessing) -> NDArray[np.uint8]:
+    """(height, width, channels). Raises ValueError for an image that cannot be brought to that."""
+    image = _in_mode(image, _MODES[len(steps.mean)])
+    if steps.resize is not None and (size := _resized(image.size, steps.resize)) != image.size:
+        image = image.resize(_within_limit(size), Image.Resampling[steps.interpolation.upper()])
+    if steps.crop is not None and (size := _width_and_height(steps.crop)) != image.size:
+        width, height = _within_limit(size)
+        left, top = _margin(image.width, width), _margin(image.height, height)
+        image = image.crop((left, top, left + width, top + height))
+    return np.frombuffer(image.tobytes(), dtype=np.uint8).reshape(image.height, image.width, -1)
+
+
+def leaves_unchanged(steps: ImagePreprocessing, height: int, width: int, channels: int) -> bool:
+    size = (width, height)
+    return (
+        channels == len(steps.mean)
+        and (steps.resize is None or _resized(size, steps.resize) == size)
+        and (steps.crop is None or _width_and_height(steps.crop) == size)
+    )
+
+
+def stack(images: Sequence[NDArray[np.uint8]], place: Callable[[int], str]) -> NDArray[np.uint8]:
+    for index, image in enumerate(images):
+        if image.shape != images[0].shape:
+            raise InputError(
+                f"{place(index)}: comes out {image.shape[1]} × {image.shape[0]}, but {place(0)} comes out "
+                f"{images[0].shape[1]} × {images[0].shape[0]}. Bring the images to one size with --resize and --crop."
+            )
+    return np.stack(images)
+
+
+def normalise(pixels: NDArray[np.uint8], steps: ImagePreprocessing) -> Tensor:
+    """(rows, height, width, channels) bytes to (rows, channels, height, width) float32."""
+    values = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+    values /= np.float32(255)
+    values -= np.array(steps.mean, dtype=np.float32)[:, None, None]
+    values /= np.array(steps.std, dtype=np.float32)[:, None, None]
+    return torch.from_numpy(values)
+
+
+def _in_mode(image: Image.Image, mode: str) -> Image.Image:
+    if image.mode == mode:
+        return image
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point numbers of no set range; store them in an .npz file")
+    if image.mode.startswith("I"):
+        # PIL's own conversion clips 16-bit pixels at 255, which leaves a white image.
+        deep = np.asarray(image)
+        if deep.min() < 0 or deep.max() > 65_535:
+            raise ValueError("its pixels do not fit in 16 bits; store them in an .npz file")
+        image = Image.fromarray((deep >> 8).astype(np.uint8))
+    elif image.mode == "P":
+        image = image.convert("RGBA")  # straight to RGB, PIL warns about transparency
+    return image.convert(mode)
+
+
+def _resized(size: tuple[int, int], resize: Size) -> tuple[int, int]:
+    if not isinstance(resize, int):
+        return _width_and_height(resize)
+    width, height = size
+    return (resize, int(resize * height / width)) if width <= height else (int(resize * width / height), resize)
+
+
+def _width_and_height(size: Size) -> tuple[int, int]:
+    return (size, size) if isinstance(size, int) else (size[1], size[0])
+
+
+def _margin(length: int, kept: int) -> int:
+    """Negative where the image is smaller than the crop, which then pads it with black."""
+    return round((length - kept) / 2) if kept <= length else -((kept - length) // 2)
+
+
+def _within_limit(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > MOST_PIXELS:
+        raise ValueError(f"{size[0]:,} × {size[1]:,} is past the limit of {MOST_PIXELS:,} pixels")
+    return size

@@ -1,0 +1,84 @@
+"""Images that each lie in a file of their own."""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+from PIL import Image, UnidentifiedImageError
+from torch import Tensor
+
+from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.data.hashing import Hashes, hash_bytes
+from ic_tool.data.pixels import MOST_PIXELS, channels_of, normalise, stack, to_pixels
+from ic_tool.data.source import ImageShape, Positions
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff"),
+    *(".webp", ".avif", ".ppm", ".pgm", ".pbm", ".pnm"),
+)
+# Named, because some of PIL's other readers start outside programs.
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
+MOST_FILE_BYTES = 2**30
+
+
+class ImageFiles:
+    def __init__(self, paths: Sequence[str], place: Callable[[int], str]) -> None:
+        self._paths = paths
+        self._place = place
+        self._hashes = np.zeros(len(paths), dtype=np.uint64)  # 0: not read yet
+
+    def hashes(self, positions: Positions) -> Hashes:
+        for position in positions[self._hashes[positions] == 0].tolist():
+            self._hashes[position] = hash_bytes(self._content(position))
+        return self._hashes[positions]
+
+    def read(self, positions: Positions, steps: ImagePreprocessing) -> Tensor:
+        images = []
+        for position in positions.tolist():
+            with self._opened(position) as image:
+                images.append(to_pixels(image, steps))
+        return normalise(stack(images, lambda index: self._place(int(positions[index]))), steps)
+
+    def shape(self, positions: Positions) -> ImageShape | None:
+        channels, sizes = 1, set()
+        for position in positions.tolist():
+            with self._opened(position) as image:
+                channels = max(channels, channels_of(image))
+                sizes.add((image.height, image.width))
+        return (channels, *sizes.pop()) if len(sizes) == 1 else None
+
+    @contextmanager
+    def _opened(self, position: int) -> Iterator[Image.Image]:
+        content = self._content(position)
+        try:
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            if image.width * image.height > MOST_PIXELS:
+                raise ValueError(f"{image.width:,} × {image.height:,} is past the limit of {MOST_PIXELS:,} pixels")
+            yield image
+        except Exception as error:  # PIL's decoders raise many kinds
+            cause = _what_it_is(content) if isinstance(error, UnidentifiedImageError) else first_line(error)
+            raise InputError(
+                f"{self._place(position)}: cannot be read as an image ({cause}). Replace or remove it."
+            ) from error
+
+    def _content(self, position: int) -> bytes:
+        try:
+            with io.FileIO(self._paths[position]) as file:
+                size = file.seek(0, io.SEEK_END)
+                if size > MOST_FILE_BYTES:
+                    raise ValueError("it is past the limit of 1 GiB")
+                file.seek(0)
+                return file.read(size)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise InputError(f"{self._place(position)}: cannot be read ({cause}). Replace or remove it.") from error
+
+
+def _what_it_is(content: bytes) -> str:
+    if not content:
+        return "the file is empty"
+    if content.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer: run `git lfs pull`"
+    return "it is a web page" if content.lstrip()[:1] == b"<" else "it is damaged, or in an unknown format"

@@ -1,0 +1,107 @@
+"""Which rows do what. Training rows fit, validation rows choose, test rows report and influence nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ic_tool.core.choices import FitSplit, Split
+from ic_tool.core.errors import InputError
+from ic_tool.data.dataset import Dataset
+from ic_tool.data.hashing import shuffle_keys
+from ic_tool.data.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    list_train: Callable[[], Rows] | None  # None: there are no training rows to fit on
+    validation: Rows | None
+    test: Rows  # the rows reported on
+    rule: str
+    in_sample: bool = False
+
+    @cached_property
+    def train(self) -> Rows | None:
+        return self.list_train() if self.list_train else None
+
+
+def plan_splits(
+    dataset: Dataset, *, fit_split: FitSplit | None, seed: int, limit: int | None, held_out_ids: Tensor | None = None
+) -> Splits:
+    """`held_out_ids` are the rows that training kept out of the training split."""
+    limited = partial(sample, count=limit, seed=seed)
+    if fit_split is FitSplit.ALL:
+        rows = Rows.join([limited(dataset.split(split)) for split in Split if split in dataset.given])
+        return Splits(lambda: rows, rows, rows, "Every row given is fitted on, and reported on.", in_sample=True)
+
+    list_train, held_out = _training_and_held_out(dataset, held_out_ids)
+    if fit_split is FitSplit.TRAIN and list_train is None:
+        raise InputError(
+            f'{dataset.name}: has no training rows for --fit-split train. Add "train" to a spec, or drop the flag.'
+        )
+    if not held_out:
+        if fit_split is FitSplit.VALIDATION:
+            raise InputError(
+                f"{dataset.name}: has no held-out rows for --fit-split validation. Add rows that the model was not "
+                'trained on to the spec, as "validation" or "test".'
+            )
+        rows = limited(dataset.split(Split.TRAIN))
+        return Splits(lambda: rows, None, rows, "Training rows are fitted on, and reported on.", in_sample=True)
+
+    if len(held_out) == 1:
+        ((name, rows),) = held_out
+        validation, test = _halves(dataset.name, rows, seed)
+        choosing, reporting = f"a seeded half of the {name}", "the other half reports"
+    else:
+        (choosing, validation), (name, test) = held_out[-2:]
+        reporting = f"{name} report"
+    ending = "s" if len(held_out) == 1 else ""
+    if list_train is None or fit_split is FitSplit.VALIDATION:
+        rule = f"{choosing.capitalize()} fit{ending} and choose{ending}; {reporting}."
+        return Splits(None, limited(validation), limited(test), rule)
+    rule = f"Training rows fit; {choosing} choose{ending}; {reporting}."
+    return Splits(lambda: limited(list_train()), limited(validation), limited(test), rule)
+
+
+def sample(rows: Rows, count: int | None, seed: int) -> Rows:
+    """Seeded, and in the source's order. A larger count keeps the rows of a smaller one."""
+    if count is None or count >= len(rows):
+        return rows
+    return rows.take(_draw(len(rows), count, seed, "sample"))
+
+
+def _training_and_held_out(
+    dataset: Dataset, held_out_ids: Tensor | None
+) -> tuple[Callable[[], Rows] | None, list[tuple[str, Rows]]]:
+    held_out = [
+        (f"{split} rows", dataset.split(split)) for split in (Split.VALIDATION, Split.TEST) if split in dataset.given
+    ]
+    list_train = partial(dataset.split, Split.TRAIN) if Split.TRAIN in dataset.given else None
+    if held_out_ids is None or not len(held_out_ids) or (list_train is None and len(held_out) > 1):
+        return list_train, held_out
+    # A lone source is the training split too, if it holds the rows that were kept out of it.
+    rows = list_train() if list_train else held_out[0][1]
+    kept_out = torch.from_numpy(np.isin(rows.ids().numpy(), held_out_ids.numpy()))
+    if int(kept_out.sum()) < (1 if list_train else len(held_out_ids) / 2):
+        return list_train, held_out
+    others = held_out if list_train else []
+    return (
+        None if kept_out.all() else partial(rows.take, ~kept_out),
+        [("rows held out in training", rows.take(kept_out)), *others],
+    )
+
+
+def _halves(name: str, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+    if len(rows) < 2:
+        raise InputError(f"{name}: one held-out row cannot both choose and report. Give more, or pass --fit-split all.")
+    first = _draw(len(rows), len(rows) // 2, seed, "halves")
+    return rows.take(first), rows.take(~first)
+
+
+def _draw(rows: int, count: int, seed: int, purpose: str) -> Tensor:
+    """A mask that holds `count` of the rows."""
+    keys = shuffle_keys(rows, seed, purpose)
+    return torch.from_numpy(keys < np.partition(keys, count)[count])

@@ -1,0 +1,161 @@
+"""From a source's labels to the targets of one model, refusing any row that does not fit it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.predictions import Labelling
+from ic_tool.data.labels import Labels, fold, spell
+from ic_tool.data.source import Positions, Source
+
+_YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
+
+
+def encode_targets(source: Source, positions: Positions, labelling: Labelling) -> Tensor:
+    rows = _LabelledRows(source, positions, source.labels, source.labels.values[positions])
+    rows.refuse(~np.isfinite(rows.values), lambda value: f"the label is {value}. Give every row a label, or remove it.")
+    if labelling.task is Task.MULTICLASS:
+        return torch.from_numpy(_classes(rows, labelling))
+    if labelling.task is Task.BINARY:
+        return torch.from_numpy(_classes(rows, labelling)[:, None].astype(np.float64))
+    if labelling.task is Task.MULTILABEL:
+        return torch.from_numpy(_memberships(rows, labelling))
+    return torch.from_numpy(_quantities(rows, labelling))
+
+
+@dataclass(frozen=True, eq=False)
+class _LabelledRows:
+    source: Source
+    positions: Positions
+    labels: Labels
+    values: NDArray[Any]  # (rows, columns)
+
+    def refuse(self, bad: NDArray[np.bool_], cause: Callable[[Any], str]) -> None:
+        if bad.any():
+            row, column = np.argwhere(bad)[0]
+            raise InputError(f"{self.source.place(int(self.positions[row]))}: {cause(self.values[row, column])}")
+
+    def require_columns(self, count: int) -> None:
+        if (found := self.values.shape[1]) != count:
+            raise InputError(
+                f"{self.source.name}: has {found} target value{'s' * (found != 1)} a row, but the model has {count} "
+                f"output{'s' * (count != 1)}. Give one value for each output, or check --task."
+            )
+
+
+def _classes(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
+    if rows.labels.sets or rows.values.shape[1] > 1:
+        if labelling.task is Task.BINARY and not rows.labels.sets:
+            rows.require_columns(1)
+        present = _memberships(rows, labelling)
+        rows.refuse(
+            present.sum(axis=1, keepdims=True) != 1,
+            lambda _: "the row does not have exactly one class. If rows may have several, pass --task multilabel.",
+        )
+        return np.asarray(present.argmax(axis=1), dtype=np.int64)
+    if _matched_by_name(rows.labels, labelling.names):
+        classes = _places(rows.labels.words, labelling.names)[rows.values]
+        rows.refuse(classes < 0, lambda code: _unknown(rows.labels.words[code], labelling))
+        return classes[:, 0]
+    return _classes_of_numbers(rows, labelling)
+
+
+def _classes_of_numbers(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
+    """A number is a class's name where all the names are numbers, and otherwise its place."""
+    numbers = _as_numbers(labelling.names)
+    order = np.argsort(numbers)
+    classes = order[np.searchsorted(numbers[order], rows.values).clip(max=len(numbers) - 1)]
+    if np.array_equal(numbers, np.arange(len(numbers))):
+        expected = "0 or 1" if len(numbers) == 2 else f"0 to {len(numbers) - 1}"
+    else:
+        expected = listing(labelling.names)
+    rows.refuse(
+        numbers[classes] != rows.values,
+        lambda value: (
+            f"label {spell(value)} is not one of the model's classes ({expected}). Mend or remove the row. If the "
+            'classes are numbered another way, list them under "classes" in a spec; if these are quantities, pass '
+            "--task regression."
+        ),
+    )
+    return np.asarray(classes[:, 0], dtype=np.int64)
+
+
+def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
+    present = np.zeros((len(rows.values), len(labelling.names)))
+    if rows.labels.sets:
+        for word, place, has in zip(
+            rows.labels.words, _places(rows.labels.words, labelling.names), rows.values.T != 0, strict=True
+        ):
+            if place < 0 and has.any():
+                raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {_unknown(word, labelling)}")
+            present[has, place] = 1
+        return present
+    if rows.values.shape[1] == 1 and len(labelling.names) > 1:
+        present[np.arange(len(present)), _classes(rows, labelling)] = 1
+        return present
+    rows.require_columns(len(labelling.names))
+    values = _numbers(rows)
+    rows.refuse(
+        (values != 0) & (values != 1),
+        lambda value: f"label {spell(value)} is neither 0 nor 1. Mend the row; for quantities, pass --task regression.",
+    )
+    return _in_model_order(values, rows.labels, labelling)
+
+
+def _quantities(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
+    rows.require_columns(len(labelling.names))
+    return _in_model_order(_numbers(rows), rows.labels, labelling)
+
+
+def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
+    if not rows.labels.words or rows.labels.numbered:
+        return rows.values.astype(np.float64)
+    numbers = np.array([_as_number(word) for word in rows.labels.words])[rows.values]
+    rows.refuse(
+        ~np.isfinite(numbers),
+        lambda code: f'the target "{rows.labels.words[code]}" is not a number. Mend the row, or check --task.',
+    )
+    return np.asarray(numbers, dtype=np.float64)
+
+
+def _in_model_order(values: NDArray[np.float64], labels: Labels, labelling: Labelling) -> NDArray[np.float64]:
+    places = _places(labelling.names, labels.columns)
+    return np.ascontiguousarray(values[:, places]) if (places >= 0).all() else values
+
+
+def _matched_by_name(labels: Labels, names: Sequence[str]) -> bool:
+    return bool(labels.words) and not (labels.numbered and (_places(labels.words, names) < 0).any())
+
+
+def _places(words: Sequence[str], names: Sequence[str]) -> NDArray[np.int64]:
+    """Where each word stands among the names, or -1. An exact spelling counts first."""
+    places = {fold(name): place for place, name in enumerate(names)}
+    exact = {name: place for place, name in enumerate(names)}
+    return np.array([exact.get(word, places.get(fold(word), -1)) for word in words], dtype=np.int64)
+
+
+def _as_numbers(names: Sequence[str]) -> NDArray[np.float64]:
+    numbers = np.array([_as_number(name) for name in names])
+    by_value = np.isfinite(numbers).all() and not any(fold(name) in _YES_AND_NO for name in names)
+    return numbers if by_value else np.arange(len(names), dtype=np.float64)
+
+
+def _as_number(word: str) -> float:
+    try:
+        return float(_YES_AND_NO.get(fold(word), word))
+    except ValueError:
+        return np.nan
+
+
+def _unknown(word: str, labelling: Labelling) -> str:
+    return (
+        f'label "{word}" is not among the model\'s classes ({listing(labelling.names)}). '
+        'Mend the label, or set "classes" in a spec.'
+    )

@@ -1,0 +1,222 @@
+"""Reading a YAML file of settings into a checked value, within limits, with errors that name the line."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
+
+import yaml
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic_core import ErrorDetails
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from ic_tool.core.errors import InputError, first_line, suggestion
+
+Settings = TypeVar("Settings")
+
+MOST_BYTES = 2**20
+MOST_NESTING = 32
+MOST_VALUES = 200_000  # with every alias expanded
+
+_TAG = "tag:yaml.org,2002:"
+# YAML 1.2's, where `no` is a word and 1e-4 a number. Digits after a leading zero stay text, as labels need.
+_PLAIN_TYPES = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(0|[1-9][0-9]{0,30})",
+    "float": r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+    "merge": r"<<",
+}
+_UNKNOWN_KEY = ("extra_forbidden", "unexpected_keyword_argument")
+_PLAIN_WORDS = {
+    "model_type": "should hold `key: value` pairs",
+    "dataclass_type": "should hold `key: value` pairs",
+    "dict_type": "should hold `key: value` pairs",
+    "tuple_type": "should be a list, such as [a, b]",
+    "list_type": "should be a list, such as [a, b]",
+    "path_type": "should be a path",
+    "string_type": "should be text",
+}
+
+
+def read_yaml(path: Path, schema: type[Settings], *, version: int = 1) -> Settings:
+    """`schema` is a pydantic model, or a dataclass, that forbids extra keys. It never sees the key `version`."""
+    root, values = _parse(path)
+    if not isinstance(values, dict):
+        raise InputError(f"{path}, line {_line(root, ())}: should hold `key: value` pairs, one a line.")
+    stated = values.pop("version", version)
+    if type(stated) is not int or not 1 <= stated <= version:
+        raise InputError(
+            f"{path}, line {_line(root, ('version',))}: version {str(stated)[:40]} is not one that this ictool reads. "
+            f"Upgrade ictool, or write `version: {version}`."
+        )
+    try:
+        return TypeAdapter(schema).validate_python(values)
+    except ValidationError as error:
+        raise InputError(_explain(path, root, schema, error.errors())) from error
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
+        None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _PLAIN_TYPES.items()]
+    }
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = 0
+        self._extents: dict[int, tuple[int, int]] = {}  # by node: its values and its nesting, aliases expanded
+
+    def compose_node(self, parent: Node | None, index: int) -> Node | None:
+        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        self._depth += 1
+        node = super().compose_node(parent, index) if self._depth <= MOST_NESTING else None
+        if node is not None and not is_alias:
+            self._measure(node)
+        if node is not None and id(node) not in self._extents:
+            raise yaml.MarkedYAMLError(problem="an alias stands inside its own anchor", problem_mark=mark)
+        self._depth -= 1
+        if node is None or self._depth + self._extents[id(node)][1] > MOST_NESTING:
+            raise yaml.MarkedYAMLError(problem=f"nesting is past the limit of {MOST_NESTING} levels", problem_mark=mark)
+        return node
+
+    def _measure(self, node: Node) -> None:
+        if node.tag.removeprefix(_TAG) not in (*_PLAIN_TYPES, "str", "seq", "map"):
+            raise yaml.MarkedYAMLError(problem=f"the tag {node.tag} is not allowed", problem_mark=node.start_mark)
+        children = [] if isinstance(node, ScalarNode) else node.value
+        if isinstance(node, MappingNode):
+            _refuse_repeated_keys(node)
+            children = [each for pair in node.value for each in pair]
+        extents = [self._extents[id(child)] for child in children]
+        values = 1 + sum(count for count, _ in extents)
+        if values > MOST_VALUES:
+            problem = f"with its aliases expanded, this is past the limit of {MOST_VALUES:,} values"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        self._extents[id(node)] = values, 1 + max((depth for _, depth in extents), default=0)
+
+
+def _refuse_repeated_keys(mapping: MappingNode) -> None:
+    lines: dict[str, int] = {}
+    for key, _ in mapping.value:
+        if not isinstance(key, ScalarNode):
+            raise yaml.MarkedYAMLError(problem="a key must be one word", problem_mark=key.start_mark)
+        if key.value in lines:
+            problem = f'"{key.value}" was set already, on line {lines[key.value]}'
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        lines[key.value] = key.start_mark.line + 1
+
+
+def _parse(path: Path) -> tuple[Node | None, object]:
+    text = _text(path)
+    try:
+        loader = _Loader(text)
+        root = loader.get_single_node()
+        values = None if root is None else loader.construct_document(root)  # type: ignore[no-untyped-call]
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        remedy = "Indent with spaces, not tabs." if r"'\t'" in cause else "Mend the YAML there."
+        raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {cause}. {remedy}") from error
+    except (
+        yaml.YAMLError,
+        ValueError,
+        KeyError,
+        IndexError,
+        OverflowError,
+    ) as error:  # `!!int x` raises the plain ones
+        raise InputError(f"{path}: is not valid YAML ({first_line(error)}). Mend it in a text editor.") from error
+    return root, {} if values is None else values
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+    if len(content) > MOST_BYTES:
+        raise InputError(f"{path}: is past the limit of 1 MiB for settings. Check that this is the right file.")
+    for encoding in ("utf-16",) if content[:2] in (b"\xff\xfe", b"\xfe\xff") else ("utf-8-sig", "cp1252"):
+        try:
+            return content.decode(encoding)
+        except UnicodeError:
+            continue
+    raise InputError(f"{path}: is not text. Save it as UTF-8.")
+
+
+def _explain(path: Path, root: Node | None, schema: object, errors: Sequence[ErrorDetails]) -> str:
+    # A misspelt key explains a missing one; and of a union's branches, the one that got furthest was meant.
+    error = max(
+        errors,
+        key=lambda each: (each["type"] in _UNKNOWN_KEY, len(_trail(root, each["loc"])), each["type"] == "value_error"),
+    )
+    keys = [key for key, _ in _trail(root, error["loc"])]
+    place = f"{path}, line {_line(root, error['loc'])}"
+    if error["type"] in _UNKNOWN_KEY or error["type"] == "invalid_key":
+        return f'{place}: unknown key "{_dotted(keys)}". {_nearest_key(schema, keys)}'
+    if error["type"] == "missing" and isinstance(error["loc"][-1], str):
+        return f'{place}: "{_dotted([*keys, error["loc"][-1]])}" is missing. Add it.'
+    if error["type"] == "value_error":
+        cause = error["msg"].removeprefix("Value error, ").rstrip(".")
+        return f'{place}: "{_dotted(keys)}": {cause}.' if keys else f"{place}: {cause}."
+    cause = _PLAIN_WORDS.get(error["type"]) or re.sub(
+        r"^\w+ (?=should)|, unable to .*| after validation.*", "", error["msg"]
+    )
+    given = error["input"]
+    if error["type"] in ("enum", "literal_error") and isinstance(given, str):
+        known = re.findall(r"'([^']*)'", error["msg"])
+        return f'{place}: "{_dotted(keys)}" cannot be "{given[:60]}". {suggestion(given, known)}'
+    shown = "empty" if given is None else f"{given!r:.60}"
+    return f'{place}: "{_dotted(keys)}" {cause}, but is {shown}.'
+
+
+def _trail(root: Node | None, location: Sequence[int | str]) -> list[tuple[int | str, Node]]:
+    """The steps of a pydantic location that the file has, and where each is written. The rest name union branches."""
+    trail: list[tuple[int | str, Node]] = []
+    node = root
+    for step in location:
+        if isinstance(node, SequenceNode) and isinstance(step, int) and step < len(node.value):
+            node = node.value[step]
+            trail.append((step, node))
+        elif isinstance(node, MappingNode) and (pairs := [pair for pair in node.value if pair[0].value == str(step)]):
+            key, node = pairs[-1]
+            trail.append((str(step), key))
+    return trail
+
+
+def _line(root: Node | None, location: Sequence[int | str]) -> int:
+    node = trail[-1][1] if (trail := _trail(root, location)) else root
+    return 1 if node is None else int(node.start_mark.line) + 1
+
+
+def _dotted(keys: Sequence[int | str]) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in keys).lstrip(".")
+
+
+def _nearest_key(schema: object, keys: Sequence[int | str]) -> str:
+    fields = _fields(schema)
+    everywhere = dict(_every_key(fields, ""))
+    for key in keys[:-1]:
+        if key in fields:
+            fields = _fields(fields[str(key)])
+    word = str(keys[-1]) if keys else ""
+    if word in everywhere and word not in fields:
+        return f'It belongs under "{everywhere[word]}".' if everywhere[word] else "It belongs at the top, not indented."
+    return suggestion(word, [*fields, *(["version"] if len(keys) == 1 else [])])
+
+
+def _every_key(fields: Mapping[str, object], section: str) -> Iterator[tuple[str, str]]:
+    for name, annotation in fields.items():
+        if not section:
+            yield from _every_key(_fields(annotation), name)
+        yield name, section
+
+
+def _fields(annotation: Any) -> dict[str, object]:
+    """The keys, with their types, of every model that an annotation may stand for."""
+    if get_origin(annotation) is None and isinstance(annotation, type):
+        if issubclass(annotation, BaseModel):
+            return {field.alias or name: field.annotation for name, field in annotation.model_fields.items()}
+        if dataclasses.is_dataclass(annotation):
+            return get_type_hints(annotation)
+    return {name: kind for argument in get_args(annotation) for name, kind in _fields(argument).items()}
