@@ -1,0 +1,120 @@
+"""One epoch of gradient descent, and one pass over the validation rows."""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ic_tool.core.choices import Task
+from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.progress import Advance
+from ic_tool.models.concrete_dropout import ConcreteDropout
+from ic_tool.training.config import TrainingConfig
+from ic_tool.training.examples import Examples
+
+MOST_ROWS_SCORED = 50_000  # for the training curve
+WARM_UP = 0.15  # share of the steps
+
+
+class NonFiniteLossError(ArithmeticError):
+    pass
+
+
+class Learner:
+    def __init__(self, network: nn.Module, config: TrainingConfig, labelling: Labelling, device: torch.device) -> None:
+        self.config, self.labelling, self.device = config, labelling, device
+        self.network = network.to(device)
+        # Channels-last convolutions are faster, but break `view`, which a user's own class may call.
+        if ":" not in config.arch:
+            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.optimizer = _optimizer(config, [each for each in network.parameters() if each.requires_grad])
+        self.concrete_layers = [layer for layer in network.modules() if isinstance(layer, ConcreteDropout)]
+        self.target_mean = torch.tensor(labelling.target_mean or 0.0, dtype=torch.float64)
+        self.target_std = torch.tensor(labelling.target_std or 1.0, dtype=torch.float64)
+
+    def steps(self, examples: Examples) -> int:
+        """In an epoch. Rows that do not fill a batch sit it out: BatchNorm cannot take a batch of one."""
+        return max(1, len(examples) // self.config.batch_size)
+
+    def train_epoch(self, examples: Examples, epoch: int, advance: Advance) -> Predictions:
+        """Returns what the network said of a sample of the rows as it went. Epochs count from 1."""
+        # Seeded by its number alone, an epoch is the same whether or not the run was resumed before it.
+        torch.manual_seed(int(np.random.SeedSequence([self.config.seed, epoch]).generate_state(1)[0]))
+        self.network.train()
+        for name in self.config.freeze:
+            self.network.get_submodule(name).eval()
+
+        steps, size = self.steps(examples), self.config.batch_size
+        order = torch.randperm(len(examples))[: steps * size]
+        stride = math.ceil(len(order) / MOST_ROWS_SCORED)
+        seen = []
+        for step, (inputs, targets) in enumerate(examples.batches(order, size)):
+            outputs = forward(self.network, inputs.to(self.device))
+            loss = self._loss(outputs, targets)
+            for layer in self.concrete_layers:
+                loss = loss + layer.regulariser(len(examples), self.config.lengthscale)
+            if not loss.isfinite():
+                raise NonFiniteLossError(f"the loss became {loss.item()} in step {step + 1} of epoch {epoch}")
+            for group in self.optimizer.param_groups:
+                group["lr"] = learning_rate(self.config, (epoch - 1 + (step + 0.5) / steps) / self.config.epochs)
+            self.optimizer.zero_grad()
+            loss.backward()
+            self.optimizer.step()
+            if step % stride == 0:
+                seen.append((outputs.detach(), targets))
+            advance(1)
+        return self._predictions(seen)
+
+    @torch.no_grad()
+    def predict(self, examples: Examples) -> Predictions:
+        self.network.eval()
+        batches = examples.batches(torch.arange(len(examples)), self.config.batch_size)
+        return self._predictions((forward(self.network, inputs.to(self.device)), y) for inputs, y in batches)
+
+    def weights(self) -> dict[str, Tensor]:
+        state = self.network.state_dict()
+        return {
+            key: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for key, tensor in state.items()
+        }
+
+    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        """The mean negative log-likelihood; for regression, that of a Gaussian of variance 1."""
+        if self.labelling.task is Task.MULTICLASS:
+            return F.cross_entropy(outputs, targets.to(self.device))
+        if self.labelling.task is Task.REGRESSION:
+            return F.mse_loss(outputs, ((targets - self.target_mean) / self.target_std).to(outputs)) / 2
+        return F.binary_cross_entropy_with_logits(outputs, targets.to(outputs))
+
+    def _predictions(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Predictions:
+        outputs, targets = (torch.cat(parts).cpu() for parts in zip(*batches, strict=True))
+        return Predictions(self.labelling.task, outputs.double() * self.target_std + self.target_mean, targets)
+
+
+def forward(network: nn.Module, inputs: Tensor) -> Tensor:
+    """(rows, outputs). Of several results, such as auxiliary heads give, the first."""
+    result = network(inputs)
+    outputs: Tensor = result if isinstance(result, Tensor) else result[0]
+    return outputs.reshape(len(inputs), -1)
+
+
+def learning_rate(config: TrainingConfig, done: float) -> float:
+    """When this share of the run is done."""
+    if config.schedule == "constant":
+        return config.learning_rate
+    return config.learning_rate * min(done / WARM_UP, (1 - done) / (1 - WARM_UP))
+
+
+def _optimizer(config: TrainingConfig, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    # Decay would pull biases, BatchNorm's scales and learned dropout rates toward arbitrary values.
+    groups = [
+        {"params": [each for each in parameters if each.ndim > 1], "weight_decay": config.weight_decay},
+        {"params": [each for each in parameters if each.ndim <= 1], "weight_decay": 0.0},
+    ]
+    if config.optimizer == "adam":
+        return torch.optim.AdamW(groups, config.learning_rate, fused=True)
+    if config.optimizer == "rmsprop":
+        return torch.optim.RMSprop(groups, config.learning_rate, alpha=0.9)
+    return torch.optim.SGD(groups, config.learning_rate, momentum=config.momentum)

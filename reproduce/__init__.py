@@ -1,0 +1,1 @@
+"""Both papers, rerun through ictool's own commands: `python -m reproduce`."""

@@ -1,0 +1,9 @@
+# Stand-in for full/bignet.yaml: an eighth of the width, and three epochs of Adam.
+version: 1
+arch: bignet
+arch_args: {width: 8}
+data: cifar100
+epochs: 3
+batch_size: 64
+learning_rate: 0.004
+schedule: one-cycle
