@@ -1,0 +1,77 @@
+"""The reliability diagram in a terminal: a bar for each bin, and a mark where a calibrated model's would end."""
+
+from rich.console import Console
+from rich.text import Text
+
+from ic_tool.core.choices import Task
+from ic_tool.metrics.numbers import quantity_text
+from ic_tool.metrics.values import Bin
+from ic_tool.report import sentences
+from ic_tool.report.report import Report, Result
+from ic_tool.report.tables import summary_table
+
+from .console import output, print_prose, safe
+from .table import print_table
+
+_WIDTH = 80
+
+
+def print_reliability(report: Report) -> None:
+    """Each result's diagram, then the table of their figures."""
+    console = output()
+    for note in (*report.notes, sentences.scope(report)):
+        print_prose(console, note, "dim")
+    for result in report.results:
+        console.print()
+        console.print(Text(safe(console, result.name), "bold"))
+        _print_diagram(console, report, result)
+    full, short, over = _glyphs(console)
+    actual, predicted = ("mean target", "prediction") if report.task is Task.REGRESSION else ("accuracy", "confidence")
+    console.print()
+    print_prose(console, f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
+    console.print()
+    print_table(console, summary_table(report), intervals=True)
+    if findings := sentences.findings(report):
+        console.print()
+    for finding in findings:
+        print_prose(console, finding)
+
+
+def _print_diagram(console: Console, report: Report, result: Result) -> None:
+    bins = [each for each in result.reliability if each.rows]
+    if report.task is Task.REGRESSION:
+        values = [end for one in report.results for each in one.reliability for end in (each.predicted, each.actual)]
+        spread = max(values) - min(values) or 1.0
+        span = min(values) - spread / 20, max(values)
+        cells = [("Rows", "Predicted", "Actual")]
+        cells += [(f"{b.rows:,}", quantity_text(b.predicted, spread), quantity_text(b.actual, spread)) for b in bins]
+    else:
+        span, digits = (0.0, 1.0), 1 if 10 % report.bins == 0 else 2 if report.bins <= 100 else 3
+        cells = [("Bin", "Rows", "Confidence", "Accuracy")]
+        cells += [
+            (f"{b.low:.{digits}f}-{b.high:.{digits}f}", f"{b.rows:,}", f"{b.predicted:.1%}", f"{b.actual:.1%}")
+            for b in bins
+        ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    header, *lines = ("".join(f"{t:>{w}}  " for t, w in zip(line, widths, strict=True)) for line in cells)
+    length = max(min(console.width, _WIDTH) - len(header) - 1, 10)
+    console.print(Text(header.rstrip(), "dim"))
+    for line, each in zip(lines, bins, strict=True):
+        console.print(Text(line) + _bar(console, each, span, length))
+
+
+def _bar(console: Console, shown: Bin, span: tuple[float, float], length: int) -> Text:
+    full, short, over = _glyphs(console)
+    actual, predicted = (round(length * (v - span[0]) / (span[1] - span[0])) for v in (shown.actual, shown.predicted))
+    # A gap is coloured only where the bin's own interval says that it is real.
+    gap = "red" if shown.predicted < shown.interval.low or shown.predicted > shown.interval.high else "dim"
+    return Text.assemble(
+        (full * min(actual, predicted), "blue"),
+        (short * (predicted - actual), gap),
+        ("|", "bold"),
+        (over * (actual - predicted), gap),
+    )
+
+
+def _glyphs(console: Console) -> str:
+    return "#.+" if console.options.ascii_only else "█░▒"

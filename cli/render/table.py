@@ -1,0 +1,61 @@
+"""Laying a table out. A name is never cut or folded: one that is too long gets a line to itself."""
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from ic_tool.report.tables import Row, Table
+
+from .console import safe
+
+_GAP = 2
+_INTERVAL_LABEL = "  95% interval"
+_TONES = {"better": "green", "worse": "red"}
+
+_Line = tuple[str, Sequence[tuple[str, str]], str]  # a label, each cell's text and style, the label's style
+
+
+def print_table(console: Console, table: Table, *, intervals: bool = False) -> None:
+    """With `intervals`, the rows that the run is about get theirs underneath."""
+    lines: list[_Line] = [(table.columns[0], [(column, "bold") for column in table.columns[1:]], "bold")]
+    for row in table.rows:
+        lines += _lines(row, intervals)
+    lines = [(safe(console, label), [(safe(console, t), s) for t, s in cells], style) for label, cells, style in lines]
+    count = len(table.columns) - 1 - table.words_last
+    widths = [_GAP + max(cell_len(cells[index][0]) for _, cells, _ in lines) for index in range(count)]
+    room = max(console.width, 80) - sum(widths[1:])
+    apart = widths[0] + max(cell_len(label) for label, _, _ in lines)
+    # Where room is short, a label may run into the blank part of the first column.
+    needed = [cell_len(label) + _GAP + cell_len(cells[0][0]) for label, cells, _ in lines]
+    widths[0] = max([widths[0], *(each for each in (apart, *needed) if each <= room)])
+    for index, line in enumerate(lines):
+        console.print(_laid_out(line, widths))
+        if index == 0:
+            prose = _GAP + max(cell_len(cells[-1][0]) for _, cells, _ in lines) if table.words_last else 0
+            length = min(sum(widths) + prose, max(console.width, 80))
+            console.print(Text(("-" if console.options.ascii_only else "─") * length, "dim"))
+
+
+def _lines(row: Row, intervals: bool) -> list[_Line]:
+    weight = "bold" if row.kind == "subject" else ""
+    label = f"  {row.label}" if row.kind == "change" else row.label
+    lines: list[_Line] = [(label, [(cell.text, _TONES.get(cell.tone, weight)) for cell in row.cells], weight)]
+    if intervals and row.kind != "plain":
+        lines.append((_INTERVAL_LABEL, [(cell.interval, "dim") for cell in row.cells], "dim"))
+    return lines
+
+
+def _laid_out(line: _Line, widths: Sequence[int]) -> Text:
+    label, cells, style = line
+    text, used = Text.assemble((label, style)), cell_len(label)
+    if used + _GAP + cell_len(cells[0][0]) > widths[0]:
+        text.append("\n")
+        used = 0
+    for index, (content, cell_style) in enumerate(cells):
+        padding = widths[index] - used - cell_len(content) if index < len(widths) else _GAP
+        text.append(" " * padding).append(content, cell_style)
+        used = 0
+    text.rstrip()
+    return text

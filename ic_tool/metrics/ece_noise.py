@@ -1,0 +1,80 @@
+"""How far a measured ECE may lie from the true one.
+
+ECE adds up absolute gaps, so noise only ever raises it, and most where the true gaps are 0. Resampling rows adds that
+bias a second time. Here each bin's noise is drawn around a guess at its true gap, and the error that results is taken
+off. Two guesses bracket the truth: the gaps as measured, and the gaps less what noise could explain.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from ic_tool.metrics.bins import equal_width
+from ic_tool.metrics.intervals import UNKNOWN
+from ic_tool.metrics.outcomes import Floats, Integers, Outcomes
+from ic_tool.metrics.values import Interval, NoiseFloor
+
+_DRAWS = 1000
+_GROUPS = 1024  # rows are pooled into this many random groups, so that the draws cost the same at any size
+_NOISE_EXPLAINS = 2.0  # variances of a squared gap
+
+
+@dataclass(frozen=True, eq=False)
+class EceNoise:
+    # (guesses, draws): measured minus true. Predictors on the same rows and seed share draws, so theirs subtract.
+    errors: Floats
+    floor: NoiseFloor
+
+
+def ece_noise(outcomes: Outcomes, bins: int, seed: int) -> EceNoise:
+    rows, groups = len(outcomes), min(len(outcomes), _GROUPS)
+    generator = np.random.default_rng(seed % 2**64)
+    group = np.arange(rows) if rows == groups else generator.integers(groups, size=rows)
+    sizes = np.bincount(group, minlength=groups)
+    errors, floors = np.zeros((2, _DRAWS)), np.zeros(_DRAWS)
+    for confidence, correct in zip(outcomes.confidence, outcomes.correct, strict=True):
+        place = equal_width(confidence, bins)
+        sums = np.bincount(group * bins + place, confidence - correct, groups * bins).reshape(groups, bins)
+        sums = sums[:, sums.any(axis=0)]
+        gaps = sums.sum(axis=0)
+        centred = sums - np.outer(sizes, gaps / rows)
+        noise = _multipliers(seed)[:groups].T @ centred.astype(np.float32)
+        unexplained = np.maximum(np.square(gaps) - _NOISE_EXPLAINS * np.square(centred).sum(axis=0), 0)
+        for error, guess in zip(errors, (gaps, np.sign(gaps) * np.sqrt(unexplained)), strict=True):
+            error += np.abs(guess + noise).sum(axis=1) - np.abs(guess).sum()
+        floors += _gaps_if_calibrated(confidence, place, generator)
+    floors /= outcomes.confidence.size
+    floor = NoiseFloor(float(floors.mean()), float(np.quantile(floors, 0.975)))
+    return EceNoise(errors / outcomes.confidence.size, floor)
+
+
+def ece_interval(ece: float, noise: EceNoise, mean_confidence: float, accuracy: Interval) -> Interval:
+    low, high = _take_off(ece, noise.errors)
+    # A few rows that are all right show no spread at all, yet the gap overall, which ECE is at least, is unsure.
+    high = max(high, mean_confidence - accuracy.low, accuracy.high - mean_confidence)
+    return Interval(0.0 if ece <= noise.floor.high else max(low, 0.0), min(high, 1.0))
+
+
+def ece_change_interval(change: float, noise: EceNoise, reference: EceNoise, rows: int) -> Interval:
+    return _take_off(change, noise.errors - reference.errors) if rows > 1 else UNKNOWN
+
+
+def _take_off(value: float, errors: Floats) -> Interval:
+    under, over = np.quantile(errors, [0.025, 0.975], axis=1)
+    return Interval(value - max(float(over.max()), 0.0), value - min(float(under.min()), 0.0))
+
+
+def _gaps_if_calibrated(confidence: Floats, place: Integers, generator: np.random.Generator) -> Floats:
+    """Draw each bin's mistakes from the binomial with their mean and variance, were every confidence true."""
+    doubt = 1 - confidence
+    expected, squares = np.bincount(place, doubt), np.bincount(place, np.square(doubt))
+    expected, squares = expected[squares > 0], squares[squares > 0]
+    trials = np.maximum(np.rint(np.square(expected) / squares), np.ceil(expected))
+    mistakes = generator.binomial(trials.astype(np.int64), expected / trials, (_DRAWS, len(trials)))
+    return np.asarray(np.abs(mistakes - expected).sum(axis=1))
+
+
+@lru_cache(maxsize=1)
+def _multipliers(seed: int) -> np.ndarray:
+    return np.random.default_rng([seed % 2**64, 1]).standard_normal((_GROUPS, _DRAWS), dtype=np.float32)

@@ -1,0 +1,116 @@
+"""One predictor's figures with their uncertainty, alone and paired with another's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from ic_tool.core.choices import Task
+from ic_tool.core.predictions import Predictions
+from ic_tool.metrics.catalogue import METRICS, metrics_for
+from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval, ece_noise
+from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, mean_interval
+from ic_tool.metrics.outcomes import Floats, Outcomes, errors_of, outcomes_of
+from ic_tool.metrics.scores import fit_slope, score, score_outcomes
+from ic_tool.metrics.values import Comparison, Decisions, Interval, Measurement
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """As large as the rows are many: keep the reference's, and let the others go."""
+
+    predictions: Predictions
+    metrics: Mapping[str, float]
+    influence: Mapping[str, Floats]  # (rows,) each: the figure varies as this does on average
+    outcomes: Outcomes | None = None
+    noise: EceNoise | None = None
+
+
+def gather_evidence(predictions: Predictions, bins: int, seed: int) -> Evidence:
+    if predictions.task is Task.REGRESSION:
+        errors, metrics = errors_of(predictions), score(predictions)
+        influence = {
+            "rmse": np.square(errors).mean(axis=1) / (2 * metrics["rmse"] or 1),
+            "e_avg": errors.mean(axis=1),
+            "mae": np.abs(errors).mean(axis=1),
+            "slope": fit_slope(predictions)[1],
+        }
+        return Evidence(predictions, metrics, influence)
+    outcomes = outcomes_of(predictions)
+    influence = {
+        "nll": outcomes.loss,
+        "accuracy": outcomes.correct.mean(axis=0),
+        "mean_confidence": outcomes.confidence.mean(axis=0),
+        "brier": outcomes.brier,
+    }
+    metrics = score_outcomes(predictions, outcomes, bins)
+    return Evidence(predictions, metrics, influence, outcomes, ece_noise(outcomes, bins, seed))
+
+
+def measure(evidence: Evidence, reference: Evidence) -> Measurement:
+    metrics = evidence.metrics
+    intervals = {
+        name: accuracy_interval(influence) if name == "accuracy" else mean_interval(metrics[name], influence)
+        for name, influence in evidence.influence.items()
+    }
+    if evidence.noise is not None:
+        intervals["ece"] = ece_interval(
+            metrics["ece"], evidence.noise, metrics["mean_confidence"], intervals["accuracy"]
+        )
+    return Measurement(
+        metrics,
+        {name: _within_bounds(intervals[name], name) for name in _with_intervals(evidence)},
+        None if evidence.noise is None else evidence.noise.floor,
+        None if evidence is reference else _compare(evidence, reference),
+    )
+
+
+def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
+    differences = {name: value - reference.metrics[name] for name, value in evidence.metrics.items()}
+    decisions = None
+    if evidence.outcomes is not None and reference.outcomes is not None:
+        decisions = _changed_decisions(evidence.outcomes, reference.outcomes)
+    intervals = {}
+    for name in _with_intervals(evidence):
+        if name == "ece":
+            assert evidence.noise is not None
+            assert reference.noise is not None
+            rows = len(evidence.predictions)
+            intervals[name] = ece_change_interval(differences[name], evidence.noise, reference.noise, rows)
+            continue
+        with np.errstate(invalid="ignore"):  # an infinite loss on both sides
+            change = evidence.influence[name] - reference.influence[name]
+        if name != "accuracy":
+            intervals[name] = mean_interval(differences[name], change)
+        elif not change.any() and _differ_by_temperature(evidence.predictions, reference.predictions):
+            intervals[name] = Interval(0.0, 0.0)
+        else:
+            task, outputs = evidence.predictions.task, evidence.predictions.outputs.shape[1]
+            intervals[name] = accuracy_change_interval(change, outputs if task is Task.MULTILABEL else 1)
+    return Comparison(differences, intervals, decisions)
+
+
+def _changed_decisions(after: Outcomes, before: Outcomes) -> Decisions:
+    return Decisions(
+        changed=int(np.count_nonzero(after.choice != before.choice)),
+        put_right=int(np.count_nonzero(after.correct & ~before.correct)),
+        put_wrong=int(np.count_nonzero(~after.correct & before.correct)),
+    )
+
+
+def _differ_by_temperature(one: Predictions, other: Predictions) -> bool:
+    """Then they decide alike on any row, and their accuracies are equal with no doubt at all."""
+    if one.outputs.shape != other.outputs.shape:
+        return False
+    step = max(1, one.outputs.numel() // 2**18)
+    first, second = one.outputs[::step].double().flatten(), other.outputs[::step].double().flatten()
+    return torch.equal(first, second) or bool(torch.cosine_similarity(first, second, dim=0) > 1 - 1e-7)
+
+
+def _with_intervals(evidence: Evidence) -> list[str]:
+    return [metric.name for metric in metrics_for(evidence.predictions.task) if metric.has_interval]
+
+
+def _within_bounds(interval: Interval, name: str) -> Interval:
+    return Interval(*np.clip(interval, *METRICS[name].bounds).tolist())

@@ -1,0 +1,114 @@
+"""Finding an order of the classes under which a model is clearly better.
+
+A weak or untrained model also gains from some reordering, by luck or by leaning to one class. So an order counts only
+if the gain is beyond chance, given how many orders were tried, and it makes the model a good forecaster.
+"""
+
+import math
+
+import numpy as np
+import torch
+
+from ic_tool.core.choices import Task
+from ic_tool.core.predictions import Predictions
+from ic_tool.metrics.outcomes import Floats, Integers, outcomes_of
+
+_LOG_FALSE_ALARM = math.log(1e-4)
+_MATCHED_ROWS = 0.8  # an untrained network sends several classes to one output, and leaves about a third unmatched
+_SAMPLE_CELLS = 2**22
+
+
+def better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dict[int, int], float] | None:
+    """The output that each misplaced label belongs to, and the accuracy under that order."""
+    classes, truth, choice = logits.shape[1], labels.numpy(), logits.max(dim=1).indices.numpy()
+    match = np.array([1, 0]) if classes == 2 else _mutual_matches(truth, choice, classes)
+    if (match[truth] >= 0).mean() < _MATCHED_ROWS:
+        return None
+    gained = np.bincount(truth[choice == match[truth]], minlength=classes)
+    lost = np.bincount(truth[choice == truth], minlength=classes)
+    moved = [
+        label
+        for cycle in _cycles(match)
+        if _log_luck(gained[cycle].sum(), lost[cycle].sum()) + len(cycle) * math.log(classes) < _LOG_FALSE_ALARM
+        for label in cycle
+    ]
+    if _is_scrambled(truth, choice, classes):
+        moved = np.flatnonzero((match >= 0) & (match != np.arange(classes))).tolist()
+    if not moved:
+        return None
+    order = np.arange(classes)
+    order[moved] = match[moved]
+    if _skill(logits, order[truth]) < 0.1 + 0.3 / classes:  # with few classes, luck goes further
+        return None
+    return {label: int(order[label]) for label in sorted(moved)}, float((choice == order[truth]).mean())
+
+
+def better_column_order(values: torch.Tensor, targets: torch.Tensor) -> dict[int, int]:
+    """Multilabel probabilities or regression outputs: the output that each misplaced target column belongs to."""
+    if len(values) < 30:
+        return {}
+    values, targets = values - targets.mean(), targets - targets.mean()
+    # (target, output): the mean squared error of that output as a forecast of that target.
+    errors: Floats = (
+        targets.square().mean(dim=0)[:, None] + values.square().mean(dim=0) - 2 * targets.T @ values / len(values)
+    ).numpy()
+    best, lowest = errors.argmin(axis=1), errors.min(axis=1)
+    spread = targets.var(dim=0).numpy()
+    seen = (targets != targets.median(dim=0).values).sum(dim=0).numpy() >= 10
+    clear = seen & (lowest < 0.7 * spread) & (errors.diagonal() > 2 * lowest)
+    return {column: int(best[column]) for cycle in _cycles(np.where(clear, best, -1)) for column in sorted(cycle)}
+
+
+def thinned(predictions: Predictions) -> Predictions:
+    """Enough rows to see a gross fault, at a cost that does not grow."""
+    rows = max(_SAMPLE_CELLS // max(predictions.outputs.shape[1], 32), 1000)
+    if len(predictions) <= rows:
+        return predictions
+    return predictions.take(torch.from_numpy(np.random.default_rng(0).choice(len(predictions), rows, replace=False)))
+
+
+def _mutual_matches(truth: Integers, choice: Integers, classes: int) -> Integers:
+    """For each label, the output that it mostly gets and that mostly means it; else -1. A tie goes to its own."""
+    pairs, counts = np.unique(truth * classes + choice, return_counts=True)
+    labels, outputs = np.divmod(pairs, classes)
+    rising = np.lexsort((labels == outputs, counts))
+    usual_output, usual_label = np.full(classes, -1), np.full(classes, -1)
+    usual_output[labels[rising]] = outputs[rising]
+    usual_label[outputs[rising]] = labels[rising]
+    return np.where((usual_output >= 0) & (usual_label[usual_output] == np.arange(classes)), usual_output, -1)
+
+
+def _cycles(match: Integers) -> list[list[int]]:
+    cycles, seen = [], set()
+    for start in range(len(match)):
+        path, here = [], start
+        while here >= 0 and here not in seen:
+            seen.add(here)
+            path.append(here)
+            here = int(match[here])
+        if here == start and len(path) > 1:
+            cycles.append(path)
+    return cycles
+
+
+def _is_scrambled(truth: Integers, choice: Integers, classes: int) -> bool:
+    """Most classes are out of place, in cycles too long to close: an order learnt on half the rows wins on the rest."""
+    learn = np.random.default_rng(0).random(len(truth)) < 0.5
+    match = _mutual_matches(truth[learn], choice[learn], classes)
+    gained, lost = int((choice == match[truth])[~learn].sum()), int((choice == truth)[~learn].sum())
+    return classes > 2 and gained > 2 * lost and _log_luck(gained, lost) < _LOG_FALSE_ALARM
+
+
+def _log_luck(gained: int, lost: int) -> float:
+    """Chernoff's bound on the log of the chance that fair coins split so unevenly."""
+    if gained <= lost:
+        return 0.0
+    return -sum(count * math.log(2 * count / (gained + lost)) for count in (gained, lost) if count)
+
+
+def _skill(logits: torch.Tensor, labels: Integers) -> float:
+    """The share of the Brier score of always forecasting the class frequencies that the model saves."""
+    sample = thinned(Predictions(Task.MULTICLASS, logits, torch.from_numpy(labels)))
+    brier = float(outcomes_of(sample).brier.mean()) * (2 if logits.shape[1] == 2 else 1)
+    guessing = 1 - float(np.square(np.bincount(labels) / len(labels)).sum())
+    return 1 - brier / guessing if guessing > 0 else 0.0

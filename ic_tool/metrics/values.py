@@ -1,0 +1,75 @@
+"""What measuring gives: plain numbers, with no row left in them. NaN stands for "cannot be told"."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Interval(NamedTuple):
+    """A 95 % confidence interval."""
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class NoiseFloor:
+    """The ECE that a perfectly calibrated model would show, with these confidences on these rows."""
+
+    mean: float
+    high: float  # exceeded one time in forty, like the end of a 95 % interval
+
+
+@dataclass(frozen=True)
+class Decisions:
+    changed: int
+    put_right: int
+    put_wrong: int
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One predictor minus another, on the same rows."""
+
+    differences: Mapping[str, float]
+    intervals: Mapping[str, Interval]
+    decisions: Decisions | None  # None for regression
+
+
+@dataclass(frozen=True)
+class Measurement:
+    metrics: Mapping[str, float]
+    intervals: Mapping[str, Interval]
+    noise_floor: NoiseFloor | None
+    comparison: Comparison | None  # None for the reference itself
+
+    @property
+    def within_noise_floor(self) -> bool:
+        return self.noise_floor is not None and self.metrics["ece"] <= self.noise_floor.high
+
+
+@dataclass(frozen=True)
+class Bin:
+    """One bar of a reliability diagram."""
+
+    low: float
+    high: float
+    rows: int
+    predicted: float  # mean confidence, or mean prediction
+    actual: float  # accuracy, or mean target
+    interval: Interval  # of `actual`
+
+
+@dataclass(frozen=True)
+class Histogram:
+    edges: tuple[float, ...]
+    counts: tuple[int, ...]
+    mean: float
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """A sample of a regression's rows."""
+
+    predicted: tuple[float, ...]
+    actual: tuple[float, ...]

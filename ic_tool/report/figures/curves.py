@@ -1,0 +1,52 @@
+"""Figures against epochs, passes or ensemble size."""
+
+from collections.abc import Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from ic_tool.core.curves import Curve
+from ic_tool.metrics.catalogue import METRICS
+from ic_tool.report.figures.style import PALETTE, panels, short_name, tick_format
+from ic_tool.report.report import Report
+
+_AXIS_LABELS = {"epoch": "Epoch", "passes": "Forward passes", "members": "Ensemble size"}
+
+
+class Panel(NamedTuple):
+    axis: str
+    metric: str
+
+
+def curve_panels(report: Report) -> list[Panel]:
+    return list(
+        dict.fromkeys(Panel(curve.axis, name) for curve in report.curves if curve.steps for name in curve.metrics)
+    )
+
+
+def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
+    figure, places = panels(len(shown), height=2.5)
+    for place, panel in zip(places, shown, strict=True):
+        _draw_panel(figure.add_subplot(place), panel, [curve for curve in report.curves if curve.axis == panel.axis])
+    return figure
+
+
+def _draw_panel(axes: Axes, panel: Panel, curves: Sequence[Curve]) -> None:
+    lines, names = [], []
+    for curve, colour, dashes in zip(curves, cycle(PALETTE), cycle(("-", "--", "-.", ":"))):
+        if panel.metric in curve.metrics:
+            marker = "o" if len(curve.steps) <= 15 else ""
+            values = curve.metrics[panel.metric]
+            lines += axes.plot(curve.steps, values, color=colour, linestyle=dashes, lw=1.3, marker=marker, ms=3)
+            names.append(short_name(curve.name, 28))
+    metric = METRICS.get(panel.metric)
+    axes.set(xlabel=_AXIS_LABELS.get(panel.axis, panel.axis), ylabel=metric.label if metric else panel.metric)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    largest = max(map(abs, axes.get_ylim()))
+    axes.yaxis.set_major_formatter(PercentFormatter(1) if metric and metric.percent else tick_format(largest))
+    axes.grid(axis="y", color="#e3e7ec", linewidth=0.6)
+    axes.legend(lines, names)

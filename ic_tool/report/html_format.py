@@ -1,0 +1,71 @@
+"""One HTML page that needs nothing else: no script, no font, no request."""
+
+import base64
+from dataclasses import dataclass
+from importlib.resources import files
+
+import jinja2
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from ic_tool.core.choices import Task
+from ic_tool.report import sentences
+from ic_tool.report.figures.changes import draw_changes
+from ic_tool.report.figures.curves import curve_panels, draw_curves
+from ic_tool.report.figures.reliability import draw_reliability
+from ic_tool.report.figures.style import encode, house_style
+from ic_tool.report.report import Report
+from ic_tool.report.tables import candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.text import visible
+from ic_tool.version import VERSION
+
+
+@dataclass(frozen=True)
+class Picture:
+    description: str
+    address: str  # a data: URL
+
+
+def to_html(report: Report) -> str:
+    # A picture for each panel, so that they stack on a narrow screen instead of shrinking.
+    with house_style():
+        diagrams = [_picture(f"Diagram of {each.name}", draw_reliability(report, [each])) for each in report.results]
+        changes = [
+            _picture(f"Changes made by {each.name}", draw_changes(report, [each]))
+            for each in report.subjects
+            if each.changes
+        ]
+        curves = [
+            _picture(f"{panel.metric} against {panel.axis}", draw_curves(report, [panel]))
+            for panel in curve_panels(report)
+        ]
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_harmless
+    )
+    folder, summary = files("ic_tool.report"), report.calibration
+    return environment.from_string(folder.joinpath("page.html.jinja").read_text(encoding="utf-8")).render(
+        style=Markup(folder.joinpath("page.css").read_text(encoding="utf-8")),
+        version=VERSION,
+        report=report,
+        regression=report.task is Task.REGRESSION,
+        title=sentences.title(report),
+        scope=sentences.scope(report),
+        choice=summary and sentences.choice(summary),
+        tally=sentences.gate_tally(report),
+        findings=sentences.findings(report),
+        summary=summary_table(report),
+        further=further_table(report),
+        slices=slices_table(report) if report.slices else None,
+        candidates=candidates_table(summary) if summary and summary.candidates else None,
+        diagrams=diagrams,
+        changes=changes,
+        curves=curves,
+    )
+
+
+def _picture(description: str, figure: Figure) -> Picture:
+    return Picture(description, f"data:image/svg+xml;base64,{base64.b64encode(encode(figure, 'svg')).decode()}")
+
+
+def _harmless(value: object) -> object:
+    return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value

@@ -1,0 +1,82 @@
+"""The JSON that pipelines depend on. Fields may be added within a version, and are never changed or removed."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from ic_tool.metrics.values import Measurement
+from ic_tool.report.report import CalibrationSummary, Report, Result
+from ic_tool.version import VERSION
+
+SCHEMA_VERSION = 1
+
+
+def to_json(report: Report) -> str:
+    document: dict[str, object] = {
+        "schema_version": SCHEMA_VERSION,
+        "ictool_version": VERSION,
+        "command": report.command,
+        "task": report.task,
+        "rows": report.rows,
+        "bins": report.bins,
+        "in_sample": report.in_sample,
+        "passed": report.passed,
+        "warnings": report.warnings,
+        "notes": report.notes,
+        "results": [
+            _result(report, result, result) | {"reliability": [asdict(each) for each in result.reliability]}
+            for result in report.results
+        ],
+        "gates": [asdict(verdict) for verdict in report.gates],
+        "sliced_by": report.sliced_by,
+        "slices": [
+            {
+                "name": part.name,
+                "rows": part.rows,
+                "results": [_result(report, *pair) for pair in zip(report.results, part.measurements, strict=True)],
+            }
+            for part in report.slices
+        ],
+        "curves": [vars(curve) for curve in report.curves],
+        "provenance": report.provenance,
+    }
+    if report.calibration is not None:
+        document |= _calibration(report.calibration)
+    return json.dumps(_finite(document), indent=2, allow_nan=False)
+
+
+def _result(report: Report, result: Result, measurement: Measurement) -> dict[str, object]:
+    floor, comparison = measurement.noise_floor, measurement.comparison
+    return {
+        "name": result.name,
+        "role": result.role,
+        "metrics": measurement.metrics,
+        "intervals": measurement.intervals,
+        "noise_floor": floor and asdict(floor) | {"within": measurement.within_noise_floor},
+        "comparison": comparison and {"against": report.reference.name} | asdict(comparison),
+    }
+
+
+def _calibration(summary: CalibrationSummary) -> dict[str, object]:
+    fields = ("name", "fitted_on", "loss", "penalty", "verdict")
+    return {
+        "mode": summary.mode,
+        "chosen": summary.chosen,
+        "reason": summary.reason,
+        "temperature": summary.temperature,
+        "penalty": summary.penalty,
+        "candidates": [{field: getattr(candidate, field) for field in fields} for candidate in summary.candidates],
+        "outputs": summary.outputs,
+    }
+
+
+def _finite(value: object) -> object:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, Mapping):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(each) for each in value]
+    return value

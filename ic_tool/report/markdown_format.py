@@ -1,0 +1,65 @@
+"""Markdown for a pull request or a CI job's summary."""
+
+import re
+from collections.abc import Iterable
+
+from ic_tool.report import sentences
+from ic_tool.report.report import Report
+from ic_tool.report.tables import Cell, Row, Table, candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.text import visible
+
+_MOST_SLICES = 50  # a pull request's comment holds 65,536 characters
+_MARKUP = re.compile(r"[\\`*\[\]<>|$&~#@]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)")
+_LIST_MARK = re.compile(r"^(\d*)([-+]|[.)](?=\s|$))")
+_MARKS = {"passed": "✅", "failed": "❌", "undecided": "⚠️"}
+
+
+def to_markdown(report: Report) -> str:
+    parts = [f"## {_text(sentences.title(report))}", _text(sentences.scope(report))]
+    if report.calibration:
+        parts.append(f"{_text(sentences.choice(report.calibration))}. {_text(report.calibration.reason)}")
+    parts += [_table(summary_table(report)), "In brackets: 95% intervals.", _bullets(sentences.findings(report))]
+    if report.gates:
+        parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]
+    if report.warnings:
+        parts += ["### Warnings", _bullets(report.warnings)]
+    if report.slices:
+        slices = slices_table(report, _MOST_SLICES)
+        parts += [f"### {_text(slices.title)}", _table(slices)]
+    parts += ["<details><summary>Further figures, and how this was made</summary>", _table(further_table(report))]
+    if report.calibration and report.calibration.candidates:
+        parts.append(_table(candidates_table(report.calibration)))
+    facts = [f"{name}: {value}" for name, value in report.provenance.items()]
+    parts += [_bullets([*report.notes, *facts]), "</details>"]
+    return "\n\n".join(part for part in parts if part) + "\n"
+
+
+def _gates_table(report: Report) -> Table:
+    rows = tuple(
+        Row(each.gate, (Cell(each.model), Cell(f"{_MARKS[each.status]} {each.status}"), Cell(each.message)))
+        for each in report.gates
+    )
+    return Table("Gates", ("Gate", "Model", "Status", "Why"), rows, words_last=True)
+
+
+def _table(table: Table) -> str:
+    rule = [":--", *[":--" if table.words_last else "--:"] * (len(table.columns) - 1)]
+    lines = [[_text(column) for column in table.columns], rule]
+    for row in table.rows:
+        label = _text(row.label)
+        marked = {"subject": f"<b>{label}</b>", "change": f"*{label}*"}.get(row.kind, label)
+        lines.append([marked, *(_cell(cell, row.kind != "plain") for cell in row.cells)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cell(cell: Cell, with_interval: bool) -> str:
+    text = _text(cell.text)
+    return f"{text} ({cell.interval})" if with_interval and cell.interval else text
+
+
+def _bullets(lines: Iterable[str]) -> str:
+    return "\n".join("- " + _LIST_MARK.sub(r"\1\\\2", _text(line.strip())) for line in lines)
+
+
+def _text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", visible(text))

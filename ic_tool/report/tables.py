@@ -1,0 +1,110 @@
+"""A report's tables as text, so that the terminal, Markdown and HTML all show the same figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ic_tool.metrics.catalogue import Better, Metric, metrics_for
+from ic_tool.metrics.numbers import figure_text, interval_text
+from ic_tool.metrics.values import Measurement
+from ic_tool.report.report import CalibrationSummary, Report
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    interval: str = ""
+    tone: Literal["", "better", "worse"] = ""  # set only where the paired interval excludes 0
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    cells: tuple[Cell, ...]
+    kind: Literal["plain", "subject", "change"] = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: tuple[str, ...]  # the labels' column first
+    rows: tuple[Row, ...]
+    words_last: bool = False  # the last column holds prose
+
+
+def summary_table(report: Report) -> Table:
+    return _results_table("Results", report, [metric for metric in metrics_for(report.task) if metric.headline])
+
+
+def further_table(report: Report) -> Table:
+    metrics = [metric for metric in metrics_for(report.task) if not metric.headline]
+    return _results_table("Further figures", report, metrics)
+
+
+def slices_table(report: Report, most: int | None = None) -> Table:
+    """The last subject's figures in each slice, with the change in its loss."""
+    subject = report.subjects[-1]
+    index = next(index for index, result in enumerate(report.results) if result is subject)
+    metrics = [metric for metric in metrics_for(report.task) if metric.headline]
+    changing = metrics[:1] if subject.comparison else []
+    rows = []
+    for part in report.slices[:most]:
+        measurement = part.measurements[index]
+        figures = [_figure(metric, measurement, measurement) for metric in metrics]
+        changes = [_change(metric, measurement, measurement) for metric in changing]
+        rows.append(Row(part.name if part.name.strip() else "(empty)", (Cell(f"{part.rows:,}"), *figures, *changes)))
+    shown = "worst first" if len(rows) == len(report.slices) else f"the worst {len(rows):,} of {len(report.slices):,}"
+    labels = [metric.label for metric in metrics] + [f"{metric.label} change" for metric in changing]
+    return Table(
+        f"{subject.name} by {report.sliced_by}, {shown}", (str(report.sliced_by), "Rows", *labels), tuple(rows)
+    )
+
+
+def candidates_table(summary: CalibrationSummary) -> Table:
+    rows = tuple(
+        Row(
+            each.name,
+            (
+                Cell(each.fitted_on or "-"),
+                Cell("-" if each.penalty is None else f"{each.penalty:.2g}"),
+                Cell("-" if each.loss is None else f"{each.loss:,.4f}" if each.loss >= 0.01 else f"{each.loss:.3g}"),
+                Cell(each.verdict),
+            ),
+        )
+        for each in summary.candidates
+    )
+    return Table("Candidates", ("", "Fitted on", "Penalty", "Held-out loss", "Verdict"), rows, words_last=True)
+
+
+def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> Table:
+    rows, subjects, scale = [], report.subjects, report.reference
+    for result in report.results:
+        subject = any(result is each for each in subjects)
+        figures = tuple(_figure(metric, result, scale) for metric in metrics)
+        rows.append(Row(result.name, figures, "subject" if subject else "plain"))
+        if subject and result.comparison:
+            rows.append(Row("change", tuple(_change(metric, result, scale) for metric in metrics), "change"))
+    return Table(title, ("", *(metric.label for metric in metrics)), tuple(rows))
+
+
+def _figure(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
+    like, interval = _size(scale), measurement.intervals.get(metric.name)
+    text = figure_text(metric, measurement.metrics[metric.name], like=like)
+    return Cell(text, "" if interval is None else interval_text(metric, interval, like=like))
+
+
+def _change(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
+    assert measurement.comparison is not None
+    like, interval = _size(scale), measurement.comparison.intervals.get(metric.name)
+    text = figure_text(metric, measurement.comparison.differences[metric.name], signed=True, like=like)
+    if interval is None:
+        return Cell(text)
+    shown = interval_text(metric, interval, signed=True, like=like)
+    if metric.better is Better.NEITHER or not (interval.low > 0 or interval.high < 0):
+        return Cell(text, shown)
+    return Cell(text, shown, "better" if (interval.low > 0) == (metric.better is Better.HIGHER) else "worse")
+
+
+def _size(measurement: Measurement) -> float | None:
+    """A regression's figures all take the precision of its RMSE."""
+    return measurement.metrics.get("rmse")
