@@ -1,0 +1,162 @@
+"""The `.ictool` file: a safetensors file whose metadata says, as JSON, how the calibration was made."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+
+from ic_tool.checkpoints.diagnosis import reading, unknown_file
+from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, is_safetensors, read_header
+from ic_tool.checkpoints.stored import StoredTensor
+from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.head import Head
+from ic_tool.core.preprocessing import ImagePreprocessing
+
+VERSION = 1
+_DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureAffine:
+    """IC-A's `features * scale + offset`, from a plain safetensors file with `d` and `b`."""
+
+    scale: Tensor  # (width,), float64
+    offset: Tensor | None
+
+
+def calibration_path(model: Path) -> Path:
+    named = Path(os.path.abspath(model)) if model.name in ("", "..") else model  # noqa: PTH100 (links stay)
+    return named.with_name(f"{named.name}.ictool")
+
+
+def write_calibration(calibration: Calibration, path: Path) -> None:
+    optional = {"d": calibration.feature_scale, "b": calibration.feature_offset}
+    tensors = {"rows.used": calibration.used_rows, "rows.reported": calibration.reported_rows}
+    tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
+    for index, change in enumerate(calibration.changes):
+        for age, head in (("old", change.old), ("new", change.new)):
+            tensors[f"heads.{index}.{age}.weight"] = _narrowed(head.weight, change.dtype)
+            if head.bias is not None:
+                tensors[f"heads.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
+    tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+    description = {
+        "version": VERSION,
+        "heads": [{"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")} for each in calibration.changes],
+        "task": calibration.task,
+        "mode": calibration.mode,
+        "temperature": calibration.temperature,
+        "penalty": calibration.penalty,
+        "images": None if calibration.images is None else asdict(calibration.images),
+        "provenance": dict(calibration.provenance),
+    }
+    description["sha256"] = _checksum(description, tensors)
+    path.write_bytes(save(tensors, {CALIBRATION_KEY: json.dumps(description)}))
+
+
+def read_calibration(path: Path) -> Calibration:
+    source = read_fold_source(path)
+    if isinstance(source, FeatureAffine):
+        raise InputError(f"{path}: holds only d and b, and was not written by ictool calibrate. Rename or remove it.")
+    return source
+
+
+def read_fold_source(path: Path) -> Calibration | FeatureAffine:
+    with reading(path) as file:
+        start = file.read(512)
+        if not is_safetensors(start):
+            raise unknown_file(path, start, "a calibration. Give a .ictool file, or a safetensors file with d and b.")
+        stored, metadata = read_header(path, file)
+        if CALIBRATION_KEY not in metadata:
+            return _feature_affine(stored, path)
+        description = json.loads(metadata[CALIBRATION_KEY])
+        if description["version"] > VERSION:
+            raise InputError(
+                f"{path}: is a version {description['version']} calibration, and this ictool reads up to version "
+                f"{VERSION}. Upgrade ictool."
+            )
+        tensors = {name: tensor.read() for name, tensor in stored.items()}
+        if description.pop("sha256") != _checksum(description, tensors):
+            raise ValueError("it does not match its checksum")
+        return _calibration(description, tensors)
+
+
+def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Calibration:
+    changes = tuple(
+        HeadChange(
+            str(head["name"]),
+            _head(tensors, f"heads.{index}.old"),
+            _head(tensors, f"heads.{index}.new"),
+            _DTYPES[head["dtype"]],
+        )
+        for index, head in enumerate(description["heads"])
+    )
+    for change in changes:
+        if change.old.weight.shape != change.new.weight.shape or (change.old.bias is None) != (change.new.bias is None):
+            raise ValueError("the old and the new head differ in shape")
+    if not 0 < description["temperature"] < math.inf:
+        raise ValueError("the temperature is not a positive number")
+    images = description["images"]
+    return Calibration(
+        changes,
+        Task(description["task"]),
+        str(description["mode"]),
+        temperature=float(description["temperature"]),
+        penalty=None if description["penalty"] is None else float(description["penalty"]),
+        feature_scale=tensors.get("d"),
+        feature_offset=tensors.get("b"),
+        images=None
+        if images is None
+        else ImagePreprocessing(**{key: tuple(v) if isinstance(v, list) else v for key, v in images.items()}),
+        used_rows=tensors["rows.used"],
+        reported_rows=tensors["rows.reported"],
+        provenance={str(key): str(value) for key, value in description["provenance"].items()},
+    )
+
+
+def _head(tensors: Mapping[str, Tensor], prefix: str) -> Head:
+    weight, bias = tensors[f"{prefix}.weight"].double(), tensors.get(f"{prefix}.bias")
+    if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
+        raise ValueError(f"{prefix} is not a linear layer")
+    if not (weight.isfinite().all() and (bias is None or bias.isfinite().all())):
+        raise ValueError(f"{prefix} is not finite")
+    return Head(weight, None if bias is None else bias.double())
+
+
+def _feature_affine(stored: Mapping[str, StoredTensor], path: Path) -> FeatureAffine:
+    if "d" not in stored or not set(stored) <= {"d", "b"}:
+        raise InputError(
+            f"{path}: holds {listing(list(stored), 4) or 'no tensors'}, so it is not a calibration. "
+            "Give a .ictool file, or a safetensors file with only d (the features' scales) and b (their offsets)."
+        )
+    vectors = {name: tensor.read().double() for name, tensor in stored.items()}
+    for name, vector in vectors.items():
+        if vector.numel() != max(vector.shape, default=0) or vector.numel() != vectors["d"].numel():
+            shapes = ", ".join(f"{each} is {tensor.shape}" for each, tensor in stored.items())
+            raise InputError(f"{path}: {shapes}. Each must be a vector with one value for each of the head's inputs.")
+        if not vector.isfinite().all():
+            raise InputError(f"{path}: {name} holds NaN or infinity. Give finite values.")
+    return FeatureAffine(vectors["d"].flatten(), vectors["b"].flatten() if "b" in vectors else None)
+
+
+def _narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    narrow = values.to(dtype)
+    return narrow if torch.equal(narrow.to(values.dtype), values) else values
+
+
+def _checksum(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(json.dumps(description, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        if tensor.numel():
+            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()

@@ -1,0 +1,113 @@
+"""An opened checkpoint of any format: its tensors, and a way to write it again with some of them changed."""
+
+import hashlib
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from torch import Tensor
+
+from ic_tool.checkpoints.archive import blocks
+from ic_tool.checkpoints.pickled_module import PickledModule
+from ic_tool.checkpoints.stored import StoredTensor
+from ic_tool.core.calibration import TrainingRecord
+from ic_tool.core.errors import InputError
+
+_DOWNLOAD_RECORDS = (".git", ".cache")  # they describe the original's files, not the copy's
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    path: Path
+    format: str  # for people
+    stored: Mapping[str, StoredTensor]  # the chosen copy of the weights
+    others: Mapping[str, StoredTensor] = field(default_factory=dict)  # the rest: other copies, optimiser state
+    duplicates: tuple[Mapping[str, StoredTensor], ...] = ()  # a folder's other files of the same weights
+    notices: tuple[str, ...] = ()
+    holds: Literal["weights", "script", "exported"] = "weights"
+    pickled_module: PickledModule | None = None
+    module_versions: Mapping[str, int] = field(default_factory=dict)  # a state dict's `_metadata`
+    training: TrainingRecord | None = None
+
+    @cached_property
+    def tensors(self) -> Mapping[str, Tensor]:
+        """In their stored dtype. Read-only: a running model may share them."""
+        return _Views(self.stored)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: tensor.shape for name, tensor in self.stored.items()}
+
+    def renamed(self, names: Mapping[str, str]) -> "Checkpoint":
+        """With the tensors in `names` under their new names, and the rest set aside."""
+        rest = {name: tensor for name, tensor in self.stored.items() if name not in names}
+        owners = {old.rpartition(".")[0]: new.rpartition(".")[0] for old, new in names.items()}
+        versions = {owners[owner]: version for owner, version in self.module_versions.items() if owner in owners}
+        return replace(
+            self,
+            stored={new: self.stored[old] for old, new in names.items()},
+            others={**self.others, **rest},
+            duplicates=tuple({names[old]: each[old] for old in names if old in each} for each in self.duplicates),
+            module_versions=versions,
+        )
+
+    def sharers(self, name: str) -> list[str]:
+        """The other tensors that would change with this one."""
+        tensor = self.stored[name]
+        within = [other for other, each in self.stored.items() if other != name and tensor.overlaps(each)]
+        # Outside the chosen copy, the very same tensor is only a second mention of it, as by an optimiser.
+        return within + [other for other, each in self.others.items() if each != tensor and tensor.overlaps(each)]
+
+    def digest(self, leaving_out: Collection[str] = ()) -> str:
+        """Of the tensors' names, layouts and values. It streams the file, and keeps none of it in memory."""
+        digest = hashlib.sha256()
+        for name, tensor in self.stored.items():
+            if name in leaving_out:
+                continue
+            digest.update(repr((name, tensor.dtype, tensor.shape, tensor.strides)).encode())
+            with tensor.region.file.path.open("rb") as file:
+                for block in blocks(file, tensor.start, tensor.size):
+                    digest.update(block)
+        return digest.hexdigest()
+
+    def write(self, changes: Mapping[str, Tensor], destination: Path) -> None:
+        """Copy the file or folder to a new path, and replace those tensors' bytes there."""
+        if destination.resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"{self.path}: the output would be written into the input. Name another with -o.")
+        _copy(self.path, destination)
+        for tensors in (self.stored, *self.duplicates):
+            for name, values in changes.items():
+                tensor = tensors[name]
+                tensor.write(values, destination / tensor.region.file.path.relative_to(self.path))
+
+
+def _copy(source: Path, destination: Path, above: tuple[Path, ...] = ()) -> None:
+    """Links are followed, never copied: in a hub's cache every file is one, and a write would go through it."""
+    if source.is_file():
+        destination.unlink(missing_ok=True)
+        shutil.copyfile(source, destination)
+    elif source.is_dir() and source.resolve() not in above:
+        destination.mkdir()
+        for child in source.iterdir():
+            if child.name not in _DOWNLOAD_RECORDS and not destination.resolve().is_relative_to(child.resolve()):
+                _copy(child, destination / child.name, (*above, source.resolve()))
+
+
+class _Views(Mapping[str, Tensor]):
+    def __init__(self, stored: Mapping[str, StoredTensor]) -> None:
+        self._stored = stored
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._stored[name].view()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._stored)
+
+    def __len__(self) -> int:
+        return len(self._stored)

@@ -1,0 +1,86 @@
+"""Model folders as transformers and timm write them: a configuration, and weights in one file or in shards."""
+
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.diagnosis import reading, unknown_file
+from ic_tool.checkpoints.stored import StoredTensor
+from ic_tool.core.errors import InputError, listing
+
+CONFIGURATION = "config.json"
+# In the order that from_pretrained looks for them.
+WEIGHT_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_MODEL_SUFFIXES = (".safetensors", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".gguf")
+_LARGEST_JSON = 2**27
+
+
+def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoint:
+    present = [path / name for name in WEIGHT_FILES if (path / name).exists() or (path / name).is_symlink()]
+    if not present:
+        raise InputError(f"{path}: is a folder with no model.safetensors or pytorch_model.bin. {_remedy(path)}")
+    stored = _weights(present[0], open_file)
+    duplicates = [each for file in present[1:] if (each := _duplicate(file, stored, open_file))]
+    changed = {tensor.region.file.path for tensors in (stored, *duplicates) for tensor in tensors.values()}
+    stale = sorted(
+        str(file.relative_to(path))
+        for file in (*path.glob("*"), *path.glob("onnx/*"))
+        if file not in changed and (file.suffix in _MODEL_SUFFIXES or file.match("pytorch_model*.bin"))
+    )
+    shards = len({tensor.region.file for tensor in stored.values()})
+    return Checkpoint(
+        path,
+        f"model folder ({present[0].name.removesuffix('.index.json')}{f', {shards} shards' if shards > 1 else ''})",
+        stored,
+        duplicates=tuple(duplicates),
+        notices=(f"Other weights in {path.name} are not read or changed: {listing(stale)}.",) if stale else (),
+    )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path) as file:
+        text = file.read(_LARGEST_JSON)
+        if not text.lstrip().startswith(b"{"):
+            raise unknown_file(path, text, "a JSON object. Copy or download it again.")
+        return dict(json.loads(text))
+
+
+def _weights(file: Path, open_file: Callable[[Path], Checkpoint]) -> dict[str, StoredTensor]:
+    if file.suffix != ".json":
+        return dict(open_file(file).stored)
+    shards = read_json(file).get("weight_map")
+    if not (isinstance(shards, dict) and shards and all(Path(str(name)).name == name for name in shards.values())):
+        raise InputError(f'{file}: "weight_map" must name a file in this folder for each tensor. Save the model again.')
+    names = sorted(set(shards.values()))
+    return {key: tensor for name in names for key, tensor in open_file(file.with_name(name)).stored.items()}
+
+
+def _duplicate(
+    file: Path, stored: Mapping[str, StoredTensor], open_file: Callable[[Path], Checkpoint]
+) -> Mapping[str, StoredTensor] | None:
+    """The same weights in the other format. They change too, so that either loads as the calibrated model."""
+    try:
+        tensors = _weights(file, open_file)
+    except InputError:  # often a pointer that was never fetched; the notice names it
+        return None
+    same = (
+        name in tensors and tensors[name].dtype == tensor.dtype and torch.equal(tensors[name].read(), tensor.read())
+        for name, tensor in stored.items()
+    )
+    return tensors if all(same) else None
+
+
+def _remedy(path: Path) -> str:
+    if (path / "adapter_config.json").exists():
+        return "It holds a PEFT adapter: merge that into its base model (merge_and_unload), and save the result."
+    files = sorted(file.name for file in path.glob("*") if file.suffix in (".pt", ".pth", ".ckpt", ".safetensors"))
+    return f"Give one of its files: {listing(files)}." if files else "Give a checkpoint, or a save_pretrained folder."

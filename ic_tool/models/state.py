@@ -1,0 +1,135 @@
+"""Putting a checkpoint's tensors into a module, without copying them."""
+
+import re
+from collections import OrderedDict
+from collections.abc import Collection, Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.copies import without_wrappers
+from ic_tool.checkpoints.stored import StoredTensor
+from ic_tool.core.errors import InputError, first_line, listing
+from ic_tool.models.model import running_dtype
+
+# What a Lightning module holds beside the model, and inference does not use.
+_LOSS_OR_METRIC = re.compile(r"(^|_)(criteri(on|a)|loss(es)?|metrics?|acc(uracy)?|class_weights?|pos_weight)($|_)")
+_COUNTER = "num_batches_tracked"
+
+
+def readings(checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    """The checkpoint as it is, then as the model inside each wrapper (`model.`, `net.`) that it may have."""
+    yield checkpoint
+    names = {name: name for name in checkpoint.stored if not _LOSS_OR_METRIC.search(name.partition(".")[0])}
+    if len(names) < len(checkpoint.stored):
+        yield checkpoint.renamed(names)
+    while len({name.partition(".")[0] for name in names.values()}) == 1 and all("." in n for n in names.values()):
+        names = {old: new.partition(".")[2] for old, new in names.items()}
+        yield checkpoint.renamed(names)
+
+
+def aligned(checkpoint: Checkpoint, keys: Collection[str]) -> Checkpoint:
+    """The reading of the checkpoint that best matches a module's keys, under those keys."""
+    own = {without_wrappers(key): key for key in keys}
+    candidates = [
+        each.renamed({name: name if name in keys else own.get(name, name) for name in each.stored})
+        for each in readings(checkpoint)
+    ]
+    return min(candidates, key=lambda each: len(each.stored.keys() ^ set(keys)))
+
+
+def running_tensors(checkpoint: Checkpoint, keep_double: Collection[str] = ()) -> "OrderedDict[str, Tensor]":
+    """In the dtype that the model runs in: mapped from the file if that is the stored one."""
+    dtype = running_dtype(checkpoint)
+    made: dict[StoredTensor, Tensor] = {}
+    tensors = OrderedDict()
+    for name, stored in checkpoint.stored.items():
+        wanted = stored.dtype if not stored.dtype.is_floating_point else torch.float64 if name in keep_double else dtype
+        if stored not in made or made[stored].dtype != wanted:
+            made[stored] = stored.view() if stored.dtype == wanted else stored.read().to(wanted)
+        tensors[name] = made[stored]
+    return tensors
+
+
+def load_state(module: nn.Module, checkpoint: Checkpoint, architecture: str) -> dict[str, str]:
+    """Load strictly, leave the module ready for inference, and say where in it each tensor went."""
+    before = named_tensors(module)
+    _check_shapes(before, checkpoint, architecture)
+    ties = _ties(before)
+    tensors = running_tensors(checkpoint, [name for name, each in before.items() if each.dtype == torch.float64])
+    # Layers read older layouts by these versions, and MNASNet loads nothing without its own.
+    versions = {**checkpoint.module_versions, "": module._version}
+    vars(tensors)["_metadata"] = {name: {"version": version} for name, version in versions.items()}
+    try:
+        outcome = module.requires_grad_(False).load_state_dict(tensors, strict=False, assign=True)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300] or first_line(error)
+        raise InputError(f"{checkpoint.path}: does not load into {architecture} ({reason}). Check --arch.") from error
+    restored = _restore_ties(module, ties, tensors)
+    missing = [key for key in outcome.missing_keys if key not in restored and not key.endswith(_COUNTER)]
+    if missing or outcome.unexpected_keys:
+        raise misfit(checkpoint, architecture, missing, outcome.unexpected_keys)
+    attributes = locate(module, tensors)
+    if running_dtype(checkpoint) == torch.float64:
+        module.double()
+    elif any(each.is_floating_point() and each.itemsize < 4 for each in named_tensors(module).values()):
+        module.float()
+    module.eval().requires_grad_(False)
+    return attributes
+
+
+def locate(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, str]:
+    """Where each loaded tensor is in the module. Loading may have renamed it."""
+    live = named_tensors(module)
+    by_memory = {(tensor.data_ptr(), tensor.shape, tensor.stride()): path for path, tensor in live.items()}
+    paths = {
+        name: name if name in live else by_memory.get((tensor.data_ptr(), tensor.shape, tensor.stride()))
+        for name, tensor in tensors.items()
+    }
+    return {name: path for name, path in paths.items() if path is not None}
+
+
+def named_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
+
+
+def misfit(checkpoint: Checkpoint, architecture: str, missing: list[str], unexpected: list[str]) -> InputError:
+    faults = [f"it lacks {listing(missing, 4)}"] * bool(missing)
+    faults += [f"it has {listing(unexpected, 4)}, which the network does not"] * bool(unexpected)
+    return InputError(
+        f"{checkpoint.path}: does not fit {architecture}: {'; '.join(faults)}. "
+        "Check --arch and --arch-arg; --weights PREFIX picks one model out of a larger one."
+    )
+
+
+def _check_shapes(own: Mapping[str, Tensor], checkpoint: Checkpoint, architecture: str) -> None:
+    wrong = [
+        f"{name} is {list(shape)} in the file and {list(own[name].shape)} in the network"
+        for name, shape in checkpoint.shapes.items()
+        if name in own and not nn.parameter.is_lazy(own[name]) and own[name].shape != shape and own[name].ndim
+    ]
+    if wrong:
+        raise InputError(
+            f"{checkpoint.path}: does not fit {architecture}: {listing(wrong, 2)}. "
+            "Check --arch, and give its sizes with --arch-arg KEY=VALUE."
+        )
+
+
+def _ties(tensors: Mapping[str, Tensor]) -> list[list[str]]:
+    groups: dict[int, list[str]] = {}
+    for name, tensor in tensors.items():
+        groups.setdefault(id(tensor), []).append(name)
+    return [names for names in groups.values() if len(names) > 1]
+
+
+def _restore_ties(module: nn.Module, ties: list[list[str]], loaded: Collection[str]) -> set[str]:
+    """Assigning tensors unties them. As in an ordinary load, the last of a tie's names gives its value."""
+    live, restored = named_tensors(module), set()
+    for names in ties:
+        if given := [name for name in names if name in loaded]:
+            restored.update(names)
+            for name in names:
+                owner, _, leaf = name.rpartition(".")
+                setattr(module.get_submodule(owner), leaf, live[given[-1]])
+    return restored

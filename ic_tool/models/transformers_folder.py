@@ -1,0 +1,179 @@
+"""A model as transformers' `save_pretrained` writes it, for image or text classification."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError, first_line, listing
+from ic_tool.core.preprocessing import Tokenizer
+from ic_tool.models.architectures import import_extra
+from ic_tool.models.code_digest import code_digest
+from ic_tool.models.image_processor import equivalent_preprocessing
+from ic_tool.models.model import Model, running_dtype
+from ic_tool.models.state import locate, named_tensors, running_tensors
+
+_TASKS = {
+    "single_label_classification": Task.MULTICLASS,
+    "multi_label_classification": Task.MULTILABEL,
+    "regression": Task.REGRESSION,
+}
+_CLASSIFIERS = ("ForImageClassification", "ForSequenceClassification")
+_TOKENIZER_FILES = ("tokenizer*", "vocab*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
+
+
+def load_transformers(
+    checkpoint: Checkpoint, folder: Path, configuration: Mapping[str, Any], arguments: Mapping[str, object], trust: bool
+) -> Model:
+    transformers = import_extra("transformers", str(checkpoint.path))
+    name = _class_name(configuration, folder)
+    own_code = [each for each in configuration.get("auto_map", {}).values() if str(each).endswith(f".{name}")]
+    if not hasattr(transformers, name) and not (own_code and trust):
+        remedy = "If you trust it, add --trust." if own_code else "Upgrade transformers, or give --arch."
+        raise InputError(f"{folder}: {name} is not in transformers, and would run code from elsewhere. {remedy}")
+    with _quietly(transformers, folder):
+        settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
+        settings.update(dict(arguments))
+        kind = getattr(transformers, name, None) or _remote_class(own_code[0], folder)
+        model = _load(kind, settings, checkpoint)
+        if "ForSequenceClassification" in name:
+            return _with_tokenizer(model, transformers, folder, trust)
+        return _with_images(model, transformers, folder, trust)
+
+
+def _class_name(configuration: Mapping[str, Any], folder: Path) -> str:
+    names = [str(name) for name in configuration.get("architectures") or ()]
+    if not (names and any(kind in names[0] for kind in _CLASSIFIERS)):
+        raise InputError(
+            f"{folder}: holds {listing(names) or 'a model that config.json does not name'}, which does not classify "
+            f"images or texts. Give a {' or '.join(f'...{kind}' for kind in _CLASSIFIERS)} model."
+        )
+    return names[0]
+
+
+def _remote_class(reference: str, folder: Path) -> Any:
+    from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+    return get_class_from_dynamic_module(reference, folder, local_files_only=True)
+
+
+def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
+    tensors, dtype = running_tensors(checkpoint), running_dtype(checkpoint)
+    module, outcome = kind.from_pretrained(
+        None,
+        config=settings,
+        state_dict=dict(tensors),
+        dtype=dtype,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+    )
+    # transformers would fill these at random, and carry on.
+    if unfilled := sorted([*outcome["missing_keys"], *(each[0] for each in outcome["mismatched_keys"])]):
+        raise InputError(
+            f"{checkpoint.path}: has no weights for {listing(unfilled, 4)} in the shapes that config.json gives. "
+            "Save the model again with save_pretrained."
+        )
+    module.eval().requires_grad_(False)
+    live = named_tensors(module)
+    # transformers renames, and sometimes splits or joins, tensors as it loads them.
+    attributes = {key: path for key, path in locate(module, tensors).items() if _same(live[path], tensors[key])}
+    labels = tuple(str(label) for _, label in sorted(settings.id2label.items()))
+    is_named = labels != tuple(f"LABEL_{index}" for index in range(len(labels))) and len(labels) > 1
+    task = _TASKS.get(settings.problem_type)
+    described = json.dumps(settings.to_diff_dict(), sort_keys=True, default=str)
+    return Model(
+        checkpoint,
+        module,
+        "eager",
+        kind.__name__,
+        code_digest(module, module.state_dict().keys(), settings=described),
+        attributes,
+        input_dtype=dtype,
+        classes=labels if is_named else None,
+        task=Task.BINARY if task in (Task.MULTICLASS, Task.MULTILABEL) and len(labels) == 1 else task,
+        notices=checkpoint.notices,
+    )
+
+
+def _same(live: Tensor, given: Tensor) -> bool:
+    return live.shape == given.shape and (live.data_ptr() == given.data_ptr() or torch.equal(live, given))
+
+
+def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
+    settings = model.module.config
+    size = getattr(settings, "image_size", 224)
+    shape = (getattr(settings, "num_channels", 3), *(size if isinstance(size, Sequence) else (size, size)))
+    model = replace(model, input_shape=shape)
+    if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
+        return model
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
+    if images := equivalent_preprocessing(processor, channels=shape[0]):
+        return replace(model, images=images)
+    notice = (
+        f"{type(processor).__name__} does more than resize, crop and normalise, so ictool cannot repeat it. "
+        "For exact figures give its output as the data: an .npz file of floats, or file.py:callable."
+    )
+    return replace(model, notices=(*model.notices, notice))
+
+
+def _with_tokenizer(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
+    files = sorted({file for pattern in _TOKENIZER_FILES for file in folder.glob(pattern) if file.is_file()})
+    if all(file.name == "tokenizer_config.json" for file in files):  # transformers would make an empty vocabulary
+        return model
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
+    settings: Any = model.module.config
+    length = min(tokenizer.model_max_length, _longest_input(model.module, settings))
+    if tokenizer.pad_token is None and settings.pad_token_id is not None:
+        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(settings.pad_token_id)
+    # A model with no padding token, as GPT-2 is by default, takes one text at a time.
+    pads = tokenizer.pad_token is not None and settings.pad_token_id is not None
+
+    def encode(texts: Sequence[str]) -> Mapping[str, Tensor]:
+        return dict(tokenizer(list(texts), padding=pads, truncation=True, max_length=length, return_tensors="pt"))
+
+    digest = hashlib.sha256(f"{transformers.__version__} {type(tokenizer).__name__} {length} {pads}".encode())
+    for file in files:
+        digest.update(file.name.encode() + file.read_bytes())
+    return replace(model, tokenizer=Tokenizer(encode, digest.hexdigest()), fixed_batch=None if pads else 1)
+
+
+def _longest_input(module: torch.nn.Module, settings: Any) -> int:
+    positions = getattr(settings, "max_position_embeddings", None)
+    if not isinstance(positions, int) or positions < 1:
+        return 2**20
+    # RoBERTa and its kin number positions from just past the padding index.
+    tables = [layer for name, layer in module.named_modules() if name.endswith("position_embeddings")]
+    padding = getattr(tables[0], "padding_idx", None) if tables else None
+    return positions if padding is None else positions - int(padding) - 1
+
+
+@contextmanager
+def _quietly(transformers: Any, folder: Path) -> Iterator[None]:
+    """Without transformers' progress bars and advice, and with its errors as refusals."""
+    logging = transformers.utils.logging
+    verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{folder}: transformers cannot load it ({first_line(error)}). Check that from_pretrained can."
+        ) from error
+    finally:
+        logging.set_verbosity(verbosity)
+        if has_bars:
+            logging.enable_progress_bar()
