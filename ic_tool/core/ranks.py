@@ -2,7 +2,6 @@
 
 from typing import Any, TypeVar, cast
 
-import torch
 import torch.distributed as distributed
 from torch import Tensor
 
@@ -21,9 +20,10 @@ def total(partial_sum: Tensor) -> Tensor:
     """The sum over all ranks, on every rank."""
     if count() == 1:
         return partial_sum
-    summed = partial_sum.clone(memory_format=torch.contiguous_format)
+    device = "cuda" if distributed.get_backend() == "nccl" else "cpu"
+    summed = partial_sum.to(device, copy=True).contiguous()
     distributed.all_reduce(summed)
-    return summed
+    return summed.to(partial_sum.device)
 
 
 def gather(value: Value) -> list[Value]:

@@ -1,0 +1,65 @@
+"""Seeing, and altering, the operations of any model: eager, scripted, traced, frozen or exported."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+Identity: TypeAlias = tuple[int, tuple[int, ...]]
+
+
+def identity(tensor: Tensor) -> Identity:
+    """Tells a model's tensor from all others, whichever Python object stands for it."""
+    return tensor.data_ptr(), tuple(tensor.shape)
+
+
+def is_plain(value: object) -> bool:
+    """Sparse, nested and packed tensors have no single block of memory to be known by."""
+    return isinstance(value, Tensor) and str(value.layout) == "torch.strided" and not value.is_nested
+
+
+def operation_name(operation: OpOverload) -> str:
+    """`relu_`, `relu` and `_softmax` lose their underscores: in place or private, the arithmetic is the same."""
+    return str(operation.overloadpacket.__name__).strip("_")
+
+
+class Interception(TorchDispatchMode):
+    """Under `torch.inference_mode()` this sees whole `linear`, `conv2d` and `dropout` calls."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first operation imports dynamo, which takes over a second
+
+    def __torch_dispatch__(
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        return self.handle(func, args, kwargs or {})
+
+    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        raise NotImplementedError
+
+
+class Substitution(Interception):
+    """Runs a model as if some of its tensors held other values, and writes to none of them."""
+
+    def __init__(
+        self,
+        replacements: Sequence[tuple[Tensor, Tensor]],
+        watch: Callable[[str, Sequence[Any]], None] | None = None,
+    ) -> None:
+        super().__init__()
+        self._replacements = {identity(live): (live.stride(), value.to(live)) for live, value in replacements}
+        self._watch = watch
+
+    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if self._watch:
+            self._watch(operation_name(operation), arguments)
+        return operation(*map(self._replace, arguments), **keywords)
+
+    def _replace(self, argument: Any) -> Any:
+        if is_plain(argument) and (found := self._replacements.get(identity(argument))):
+            stride, value = found
+            return value if argument.stride() == stride else argument
+        return argument

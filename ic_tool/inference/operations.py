@@ -1,0 +1,42 @@
+"""torch's operations, grouped by what they mean for a head. Names are as `operation_name` gives them."""
+
+from ic_tool.core.choices import Activation
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+DROPOUTS = _names("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout")
+BATCH_NORMS = _names("batch_norm native_batch_norm native_batch_norm_legit native_batch_norm_legit_functional")
+CONVOLUTIONS = _names("conv1d conv2d conv3d convolution")
+# Where the input, the weight and the bias stand among a layer's arguments.
+LAYERS: dict[str, tuple[int, int, int | None]] = {
+    "linear": (0, 1, 2),
+    "addmm": (1, 2, 0),
+    "mm": (0, 1, None),
+    "matmul": (0, 1, None),
+    **dict.fromkeys(CONVOLUTIONS, (0, 1, 2)),
+}
+ACTIVATIONS = {"softmax": Activation.SOFTMAX, "log_softmax": Activation.LOG_SOFTMAX, "sigmoid": Activation.SIGMOID}
+
+COPIES = _names("alias clone contiguous detach to to_copy type_as")
+TRANSPOSES = _names("t transpose permute numpy_T mT")
+# These move or pick values and change none.
+REARRANGEMENTS = (
+    COPIES
+    | TRANSPOSES
+    | DROPOUTS
+    | _names("view unsafe_view view_as reshape flatten unflatten squeeze unsqueeze expand")
+    | _names("select slice narrow index index_select gather")
+)
+POOLS = _names("mean sum") | {f"{kind}avg_pool{axes}d" for kind in ("", "adaptive_") for axes in (1, 2, 3)}
+ARITHMETIC = _names("add sub mul div true_divide")
+MERGES = _names("stack cat")
+# f(c x) = c f(x) for c > 0, so a temperature passes through them though a refit does not.
+SCALE_PRESERVING = _names("relu leaky_relu amax max maximum neg") | {
+    f"{kind}max_pool{axes}d{indices}"
+    for kind in ("", "adaptive_")
+    for axes in (1, 2, 3)
+    for indices in ("", "_with_indices")
+}

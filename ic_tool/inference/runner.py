@@ -1,0 +1,111 @@
+"""Calling a model on its device, and reading the tensors that it returns."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, is_dataclass
+
+import torch
+from torch import Tensor
+
+from ic_tool.core.errors import InputError
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.inference.devices import is_out_of_memory
+from ic_tool.models.model import Model
+
+
+class InputMismatchError(InputError):
+    """The model raised an error on these inputs; others may suit it."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    model: Model
+    device: torch.device
+    channels_last: bool = False
+    takes_integers: bool = True
+
+    @property
+    def name(self) -> str:
+        return str(self.model.checkpoint.path)
+
+    def place(self, inputs: Inputs) -> Inputs:
+        """Copies, since a model may change its input in place."""
+        return map_inputs(inputs, self._place)
+
+    def _place(self, tensor: Tensor) -> Tensor:
+        dtype = self.model.input_dtype if tensor.is_floating_point() or not self.takes_integers else tensor.dtype
+        layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
+        return tensor.to(self.device, dtype, copy=True, memory_format=layout)
+
+    def run(
+        self,
+        placed: Inputs,
+        interception: AbstractContextManager[object] | None = None,
+        forward: Callable[..., object] | None = None,
+    ) -> dict[str, Tensor]:
+        """The floating-point tensors that the model, or a variant of its `forward`, returns, by name."""
+        forward = forward or self.model.module
+        try:
+            # TorchScript's optimiser would fuse away the calls that are intercepted, and change the rounding.
+            with torch.inference_mode(), torch.jit.optimized_execution(False), interception or nullcontext():
+                result = forward(placed) if isinstance(placed, Tensor) else forward(**placed)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise InputMismatchError(
+                f"{self.name}: does not run on {_describe(placed)}: {_last_line(error)} "
+                "Check that the data is this model's: its features, --resize, --crop and --arch."
+            ) from error
+        return _named_tensors(result, "output")
+
+
+def map_inputs(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
+    return change(inputs) if isinstance(inputs, Tensor) else {name: change(value) for name, value in inputs.items()}
+
+
+def input_tensors(inputs: Inputs) -> list[Tensor]:
+    return [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
+
+
+def count_rows(inputs: Inputs) -> int:
+    return len(input_tensors(inputs)[0])
+
+
+def rows_of(inputs: Inputs, rows: slice | Tensor) -> Inputs:
+    return map_inputs(inputs, lambda tensor: tensor[rows])
+
+
+def cycled(inputs: Inputs, rows: int) -> Inputs:
+    """Exactly so many rows: the first ones, repeated if they are too few."""
+    have = count_rows(inputs)
+    return inputs if have == rows else rows_of(inputs, torch.arange(rows) % have)
+
+
+def _named_tensors(result: object, name: str) -> dict[str, Tensor]:
+    if isinstance(result, Tensor):
+        return {name: result} if result.is_floating_point() else {}
+    parts: Mapping[object, object]
+    if isinstance(result, Mapping):
+        parts = result
+    elif isinstance(result, tuple | list):
+        parts = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    elif is_dataclass(result):
+        parts = {field.name: getattr(result, field.name) for field in fields(result)}
+    else:
+        parts = {"logits": result.logits} if hasattr(result, "logits") else {}
+    return {
+        key: value for label, part in parts.items() for key, value in _named_tensors(part, f"{name}.{label}").items()
+    }
+
+
+def _describe(inputs: Inputs) -> str:
+    def row(tensor: Tensor) -> str:
+        return f"rows of shape {tuple(tensor.shape[1:])}, {str(tensor.dtype).removeprefix('torch.')}"
+
+    return row(inputs) if isinstance(inputs, Tensor) else f"the inputs {', '.join(inputs)}"
+
+
+def _last_line(error: Exception) -> str:
+    """TorchScript puts its own traceback before the cause."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return lines[-1 if "TorchScript" in lines[0] else 0][:300].rstrip(".") + "."
