@@ -1,0 +1,34 @@
+from ic_tool.workflows.settings import Settings
+
+from .. import options as o
+from ..results import progress_for, show_report
+from .shared_flags import FITTING, GATES, RUN, with_settings
+
+EXAMPLES = """Examples:
+
+ictool calibrate model.pt --data cifar10
+
+ictool calibrate model.pt --arch net.py:Net --data spec.yaml --mode O
+
+ictool calibrate a.pt b.pt c.pt --data cifar100 --ensemble
+"""
+
+
+@with_settings(FITTING, GATES, RUN)
+def calibrate(
+    settings: Settings,
+    model: o.Models = None,
+    data: o.Data = None,
+    output: o.Output = None,
+    force: o.Force = False,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Write the same checkpoint with a better last layer, as MODEL.calibrated.EXT."""
+    data = o.required_data(data)
+    from ic_tool.workflows.calibrate import calibrate as run
+
+    report = run(model or [], data, settings, output=output, force=force, trust=trust, progress=progress_for(quiet))
+    show_report(report, as_json, verbose)

@@ -1,0 +1,58 @@
+from ic_tool.workflows.settings import Settings
+
+from .. import options as o
+from ..results import progress_for, show_report
+from .shared_flags import GATES, PREDICTORS, RUN, with_settings
+
+EXAMPLES = """Examples:
+
+ictool evaluate model.pt --data cifar10 --require 'ece<=0.03'
+
+ictool evaluate new.pt --baseline old.pt --data spec.yaml --require 'nll<=baseline'
+
+ictool evaluate model.pt --data cifar100 --mc-dropout 1,2,5,25
+"""
+RELIABILITY_EXAMPLES = """Examples:
+
+ictool reliability model.pt --data cifar10
+
+ictool reliability model.pt model.calibrated.pt --data cifar10 -o plot.pdf
+"""
+
+
+@with_settings(GATES, PREDICTORS, RUN)
+def evaluate(
+    settings: Settings,
+    model: o.Models = None,
+    data: o.Data = None,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Measure loss, accuracy and calibration, and gate a pipeline on them."""
+    data = o.required_data(data)
+    from ic_tool.workflows.evaluate import evaluate as run
+
+    show_report(run(model or [], data, settings, trust=trust, progress=progress_for(quiet)), as_json, verbose)
+
+
+@with_settings(PREDICTORS, RUN)
+def reliability(
+    settings: Settings,
+    model: o.Models = None,
+    data: o.Data = None,
+    output: o.Figure = None,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Draw reliability diagrams, in the terminal and with -o as a figure."""
+    data = o.required_data(data)
+    from ic_tool.workflows.evaluate import reliability as run
+
+    from ..render.reliability import print_reliability
+
+    report = run(model or [], data, settings, output=output, trust=trust, progress=progress_for(quiet))
+    show_report(report, as_json, verbose, print_reliability)

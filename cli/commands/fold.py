@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ic_tool.workflows.settings import Settings
+
+from .. import options as o
+from ..results import show_facts
+from .shared_flags import HEAD_LOOKUP, with_settings
+
+EXAMPLES = """Examples:
+
+ictool fold scripted.pt model.calibrated.pt.ictool
+
+ictool fold model.pt --temperature 1.8 -o cooler.pt
+"""
+
+
+@with_settings(HEAD_LOOKUP)
+def fold(
+    settings: Settings,
+    checkpoint: o.OneModel,
+    calibration: Annotated[
+        Path | None, typer.Argument(metavar="[CALIBRATION]", help="A .ictool file, or safetensors with d and b.")
+    ] = None,
+    temperature: Annotated[float | None, typer.Option(metavar="T", help="Divide the logits by this.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Put back the head that the .ictool file replaced.")] = False,
+    data: o.Data = None,
+    output: o.Output = None,
+    force: o.Force = False,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Merge a calibration or a temperature into any copy of a model. Needs no data."""
+    from ic_tool.workflows.fold import fold as run
+
+    folded = run(
+        checkpoint,
+        calibration,
+        settings,
+        temperature=temperature,
+        undo=undo,
+        data=data,
+        output=output,
+        force=force,
+        trust=trust,
+    )
+    pairs = [("Changed", ", ".join(folded.head)), ("Wrote", str(folded.output))]
+    show_facts("fold", {"head": folded.head, "outputs": [str(folded.output)]}, pairs, folded.warnings, as_json)

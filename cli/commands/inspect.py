@@ -1,0 +1,68 @@
+from collections import Counter
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from ic_tool.core.errors import listing
+from ic_tool.workflows.settings import Settings
+
+from .. import options as o
+from ..results import show_facts
+from .shared_flags import HEAD_LOOKUP, with_settings
+
+if TYPE_CHECKING:
+    from ic_tool.workflows.inspect import HeadFacts, Inspection
+
+EXAMPLES = """Examples:
+
+ictool inspect model.pt
+
+ictool inspect weights.safetensors --arch timm:resnet18
+"""
+
+
+@with_settings(HEAD_LOOKUP)
+def inspect(
+    settings: Settings,
+    checkpoint: o.OneModel,
+    data: o.Data = None,
+    trust: o.Trust = False,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Show a checkpoint's format, architecture and head, and what to run next."""
+    from ic_tool.workflows.inspect import inspect as run
+
+    found = run(checkpoint, settings, data=data, trust=trust)
+    show_facts("inspect", asdict(found), _pairs(found), found.warnings, as_json)
+
+
+def _pairs(found: "Inspection") -> list[tuple[str, str]]:
+    rates = Counter(found.dropout_rates or ())
+    dropout = ", ".join(f"{count} at rate {rate:g}" for rate, count in rates.items())
+    pairs = {
+        "Model": found.model,
+        "Format": found.format,
+        "Architecture": found.architecture or ("in the file" if found.dropout_rates is not None else "unknown"),
+        "Dtype": found.dtype,
+        "Task": found.task,
+        "Classes": found.classes and listing(found.classes),
+        "Preprocessing": found.preprocessing,
+        "Head": _head(found.head) if found.head else "unknown",
+        "Dropout": "unknown" if found.dropout_rates is None else dropout or "none",
+        "Learned rates": "\n".join(f"{rate:.3f}  {name}" for name, rate in found.learned_dropout_rates.items()),
+        "BatchNorm": f"{found.batch_norm_layers} layers" if found.batch_norm_layers else "none",
+        "Calibrated": f"yes, in mode {found.calibrated}" if found.calibrated else "no",
+        "Modes": ", ".join(found.modes) or ("none" if found.head else "unknown"),
+        "Next": found.next_command,
+    }
+    return [(name, value) for name, value in pairs.items() if value]
+
+
+def _head(head: "HeadFacts") -> str:
+    if not head.layers:
+        return f"cannot be changed: {head.limit}"
+    shape = f"{head.width} features to {head.outputs} outputs" if head.width else f"{head.outputs} outputs"
+    then = "" if head.activation == "none" else f", then {head.activation}"
+    limit = f"\ncan only be scaled: {head.limit}" if head.limit else ""
+    return f"{', '.join(head.layers)}: {shape}{'' if head.bias else ', no bias'}{then}{limit}"

@@ -1,0 +1,37 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ic_tool.workflows.settings import Settings
+
+from .. import options as o
+from ..results import progress_for, show_report
+
+EXAMPLES = """Examples:
+
+ictool train sample_configs/train/poker.yaml -o poker.pt --curves curves.png
+"""
+
+
+def train(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A training configuration, in YAML.")],
+    output: o.Output = None,
+    force: o.Force = False,
+    seed: Annotated[int | None, typer.Option(metavar="N", min=0, max=2**32 - 1, help="In place of the file's.")] = None,
+    device: o.Device = Settings.device,
+    report: o.Reports = None,
+    curves: o.Curves = None,
+    as_json: o.Json = False,
+    quiet: o.Quiet = False,
+    verbose: o.Verbose = False,
+) -> None:
+    """Train a network. After a kill, the same command resumes."""
+    from ic_tool.workflows.delivery import check_files, write_files
+    from ic_tool.workflows.train import train as run
+
+    files = Settings(report=tuple(report or ()), curves=curves)
+    check_files(files, [config], models=[output] if output else [])
+    result = run(config, output=output, force=force, seed=seed, device=device, progress=progress_for(quiet))
+    write_files(files, result)
+    show_report(result, as_json, verbose)

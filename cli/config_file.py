@@ -1,0 +1,66 @@
+"""`ictool.yaml`: defaults for the flags, below flags and `ICTOOL_*` variables in rank."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from ic_tool.core.errors import InputError
+from ic_tool.workflows.settings import Settings
+
+DEFAULT_PATH = Path("ictool.yaml")
+_PATH_KEYS = ("model", "baseline", "cache_dir", "report", "predictions", "curves", "changes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConfigFile(Settings):
+    model: tuple[str, ...] | str = ()
+    data: str | None = None
+    # One value may stand for a list of one.
+    arch_arg: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    require: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    report: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    trust: bool | None = None
+    force: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("trust", "force"):
+            if getattr(self, name) is not None:
+                raise ValueError(f'"{name}" is too risky to leave in a file: pass --{name} on the command line')
+        object.__setattr__(self, "model", (self.model,) if isinstance(self.model, str) else self.model)
+        try:
+            super().__post_init__()
+        except InputError as error:
+            raise ValueError(str(error)) from error
+
+
+def load_config(context: typer.Context, path: Path | None) -> Path | None:
+    """The callback of `--config`, which runs before the other options are read."""
+    if context.resilient_parsing or (path is None and not DEFAULT_PATH.is_file()):
+        return path
+    from ic_tool.data.yaml_file import read_yaml
+
+    path = path or DEFAULT_PATH
+    config = read_yaml(path, ConfigFile)
+    stated = {each.name: value for each in fields(config) if (value := getattr(config, each.name)) != each.default}
+    context.default_map = {name: _as_typed(name, value, path.parent) for name, value in stated.items()}
+    return path
+
+
+def _as_typed(name: str, value: Any, folder: Path) -> Any:
+    """As it would be written on the command line, with a path made relative to the file."""
+    if name == "mc_dropout" and isinstance(value, tuple):
+        return ",".join(map(str, value))
+    if isinstance(value, tuple):
+        return [_as_typed(name, each, folder) for each in value]
+    if name in _PATH_KEYS:
+        return str(folder / Path(value).expanduser())
+    if name in ("data", "arch") and _is_file_reference(value, folder, may_be_plain=name == "data"):
+        return str(folder / Path(value).expanduser())
+    return value if isinstance(value, bool) else str(value)
+
+
+def _is_file_reference(value: str, folder: Path, may_be_plain: bool) -> bool:
+    """Else it is a name, such as cifar10 or resnet18."""
+    return ".py:" in value or (may_be_plain and (bool(Path(value).suffix) or "/" in value or (folder / value).exists()))

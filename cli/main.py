@@ -1,0 +1,109 @@
+"""The entry point: the commands, and the exit status of each way that they can end."""
+
+import json
+import os
+import signal
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Annotated
+
+import typer
+
+from ic_tool.core.errors import InputError, first_line
+from ic_tool.version import VERSION
+
+from .commands import cache, calibrate, evaluate, fold, inspect, train
+from .render.console import print_error
+from .results import SCHEMA_VERSION
+
+
+class Status(IntEnum):
+    DONE = 0
+    BAD_INPUT = 2
+    OUR_FAULT = 3
+    INTERRUPTED = 130
+
+
+app = typer.Typer(
+    name="ictool",
+    help="Calibrate a PyTorch checkpoint: the same file, with a better last layer.",
+    epilog="Start with: ictool inspect model.pt\n\nThen: ictool calibrate model.pt --data cifar10",
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command(epilog=calibrate.EXAMPLES)(calibrate.calibrate)
+app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
+app.command(epilog=evaluate.RELIABILITY_EXAMPLES)(evaluate.reliability)
+app.command(epilog=fold.EXAMPLES)(fold.fold)
+app.command(epilog=inspect.EXAMPLES)(inspect.inspect)
+app.command(epilog=train.EXAMPLES)(train.train)
+app.add_typer(cache.app, name="cache")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ictool {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """Run one command line, and return its exit status."""
+    try:
+        with warnings.catch_warnings():
+            if not _has_flag(arguments, "-v", "--verbose"):
+                warnings.simplefilter("ignore")  # other libraries' remarks to their own programmers
+            command = typer.main.get_command(app)
+            status = int(command.main(list(arguments) or ["--help"], "ictool", standalone_mode=False) or Status.DONE)
+    except InputError as error:
+        return _fail(arguments, Status.BAD_INPUT, str(error))
+    except typer.TyperException as error:
+        return _fail(arguments, Status.BAD_INPUT, f"{error.format_message()} See `ictool {_topic(arguments)}--help`.")
+    except (KeyboardInterrupt, typer.Abort):
+        status = Status.INTERRUPTED
+    except Exception as error:
+        if _has_flag(arguments, "-v", "--verbose"):
+            traceback.print_exc()
+        return _fail(arguments, Status.OUR_FAULT, _explain_fault(error))
+    return _fail(arguments, Status.INTERRUPTED, "Interrupted.") if status == Status.INTERRUPTED else status
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a polite kill removes its drafts too
+    sys.exit(run_command(sys.argv[1:]))
+
+
+def _explain_fault(error: Exception) -> str:
+    cause = f"{type(error).__name__}: {first_line(error)}"
+    if "TORCHELASTIC_RUN_ID" in os.environ and "gloo" in str(error):
+        return f"Another rank of this job has stopped, so nothing was written ({cause})."
+    return f"ictool itself failed ({cause}). Your files are as they were. Run again with -v, and report the traceback."
+
+
+def _fail(arguments: Sequence[str], status: Status, message: str) -> int:
+    print_error(message)
+    if _has_flag(arguments, "--json") and os.environ.get("RANK", "0") == "0":
+        print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message}))
+    return status
+
+
+def _has_flag(arguments: Sequence[str], *names: str) -> bool:
+    """Read without the parser, which may be what failed."""
+    variable = os.environ.get(f"ICTOOL_{names[-1].lstrip('-').upper()}", "")
+    return any(name in arguments for name in names) or variable.lower() in ("1", "true", "yes", "on")
+
+
+def _topic(arguments: Sequence[str]) -> str:
+    names = {"cache", *(command.callback.__name__ for command in app.registered_commands if command.callback)}
+    return f"{arguments[0]} " if arguments and arguments[0] in names else ""

@@ -1,0 +1,164 @@
+"""`calibrate`: load, capture, fit, choose, report, write, verify."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import FitSplit, Mode, Solver, Split
+from ic_tool.core.errors import InputError
+from ic_tool.core.progress import Progress, silent
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits, plan_splits, sample
+from ic_tool.inference.readouts import OutputReadout
+from ic_tool.models.loading import ModelOptions, load_model
+from ic_tool.models.model import Model
+from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.workflows.delivery import check_files, checked_gates, deliver, grouping, measure, provenance
+from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting
+from ic_tool.workflows.history import among, calibration_of, seen_before
+from ic_tool.workflows.refit import Refit, refit_ensemble, refit_model
+from ic_tool.workflows.run import Run, model_options, start_run
+from ic_tool.workflows.settings import Settings
+from ic_tool.workflows.subject import Subject, prepare
+from ic_tool.workflows.writing import Rewrite, head_changes, verify_behaviour, write_models
+
+_VERIFIED_ROWS = 8
+
+
+def calibrate(
+    models: Path | str | Sequence[Path | str],
+    data: Path | str,
+    settings: Settings | None = None,
+    *,
+    output: Path | str | None = None,
+    force: bool = False,
+    trust: bool = False,
+    progress: Progress = silent,
+) -> Report:
+    """Write the same checkpoint with a better last layer, unless a gate fails or `dry_run` is set."""
+    settings, paths = settings or Settings(), as_paths(models)
+    _check_request(settings, len(paths))
+    checked_gates(settings, None, has_baseline=True)
+    options = model_options(settings, trust)
+    with start_run(data, settings, progress) as run:
+        loaded = [load_model(path, options) for path in paths]
+        destinations = [] if settings.dry_run else model_destinations(paths, output, force)
+        for destination in destinations:
+            refuse_overwriting(destination, run.dataset.paths)
+        check_files(settings, [*paths, *run.dataset.paths], models=destinations)
+        earlier = [calibration_of(model.checkpoint, run.warnings) for model in loaded]
+        splits = _plan(run, loaded, earlier)
+        grouping(settings, splits.test)
+        subjects = prepare(run, loaded, earlier, splits.validation or splits.test, partial(_spare_rows, run, splits))
+        gates = checked_gates(settings, subjects[0].labelling.task, has_baseline=True)
+        for subject in subjects:
+            if isinstance(readout := subject.network.readout, OutputReadout) and not readout.layers:
+                raise InputError(
+                    f"{subject.network.name}: cannot be calibrated, since {readout.limit}. ictool needs a last Linear "
+                    "layer or 1 × 1 convolution with weights of its own. `ictool evaluate` still measures this model."
+                )
+
+        refit = refit_ensemble(run, subjects, splits) if settings.ensemble else refit_model(run, subjects[0], splits)
+        fit = refit.fit
+        run.warnings.extend(fit.warnings)
+        summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates, ())
+        report = measure(
+            run,
+            "calibrate",
+            subjects[0],
+            refit.entries,
+            splits.test,
+            gates,
+            in_sample=splits.in_sample,
+            curves=refit.curves,
+            calibration=summary,
+        )
+        if report.passed and destinations:
+            members = zip(subjects, earlier, destinations, strict=True)
+            write_models([_rewrite(run, splits, refit, options, *member) for member in members])
+            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
+        deliver(settings, report, subjects[0], refit.entries, splits.test)
+        return report
+
+
+def _check_request(settings: Settings, models: int) -> None:
+    if models > 1 and not settings.ensemble:
+        raise InputError(
+            f"{models} models were given. Pass --ensemble to calibrate their mixture, or give one at a time."
+        )
+    if settings.ensemble and models < 2:
+        raise InputError("--ensemble: needs two models or more. Name every member.")
+    only_temperature = settings.mode in (Mode.AUTO, Mode.TEMPERATURE) and not settings.no_temperature
+    if settings.ensemble and (not only_temperature or settings.solver is Solver.SGD):
+        raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
+    if settings.curves and settings.solver is not Solver.SGD:
+        raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
+
+
+def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | None]) -> Splits:
+    settings = run.settings
+    held_out = None
+    for model in models:
+        record = model.training.validation_rows if model.training else torch.empty(0, dtype=torch.int64)
+        held_out = record if held_out is None else held_out[among(held_out, record)]
+    fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
+    splits = plan_splits(
+        run.dataset, fit_split=fit_split, seed=settings.seed, limit=settings.limit, held_out_ids=held_out
+    )
+    run.notes.append(splits.rule)
+    for model, calibration in zip(models, earlier, strict=True):
+        if calibration:
+            run.warnings.append(
+                f"{model.checkpoint.path}: was calibrated already (mode {calibration.mode}), and this builds on that. "
+                "To start afresh, give the original."
+            )
+    seen = seen_before(splits.test, earlier)
+    if splits.in_sample or not seen.any():
+        return splits
+    if seen.all():
+        run.notes.append("The earlier calibration was fitted or chosen on every row reported on.")
+        return replace(splits, in_sample=True)
+    run.notes.append(f"Left out {int(seen.sum()):,} test rows that the earlier calibration was fitted or chosen on.")
+    return replace(splits, test=splits.test.take(~seen))
+
+
+def _spare_rows(run: Run, splits: Splits) -> Rows:
+    if Split.TRAIN in run.dataset.given:
+        return run.dataset.split(Split.TRAIN)
+    return splits.validation or splits.test
+
+
+def _rewrite(
+    run: Run,
+    splits: Splits,
+    refit: Refit,
+    options: ModelOptions,
+    subject: Subject,
+    earlier: Calibration | None,
+    destination: Path,
+) -> Rewrite:
+    network, fit = subject.network, refit.fit
+    checkpoint, changes = network.model.checkpoint, refit.changes[network.name]
+    used = [rows.ids() for rows in (splits.validation, refit.train_rows) if rows is not None]
+    calibration = Calibration(
+        head_changes(checkpoint, network.readout.layers, changes),
+        subject.labelling.task,
+        fit.mode,
+        fit.temperature,
+        fit.penalty,
+        fit.feature_scale,
+        fit.feature_offset,
+        subject.capturer.preprocessing.images,
+        used_rows=torch.cat([*used, *([earlier.used_rows] if earlier else []), splits.test.ids()[:0]]),
+        reported_rows=splits.test.ids()[: 0 if splits.in_sample else None],
+        provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, subject)},
+    )
+    rows = sample(splits.test, _VERIFIED_ROWS, run.settings.seed)
+    inputs = next(rows.batches(_VERIFIED_ROWS, subject.capturer.preprocessing))
+    return Rewrite(
+        checkpoint, changes, calibration, destination, partial(verify_behaviour, network, changes, inputs, options)
+    )

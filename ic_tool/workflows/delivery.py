@@ -1,0 +1,141 @@
+"""The report and the files made from it: checked before the model runs, written after."""
+
+import platform
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+
+from ic_tool.core import ranks
+from ic_tool.core.choices import Task
+from ic_tool.core.curves import Curve
+from ic_tool.core.errors import InputError
+from ic_tool.data.rows import Rows
+from ic_tool.metrics.gates import Gate, check_gates, parse_gate
+from ic_tool.report.build import Entry, build_report
+from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.writers import (
+    check_figure_path,
+    check_predictions_path,
+    check_report_path,
+    write_figure,
+    write_predictions,
+    write_report,
+)
+from ic_tool.version import VERSION
+from ic_tool.workflows.destinations import check_writable, refuse_overwriting, refuse_repeats
+from ic_tool.workflows.image_settings import pinning_flags
+from ic_tool.workflows.run import Run
+from ic_tool.workflows.settings import Settings
+from ic_tool.workflows.subject import Subject
+
+
+def checked_gates(settings: Settings, task: Task | None, has_baseline: bool) -> list[Gate]:
+    gates = [parse_gate(text) for text in settings.require]
+    check_gates(gates, task=task, has_baseline=has_baseline)
+    return gates
+
+
+def check_files(
+    settings: Settings, inputs: Sequence[Path], *, figure: Path | None = None, models: Sequence[Path] = ()
+) -> None:
+    reports, figures = [Path(path) for path in settings.report], list(_figures(settings, figure).values())
+    predictions = [Path(settings.predictions)] if settings.predictions else []
+    for check, paths in (
+        (check_report_path, reports),
+        (check_figure_path, figures),
+        (check_predictions_path, predictions),
+    ):
+        for path in paths:
+            check(path)
+            if path.is_dir():
+                raise InputError(f"{path}: is a folder. Name a file.")
+            refuse_overwriting(path, [each for source in inputs for each in (source, *_model_files(source))])
+            check_writable(path)
+    refuse_repeats([*reports, *figures, *predictions, *models])
+
+
+def grouping(settings: Settings, rows: Rows) -> tuple[str, Sequence[str] | None] | None:
+    if settings.by is None:
+        return None
+    return settings.by, None if settings.by == "class" else rows.column(settings.by)
+
+
+def provenance(run: Run, subject: Subject) -> dict[str, str]:
+    network, images = subject.network, subject.capturer.preprocessing.images
+    facts = {
+        "format": network.model.checkpoint.format,
+        "architecture": network.model.architecture,
+        "head": ", ".join(layer.name for layer in network.readout.layers),
+        "data": run.dataset.name,
+        "preprocessing": images and pinning_flags(images),
+        **run.dataset.describe(),
+        "seed": str(run.settings.seed),
+        "limit": run.settings.limit and str(run.settings.limit),
+        "device": run.device.type,
+        "versions": f"ictool {VERSION}, torch {torch.__version__}, Python {platform.python_version()}",
+    }
+    return {name: value for name, value in facts.items() if value}
+
+
+def measure(
+    run: Run,
+    command: str,
+    subject: Subject,
+    entries: Sequence[Entry],
+    rows: Rows,
+    gates: Sequence[Gate],
+    *,
+    in_sample: bool,
+    curves: Sequence[Curve] = (),
+    calibration: CalibrationSummary | None = None,
+) -> Report:
+    settings = run.settings
+    return build_report(
+        command,
+        entries,
+        subject.labelling,
+        bins=settings.bins,
+        seed=settings.seed,
+        gates=gates,
+        strict=settings.strict,
+        by=grouping(settings, rows),
+        in_sample=in_sample,
+        warnings=run.all_warnings(),
+        notes=run.notes,
+        provenance=provenance(run, subject),
+        curves=curves,
+        calibration=calibration,
+    )
+
+
+def deliver(
+    settings: Settings,
+    report: Report,
+    subject: Subject,
+    entries: Sequence[Entry],
+    rows: Rows,
+    figure: Path | None = None,
+) -> None:
+    if ranks.index() != 0:
+        return
+    write_files(settings, report, figure)
+    if settings.predictions:
+        places = [rows.place(row) for row in range(len(rows))]
+        write_predictions(entries, subject.labelling, places, Path(settings.predictions))
+
+
+def write_files(settings: Settings, report: Report, figure: Path | None = None) -> None:
+    for path in settings.report:
+        write_report(report, Path(path))
+    for kind, path in _figures(settings, figure).items():
+        write_figure(report, path, kind)
+
+
+def _figures(settings: Settings, figure: Path | None) -> Mapping[str, Path]:
+    paths = {"reliability": figure, "curves": settings.curves, "changes": settings.changes}
+    return {kind: Path(path) for kind, path in paths.items() if path}
+
+
+def _model_files(source: Path) -> list[Path]:
+    return list(source.iterdir()) if (source / "config.json").is_file() else []

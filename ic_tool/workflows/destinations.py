@@ -1,0 +1,71 @@
+"""Where outputs go, checked before any work is done."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ic_tool.checkpoints.calibration_file import calibration_path
+from ic_tool.core.errors import InputError
+
+
+def as_paths(models: Path | str | Sequence[Path | str]) -> list[Path]:
+    paths = [Path(model) for model in ([models] if isinstance(models, Path | str) else models)]
+    if not paths:
+        raise InputError('No model was given. Name one, or set "model" in ictool.yaml.')
+    return [path.resolve() if path.name in ("", "..") else path for path in paths]
+
+
+def calibrated_path(model: Path) -> Path:
+    """model.pt becomes model.calibrated.pt, and model.pth.tar model.calibrated.pth.tar."""
+    if model.is_dir():
+        return model.with_name(f"{model.name}.calibrated")
+    suffix = "".join(model.suffixes[-2:]) if model.name.endswith((".pth.tar", ".pt.tar")) else model.suffix
+    return model.with_name(f"{model.name.removesuffix(suffix)}.calibrated{suffix}")
+
+
+def model_destinations(models: Sequence[Path], output: Path | str | None, force: bool) -> list[Path]:
+    """`output` is a folder to write into if there are several models, or if it is one and the model is a file."""
+    if output is None:
+        destinations = [calibrated_path(model) for model in models]
+    elif len(models) > 1 or (Path(output).is_dir() and not models[0].is_dir()):
+        destinations = [Path(output) / calibrated_path(model).name for model in models]
+    else:
+        destinations = as_paths(output)
+    for model, destination in zip(models, destinations, strict=True):
+        refuse_overwriting(destination, models)
+        if model.is_dir() and destination.resolve().is_relative_to(model.resolve()):
+            raise InputError(f"{destination}: is inside {model}, and the input is never written to. Choose another -o.")
+        if destination.is_dir() and not calibration_path(destination).exists():
+            raise InputError(f"{destination}: is a folder that ictool did not write. Remove it, or choose another -o.")
+        for path in (destination, calibration_path(destination)):
+            if os.path.lexists(path) and not force:
+                raise InputError(f"{path}: exists already. Pass --force to replace it, or choose another -o.")
+        check_writable(destination)
+    return destinations
+
+
+def refuse_overwriting(destination: Path, inputs: Sequence[Path]) -> None:
+    """Even with --force, and under another name for the same file."""
+    if not destination.exists():
+        return
+    target = destination.resolve()
+    for source in inputs:
+        if source.exists() and (destination.samefile(source) or source.resolve().is_relative_to(target)):
+            raise InputError(
+                f"{destination}: would replace {source}, and an input is never written to. Choose another name."
+            )
+
+
+def refuse_repeats(destinations: Sequence[Path]) -> None:
+    resolved = [destination.resolve() for destination in destinations]
+    for destination, target in zip(destinations, resolved, strict=True):
+        if resolved.count(target) > 1:
+            raise InputError(f"{destination}: two outputs would both be written there. Give each a name of its own.")
+
+
+def check_writable(destination: Path) -> None:
+    folder = next(parent for parent in destination.absolute().parents if os.path.lexists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError(
+            f"{destination}: cannot be written, since {folder} is not a writable folder. Choose another place."
+        )

@@ -1,0 +1,43 @@
+"""What a model's `.ictool` file says about it, and about the rows that it has seen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ic_tool.checkpoints.calibration_file import calibration_path, read_calibration
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.core.calibration import Calibration
+from ic_tool.data.rows import Rows
+from ic_tool.workflows.head_matching import layers_holding
+
+
+def calibration_of(checkpoint: Checkpoint, warnings: list[str]) -> Calibration | None:
+    path = calibration_path(checkpoint.path)
+    if not path.exists():
+        return None
+    calibration = read_calibration(path)
+    if all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.changes):
+        return calibration
+    warnings.append(f"{path}: is ignored, since {checkpoint.path} does not have the head that it records.")
+    return None
+
+
+def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
+    """A mask of the rows that any of the calibrations was fitted or chosen on."""
+    seen = torch.zeros(len(rows), dtype=torch.bool)
+    if known := [calibration for calibration in calibrations if calibration]:
+        ids = rows.ids()
+        for calibration in known:
+            # A row that was reported on stays so, even if a fitted row happens to equal it.
+            seen |= among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
+    return seen
+
+
+def among(ids: Tensor, others: Tensor) -> Tensor:
+    ordered = np.sort(others.numpy())
+    if not len(ordered):
+        return torch.zeros(len(ids), dtype=torch.bool)
+    places = np.searchsorted(ordered, ids.numpy()).clip(max=len(ordered) - 1)
+    return torch.from_numpy(ordered[places] == ids.numpy())

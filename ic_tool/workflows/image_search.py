@@ -1,0 +1,107 @@
+"""Choosing among the usual image preprocessings by their loss, on rows that are not reported on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ic_tool.core import ranks
+from ic_tool.core.errors import InputError
+from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
+from ic_tool.inference.capture import Capturer
+from ic_tool.inference.runner import InputMismatchError
+from ic_tool.models.model import Model
+from ic_tool.workflows.image_settings import Geometry, ImageChoices, image_choices, pinning_flags
+from ic_tool.workflows.notation import Normalisation, show_size
+from ic_tool.workflows.run import Run
+
+MOST_ROWS = 1000
+_LEAST_ROWS = 50
+_ROUNDS = (48, 200, MOST_ROWS)
+_CLEARLY_WORSE = 3.0  # standard errors
+
+RowLosses = Callable[[Capturer, Rows], Tensor]
+
+
+def image_capturer(
+    run: Run, model: Model, own: ImagePreprocessing | None, rows: Rows, spare: Callable[[], Rows], losses: RowLosses
+) -> Capturer:
+    shape = rows.image_shape()
+    usual = model.input_shape if model.input_shape and len(model.input_shape) == 3 else None
+    native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
+    choices = image_choices(run.settings, run.dataset.images, own, native_size, usual_size)
+    grey = (usual or shape or (3,))[0] == 1
+    starts = _running_geometries(run, model, choices, (1, 3) if grey else (3, 1), rows)
+    if len(starts) == len(choices.normalisations) == 1:
+        if not own and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
+            run.warnings.append(
+                f"{model.checkpoint.path}: the images go in at their own size, though this architecture usually takes "
+                f"{show_size(usual_size or 0)}. Set --resize if production resizes them."
+            )
+        return starts[0]
+
+    pool = sample(spare(), min(MOST_ROWS, max(run.settings.limit or MOST_ROWS, 4 * _LEAST_ROWS)), run.settings.seed)
+    if len(pool) < _LEAST_ROWS:
+        raise InputError(
+            f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
+            "Give what production uses, such as --normalize imagenet --resize 256 --crop 224."
+        )
+    sized = _race(starts, pool, run.settings.seed, losses)
+    images = _images(sized)
+    geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
+    options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
+    best = _race(
+        [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
+    )
+    run.warnings.append(
+        f"{model.checkpoint.path}: its preprocessing was not given, so the usual ones were tried on up to "
+        f"{len(pool):,} rows. If the best is what production uses, pin it: {pinning_flags(_images(best))}"
+    )
+    return best
+
+
+def _images(capturer: Capturer) -> ImagePreprocessing:
+    assert capturer.preprocessing.images is not None
+    return capturer.preprocessing.images
+
+
+def _suits(normalisation: Normalisation, channels: int) -> bool:
+    return max(map(len, normalisation)) <= channels
+
+
+def _running_geometries(
+    run: Run, model: Model, choices: ImageChoices, channel_counts: Sequence[int], rows: Rows
+) -> list[Capturer]:
+    """One for each geometry that the model accepts, with the first channel count that it accepts."""
+    refusals: list[InputMismatchError] = []
+    for channels in channel_counts:
+        capturers = []
+        for normalisation in [each for each in choices.normalisations if _suits(each, channels)][:1]:
+            for geometry in choices.geometries:
+                try:
+                    preprocessing = Preprocessing(choices.build(geometry, normalisation, channels))
+                    capturers.append(run.capturer(model, preprocessing, rows))
+                except InputMismatchError as refusal:
+                    refusals.append(refusal)
+        if capturers:
+            return capturers
+    raise refusals[0]
+
+
+def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> Capturer:
+    """Rounds of more and more rows; after each, those clearly behind the leader drop out."""
+    for count in sorted({min(count, len(pool)) for count in _ROUNDS}):
+        if len(entrants) == 1:
+            break
+        rows = sample(pool, count, seed)
+        table = ranks.agree(torch.stack([losses(entrant, rows) for entrant in entrants]))
+        order = table.mean(1).argsort(stable=True)
+        # On a log scale, or one row's huge loss would hide how far behind an entrant is on all the others.
+        behind = (table + 1e-3).log() - (table[order[0]] + 1e-3).log()
+        close = behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / count**0.5
+        close |= table.mean(1) <= 2 * table[order[0]].mean()
+        entrants = [entrants[index] for index in order.tolist() if close[index]]
+    return entrants[0]

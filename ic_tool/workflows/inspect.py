@@ -1,0 +1,129 @@
+"""`inspect`: what a checkpoint is, and what can be done with it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import Activation, Mode, Task
+from ic_tool.inference.readouts import OutputReadout, Readout
+from ic_tool.models.model import stored_dtype
+from ic_tool.workflows.destinations import as_paths
+from ic_tool.workflows.head_lookup import Lookup, look_up
+from ic_tool.workflows.history import calibration_of
+from ic_tool.workflows.image_settings import pinning_flags
+from ic_tool.workflows.run import model_options
+from ic_tool.workflows.settings import Settings
+
+_LEARNED_RATE = "rate_logit"
+
+
+@dataclass(frozen=True)
+class HeadFacts:
+    layers: tuple[str, ...]  # empty where none can be changed
+    outputs: int
+    width: int | None  # None where the head can at most be scaled
+    bias: bool
+    activation: str
+    limit: str | None  # why a refit cannot be folded in
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    format: str
+    architecture: str | None
+    dtype: str
+    task: str | None  # where the model itself says
+    classes: tuple[str, ...] | None
+    preprocessing: str | None  # as flags
+    head: HeadFacts | None  # None where the model could not be run
+    dropout_rates: tuple[float, ...] | None
+    learned_dropout_rates: Mapping[str, float]
+    batch_norm_layers: int
+    calibrated: str | None  # the mode
+    modes: tuple[str, ...]
+    next_command: str
+    warnings: tuple[str, ...]
+
+
+def inspect(
+    model: Path | str, settings: Settings | None = None, *, data: Path | str | None = None, trust: bool = False
+) -> Inspection:
+    """Needs `data` only for a model whose input shape can be neither read nor guessed."""
+    settings, (path,) = settings or Settings(), as_paths(model)
+    lookup = look_up(path, data, settings, model_options(settings, trust))
+    checkpoint, loaded, network = lookup.checkpoint, lookup.model, lookup.network
+    warnings = [*(loaded or checkpoint).notices, *([str(lookup.obstacle)] if lookup.obstacle else [])]
+    calibration = calibration_of(checkpoint, warnings)
+    readout = lookup.readout(settings.head) if network or settings.head else None
+    record = checkpoint.training
+    task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
+    images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
+    head = readout and _head_facts(lookup, readout)
+    return Inspection(
+        model=str(path),
+        format=checkpoint.format,
+        architecture=loaded.architecture if loaded else None,
+        dtype=str(stored_dtype(checkpoint)).removeprefix("torch."),
+        task=task,
+        classes=(loaded and loaded.classes) or (record and record.classes) or None,
+        preprocessing=pinning_flags(images) if images else None,
+        head=head,
+        dropout_rates=network.dropout_rates if network else None,
+        learned_dropout_rates={
+            name.rpartition(".")[0]: float(checkpoint.tensors[name].double().sigmoid().mean())
+            for name in checkpoint.tensors
+            if name.rpartition(".")[2] == _LEARNED_RATE
+        },
+        batch_norm_layers=Counter(name.rpartition(".")[2] for name in checkpoint.tensors)["running_var"],
+        calibrated=calibration.mode if calibration else None,
+        modes=_modes(head, task),
+        next_command=_next_command(lookup, head, calibration, settings, data, trust),
+        warnings=tuple(warnings),
+    )
+
+
+def _head_facts(lookup: Lookup, readout: Readout) -> HeadFacts:
+    head = readout.head(lookup.checkpoint.tensors)
+    limit = readout.limit if isinstance(readout, OutputReadout) else None
+    return HeadFacts(
+        layers=tuple(layer.name for layer in readout.layers),
+        outputs=head.outputs,
+        width=None if limit else head.width,
+        bias=any(layer.bias for layer in readout.layers),
+        activation=lookup.network.activation if lookup.network else Activation.NONE,
+        limit=limit,
+    )
+
+
+def _modes(head: HeadFacts | None, task: Task | None) -> tuple[str, ...]:
+    if head is None or not head.layers:
+        return ()
+    classifying = [Mode.TEMPERATURE, *([] if head.limit else [Mode.VECTOR, Mode.MATRIX])]
+    may_regress = task is Task.REGRESSION or (task is None and head.activation == Activation.NONE)
+    return (
+        Mode.AUTO,
+        *([] if head.limit else [Mode.OUTPUT, Mode.AFFINE]),
+        *([] if task is Task.REGRESSION else classifying),
+        *([Mode.LINEAR] if may_regress and (task or head.outputs == 1) else []),
+    )
+
+
+def _next_command(
+    lookup: Lookup,
+    head: HeadFacts | None,
+    calibration: Calibration | None,
+    settings: Settings,
+    data: Path | str | None,
+    trust: bool,
+) -> str:
+    command = "evaluate" if calibration or (head and not head.layers) else "calibrate"
+    words = ["ictool", command, str(lookup.checkpoint.path), "--data", str(data or "DATA")]
+    arch = settings.arch or (None if lookup.model else "file.py:MyNetwork")
+    flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
+    flags += [("--weights", settings.weights), ("--head", settings.head)]
+    words += [word for flag, value in flags if value for word in (flag, value)]
+    return shlex.join([*words, *(["--trust"] if trust else [])])

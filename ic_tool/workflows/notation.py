@@ -1,0 +1,95 @@
+"""The short notations that settings are written in."""
+
+import ast
+import math
+import re
+
+from ic_tool.core.errors import InputError, suggestion
+
+Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean, std
+
+# In the order in which they are tried.
+NORMALISATIONS: dict[str, Normalisation] = {
+    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    "none": ((0.0,), (1.0,)),
+    "half": ((0.5,), (0.5,)),
+    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
+    "cifar10-narrow": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # miscomputed once, and widely copied
+    "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
+    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
+    "mnist": ((0.1307,), (0.3081,)),
+    "fashion-mnist": ((0.2860,), (0.3530,)),
+    "raw": ((0.0,), (1 / 255,)),
+}
+_LARGEST_SIDE = 8192
+_UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+
+
+def parse_normalisation(text: str) -> Normalisation:
+    if text.lower() in NORMALISATIONS:
+        return NORMALISATIONS[text.lower()]
+    if ":" not in text:
+        raise InputError(f'--normalize "{text}": is neither a name nor MEAN:STD. {suggestion(text, NORMALISATIONS)}')
+    try:
+        mean, std = (tuple(float(number) for number in side.split(",")) for side in text.split(":"))
+    except ValueError:
+        mean = std = ()
+    if not {len(mean), len(std)} <= {1, 3} or not all(map(math.isfinite, mean + std)) or min(std) <= 0:
+        raise InputError(
+            f'--normalize "{text}": write MEAN:STD with one or three numbers a side and each STD above 0, '
+            "as in 0.5:0.25 or 0.49,0.48,0.45:0.25,0.24,0.26."
+        )
+    return mean, std
+
+
+def parse_size(flag: str, text: int | str) -> int | tuple[int, int]:
+    sides = _whole_numbers(text)
+    if not 1 <= len(sides) <= 2 or max(sides) > _LARGEST_SIDE:
+        raise InputError(
+            f'{flag} "{text}": write pixels from 1 to {_LARGEST_SIDE}, as in 224 or 224x160 (height first).'
+        )
+    return sides[0] if len(sides) == 1 else (sides[0], sides[1])
+
+
+def show_size(size: int | tuple[int, int]) -> str:
+    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
+
+
+def parse_shape(text: int | str) -> tuple[int, ...]:
+    if not (shape := _whole_numbers(text)) or math.prod(shape) > 3 * _LARGEST_SIDE**2:
+        raise InputError(f'--input-shape "{text}": write the shape of one row, as in 3,224,224 or 10.')
+    return shape
+
+
+def parse_passes(text: int | str | tuple[int, ...]) -> tuple[int, ...]:
+    if not (passes := _whole_numbers(",".join(map(str, text)) if isinstance(text, tuple) else text)):
+        raise InputError(f'--mc-dropout "{text}": write a number of passes, or several, as in 25 or 1,2,5,25.')
+    return tuple(sorted(set(passes)))
+
+
+def parse_bytes(flag: str, text: int | str) -> int:
+    if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmgt]?)(?:i?b)?", str(text).strip().lower())):
+        raise InputError(f'{flag} "{text}": write a size, as in 512MiB or 4GiB.')
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def show_bytes(size: int) -> str:
+    unit = max((unit for unit in _UNITS if _UNITS[unit] <= max(size, 1)), key=_UNITS.__getitem__)
+    return f"{size / _UNITS[unit]:.1f} {unit.upper()}iB" if unit else f"{size} B"
+
+
+def parse_argument(text: str) -> tuple[str, object]:
+    """KEY=VALUE, where the value is a Python literal, true or false, or else text."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key.isidentifier():
+        raise InputError(f'--arch-arg "{text}": write KEY=VALUE, as in num_classes=10.')
+    try:
+        return key, ast.literal_eval(value.capitalize() if value in ("true", "false") else value)
+    except (ValueError, SyntaxError, TypeError, RecursionError):
+        return key, value
+
+
+def _whole_numbers(text: int | str) -> tuple[int, ...]:
+    """Empty unless every part is a whole number above 0."""
+    parts = [part.strip() for part in re.split("[,x×]", str(text).lower())]
+    return tuple(map(int, parts)) if all(re.fullmatch("0*[1-9][0-9]{0,8}", part) for part in parts) else ()

@@ -1,0 +1,61 @@
+"""What one run of a command shares among its models."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+from ic_tool.core.preprocessing import Preprocessing
+from ic_tool.core.progress import Progress
+from ic_tool.data.dataset import Dataset, open_dataset
+from ic_tool.data.rows import Rows
+from ic_tool.inference.capture import Capturer
+from ic_tool.inference.devices import choose_device
+from ic_tool.inference.job import joined_job
+from ic_tool.inference.network import PROBE_ROWS, study
+from ic_tool.inference.spill import ChunkStore
+from ic_tool.models.loading import ModelOptions
+from ic_tool.models.model import Model
+from ic_tool.workflows.notation import parse_argument
+from ic_tool.workflows.resources import decoding_workers, feature_cache, memory_budget
+from ic_tool.workflows.settings import Settings
+
+# Of --max-memory, for features, and as much again for a fit's working copies. The rest is for rows and predictions.
+MEMORY_SHARE = 0.3
+
+
+@dataclass(frozen=True)
+class Run:
+    settings: Settings
+    dataset: Dataset
+    device: torch.device
+    store: ChunkStore
+    progress: Progress
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def capturer(self, model: Model, preprocessing: Preprocessing, rows: Rows) -> Capturer:
+        """Study the model on the first of these rows."""
+        settings = self.settings
+        sample = next(rows.batches(PROBE_ROWS, preprocessing))
+        network = study(model, sample, self.device, head=settings.head, batch_size=settings.batch_size)
+        cache = None if settings.no_cache else feature_cache(settings)
+        workers = decoding_workers(settings, self.device.type)
+        return Capturer(network, preprocessing, self.store, cache, workers, self.progress, self.warnings.append)
+
+    def all_warnings(self) -> list[str]:
+        return list(dict.fromkeys([*self.dataset.warnings, *self.warnings]))
+
+
+@contextmanager
+def start_run(data: Path | str, settings: Settings, progress: Progress) -> Iterator[Run]:
+    device = choose_device(settings.device)
+    store = ChunkStore(int(memory_budget(settings) * MEMORY_SHARE), feature_cache(settings).directory)
+    with joined_job(device):
+        yield Run(settings, open_dataset(str(data), progress=progress), device, store, progress)
+
+
+def model_options(settings: Settings, trust: bool) -> ModelOptions:
+    return ModelOptions(settings.arch, tuple(map(parse_argument, settings.arch_arg)), settings.weights, trust)

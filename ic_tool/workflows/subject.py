@@ -1,0 +1,134 @@
+"""A model matched with a dataset: its preprocessing settled, its outputs named."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.features import Features
+from ic_tool.core.head import Head
+from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.preprocessing import Preprocessing
+from ic_tool.core.progress import silent
+from ic_tool.data.rows import Rows
+from ic_tool.inference.capture import Capturer, refuse_non_finite
+from ic_tool.inference.network import Network
+from ic_tool.models.model import Model
+from ic_tool.workflows.image_search import image_capturer
+from ic_tool.workflows.run import Run
+
+
+@dataclass(frozen=True)
+class Subject:
+    capturer: Capturer
+    labelling: Labelling
+
+    @property
+    def network(self) -> Network:
+        return self.capturer.network
+
+    def features(self, rows: Rows, description: str, *, sharded: bool = False) -> Features:
+        """With regression targets in the model's units."""
+        targets = rows.targets(self.labelling)
+        if self.labelling.target_std:
+            mean, std = self._target_scale()
+            targets = (targets - mean) / std
+        return self.capturer.capture(rows, targets, description, sharded=sharded)
+
+    def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
+        """From features that are not sharded."""
+        head = head or self.network.head
+        outputs = torch.empty(len(rows), head.outputs, dtype=torch.float64)
+        for chunk in features:
+            outputs[chunk.positions] = head.logits(chunk.features)
+        return self.predictions_from(rows, outputs)
+
+    def predictions_from(self, rows: Rows, outputs: Tensor) -> Predictions:
+        refuse_non_finite(self.network.name, outputs, rows)
+        if self.labelling.target_std:
+            mean, std = self._target_scale()
+            outputs = outputs * std + mean
+        return Predictions(self.labelling.task, outputs, rows.targets(self.labelling))
+
+    def predict(self, rows: Rows, description: str) -> Predictions:
+        return self.predictions(rows, self.features(rows, description))
+
+    def _target_scale(self) -> tuple[Tensor, Tensor]:
+        labelling = self.labelling
+        return torch.tensor(labelling.target_mean, dtype=torch.float64), torch.tensor(
+            labelling.target_std, dtype=torch.float64
+        )
+
+
+def prepare(
+    run: Run, models: Sequence[Model], calibrations: Sequence[Calibration | None], rows: Rows, spare: Callable[[], Rows]
+) -> list[Subject]:
+    """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
+    capturers = [prepare_capturer(run, *pair, rows, spare) for pair in zip(models, calibrations, strict=True)]
+    _require_alike(capturers, [f"{capturer.network.head.outputs} outputs" for capturer in capturers])
+    subjects = [
+        Subject(each, _labelling(run, each, known)) for each, known in zip(capturers, calibrations, strict=True)
+    ]
+    _require_alike(capturers, [f"a {subject.labelling.task} task" for subject in subjects])
+    _require_alike(capturers, [subject.labelling.names for subject in subjects])
+    return subjects
+
+
+def prepare_capturer(
+    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
+) -> Capturer:
+    run.warnings.extend(model.notices)
+    if run.dataset.kind == "images":
+        own = (calibration and calibration.images) or model.images or (model.training and model.training.images) or None
+        return image_capturer(run, model, own, rows, spare, partial(_row_losses, run))
+    settings = run.settings
+    if settings.normalize or settings.resize or settings.crop:
+        run.warnings.append(
+            f"{run.dataset.name}: holds no images to preprocess (arrays of floats go in untouched), "
+            "so --normalize, --resize and --crop are ignored."
+        )
+    if run.dataset.kind == "text" and model.tokenizer is None:
+        raise InputError(
+            f"{model.checkpoint.path}: has no tokenizer, and {run.dataset.name} holds text. "
+            "Give a Hugging Face folder with its tokenizer files, or give token ids as arrays."
+        )
+    return run.capturer(model, Preprocessing(tokenizer=model.tokenizer if run.dataset.kind == "text" else None), rows)
+
+
+def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = None) -> Labelling:
+    network, model = capturer.network, capturer.network.model
+    recorded = (calibration and calibration.task) or model.task or (model.training and model.training.task) or None
+    return run.dataset.labelling(
+        outputs=network.head.outputs,
+        activation=network.activation,
+        model_classes=model.classes or (model.training and model.training.classes) or None,
+        task=Task(run.settings.task) if run.settings.task else run.dataset.task or recorded,
+    )
+
+
+def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
+    subject = Subject(replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer))
+    predictions = subject.predict(rows, "Trying a preprocessing")
+    outputs, targets = predictions.outputs, predictions.targets
+    if predictions.task is Task.MULTICLASS:
+        return F.cross_entropy(outputs, targets, reduction="none")
+    loss = F.mse_loss if predictions.task is Task.REGRESSION else F.binary_cross_entropy_with_logits
+    return loss(outputs, targets, reduction="none").mean(1)
+
+
+def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:
+    for capturer, trait in zip(capturers, traits, strict=True):
+        if trait != traits[0]:
+            first, other = (
+                each if isinstance(each, str) else f"the classes {listing(each)}" for each in (traits[0], trait)
+            )
+            raise InputError(
+                f"{capturer.network.name}: has {other}, but {capturers[0].network.name} has {first}. "
+                "Models that are compared or averaged must share their task, their classes and the order of those."
+            )
