@@ -41,6 +41,11 @@ class TrainingConfig(BaseModel):
     momentum: float = Field(0.9, ge=0, lt=1)
     lengthscale: float = Field(DEFAULT_LENGTHSCALE, ge=0, le=1e15)
 
+    def network_files(self) -> list[Path]:
+        code = self.arch.rpartition(":")[0]
+        weights = [] if self.pretrained is None or self.pretrained.startswith(HUB_PREFIX) else [Path(self.pretrained)]
+        return [Path(code), *weights] if code.endswith(".py") else weights
+
 
 def read_config(path: Path, seed: int | None = None) -> TrainingConfig:
     """Paths in the file are relative to it; those returned are relative to the working folder."""

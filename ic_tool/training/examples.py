@@ -57,7 +57,7 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
 
     ids = rows.ids()
     chosen = torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))[: max(1, round(share * len(ids)))]
-    held_out = torch.isin(ids, ids[chosen])  # copies of a row share its id, and go with it
+    held_out = torch.isin(ids, ids[chosen])  # copies of an image share its id, and go with it
     if (~held_out).sum() < 2:
         raise InputError(
             f'{dataset.name}: too few distinct rows are left to train on. Lower "validation", or add rows.'

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.progress import Advance
+from ic_tool.models.architectures import is_user_code
 from ic_tool.models.concrete_dropout import ConcreteDropout
 from ic_tool.training.config import TrainingConfig
 from ic_tool.training.examples import Examples
@@ -28,7 +29,7 @@ class Learner:
         self.config, self.labelling, self.device = config, labelling, device
         self.network = network.to(device)
         # Channels-last convolutions are faster, but break `view`, which a user's own class may call.
-        if ":" not in config.arch:
+        if not is_user_code(config.arch):
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.optimizer = _optimizer(config, [each for each in network.parameters() if each.requires_grad])
         self.concrete_layers = [layer for layer in network.modules() if isinstance(layer, ConcreteDropout)]

@@ -13,7 +13,11 @@ from ic_tool.training.config import HUB_PREFIX, TrainingConfig
 
 def starting_network(config: TrainingConfig, source: Path) -> nn.Module:
     torch.manual_seed(config.seed)
-    network = build_architecture(config.arch, config.arch_args)
+    try:
+        network = build_architecture(config.arch, config.arch_args)
+    except InputError as error:
+        in_its_terms = str(error).replace("as --arch-arg KEY=VALUE", 'under "arch_args"').replace("--arch", "arch")
+        raise InputError(f"{source}: {in_its_terms}") from error
     if config.pretrained is not None:
         _load_backbone(network, _weights_file(config.pretrained))
 

@@ -1,6 +1,7 @@
 """`ictool train`: from a configuration to a checkpoint that the other commands take like any other."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -22,6 +23,7 @@ from ic_tool.training.learner import Learner, NonFiniteLossError, forward
 from ic_tool.training.loop import run_epochs
 from ic_tool.training.network import starting_network
 from ic_tool.training.state import RunState, read_state, save, state_path, write_state
+from ic_tool.workflows.destinations import check_writable, refuse_overwriting
 
 
 def train(
@@ -36,11 +38,11 @@ def train(
     """Train as `config` says, or resume an unfinished run. The report is on the validation rows."""
     settings = read_config(config, seed)
     output = output or Path(config.with_suffix(".pt").name)
-    _check_output(output, force)
+    dataset = open_dataset(settings.data, progress=progress)
+    _check_output(output, force, [config, *dataset.paths, *settings.network_files()])
     hardware = choose_device(device)
     network = starting_network(settings, config)
 
-    dataset = open_dataset(settings.data, progress=progress)
     if dataset.kind == "text":
         raise InputError(f'{config}: "data" is text, and the trainer takes images, arrays and tables.')
     rows = divide_rows(dataset, share=settings.validation, seed=settings.split_seed, limit=settings.limit)
@@ -55,7 +57,7 @@ def train(
         settings.arch, settings.arch_args, labelling.task, classes, preprocessing.images, rows.held_out_ids
     )
     learner = Learner(network, settings, labelling, hardware)
-    state = RunState(_fingerprint(settings, training, validation))
+    state = RunState(_fingerprint(settings, network, training, validation))
     if state_path(output).exists() and not force:
         state = read_state(state_path(output), state.fingerprint)
     notes = [f"Resumed after epoch {state.epoch}."] if state.epoch else []
@@ -110,9 +112,13 @@ def _train_and_save(
     return state
 
 
-def _check_output(output: Path, force: bool) -> None:
+def _check_output(output: Path, force: bool, inputs: Sequence[Path]) -> None:
     if output.is_dir():
         raise InputError(f"{output}: is a folder. Give -o the name of a file.")
+    if output.suffix in (".safetensors", ".pt2"):
+        raise InputError(f"{output}: training writes with torch.save, not in that format. End the name in .pt.")
+    refuse_overwriting(output, inputs)
+    check_writable(output)
     if output.exists() and not force and not state_path(output).exists():
         raise InputError(f"{output}: exists already. Choose another name with -o, or pass --force to replace it.")
 
@@ -128,10 +134,11 @@ def _count_outputs(network: nn.Module, inputs: Tensor, config: Path) -> int:
         ) from error
 
 
-def _fingerprint(settings: TrainingConfig, *parts: Examples) -> str:
+def _fingerprint(settings: TrainingConfig, network: nn.Module, *parts: Examples) -> str:
     """Paths are left out, so that a run can be resumed from another folder."""
     digest = hashlib.sha256(settings.model_dump_json(exclude={"arch", "data", "pretrained"}).encode())
-    digest.update(Path(settings.arch).name.encode())
+    shapes = {key: tuple(tensor.shape) for key, tensor in network.state_dict().items()}
+    digest.update(repr((Path(settings.arch).name, shapes)).encode())
     for examples in parts:
         digest.update(repr((examples.preprocessing, examples.rows.cache_scope())).encode())
         digest.update(examples.rows.ids().numpy().tobytes())

@@ -29,14 +29,17 @@ def smallnet(*, num_classes: int = 100, width: int = 32, concrete: bool = False)
     return stack([*layers, *_classifier(2 * width * 6 * 6, num_classes)], concrete=concrete)
 
 
-def bignet(*, num_classes: int = 100, width: int = 64, concrete: bool = False) -> nn.Module:
-    """Treszkai et al.'s BigNet, after Liu and Deng's VGG-16. `width` is the number of filters in the first group."""
+def bignet(*, num_classes: int = 100, width: int = 64, dropout_scale: float = 1.0, concrete: bool = False) -> nn.Module:
+    """Treszkai et al.'s BigNet, after Liu and Deng's VGG-16. `width` is the number of filters in the first group.
+
+    `dropout_scale` multiplies the rates between convolutions: a narrow network barely learns under the full ones.
+    """
     layers: list[nn.Module] = []
     inputs = 3
     for count, multiple, rate in ((2, 1, 0.3), (2, 2, 0.4), (3, 4, 0.4), (3, 8, 0.4), (3, 8, 0.4)):
         for index in range(count):
             layers += _normalised(inputs, multiple * width)
-            layers.append(nn.Dropout(rate) if index < count - 1 else nn.MaxPool2d(2))
+            layers.append(nn.Dropout(rate * dropout_scale) if index < count - 1 else nn.MaxPool2d(2))
             inputs = multiple * width
     return stack([*layers, *_classifier(inputs, num_classes)], concrete=concrete)
 
