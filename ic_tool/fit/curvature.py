@@ -1,0 +1,206 @@
+"""Approximations to the Hessian of the mean loss. They only steer the solver: gradients are always exact."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import torch
+from torch import Tensor
+
+Inverse: TypeAlias = Callable[[Tensor], Tensor]
+_LARGEST_FACTOR = 4200  # a wider matrix costs more to decompose than it saves, and only its diagonal is used
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Some rows and their Hessians in the logits, weighted so that sums over samples estimate the mean."""
+
+    inputs: Tensor  # (rows, columns), standardised
+    diagonal: Tensor  # (outputs, rows)
+    coupling: Tensor | None  # (outputs, rows): c, where the entries off the diagonal are -c cᵀ
+
+
+@dataclass(frozen=True)
+class Samples:
+    read: Callable[[torch.dtype], Iterator[Sample]]
+    total: Callable[[Tensor], Tensor]  # sums over ranks
+    outputs: int
+    columns: int
+    dtype: torch.dtype
+
+
+def _sums(
+    samples: Samples, dtype: torch.dtype, terms: list[tuple[Callable[[Sample], Tensor], tuple[int, ...]]]
+) -> list[Tensor]:
+    """Several sums in one pass. Their shapes are given because a rank may hold no rows."""
+    sums = [torch.zeros(shape, dtype=dtype) for _, shape in terms]
+    for sample in samples.read(dtype):
+        for running, (term, _) in zip(sums, terms, strict=True):
+            running += term(sample)
+    return [samples.total(running) for running in sums]
+
+
+class Curvature(Protocol):
+    def inverse(self, ridge: Tensor) -> Inverse:
+        """Multiplication by about (Hessian + diag(ridge))⁻¹."""
+
+
+def _rounding(values: Tensor) -> float:
+    """What to add to eigenvalues so that rounding in a flat direction is not magnified into a long step."""
+    return float(values.max()) * (1e-13 if values.dtype == torch.float64 else 1e-6) + 1e-30
+
+
+@dataclass(frozen=True, eq=False)
+class Dense:
+    matrix: Tensor
+
+    def inverse(self, ridge: Tensor) -> Inverse:
+        jitter = _rounding(self.matrix.diagonal())
+        for _ in range(12):
+            shifted = self.matrix.to(torch.float64, copy=True)
+            shifted.diagonal().add_(ridge + jitter)
+            factor, failed = torch.linalg.cholesky_ex(shifted)
+            if not failed:
+                break
+            jitter *= 100
+
+        def solve(vector: Tensor) -> Tensor:
+            half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
+            solution: Tensor = torch.linalg.solve_triangular(factor.T, half, upper=True)
+            return solution[:, 0]
+
+        return solve
+
+
+@dataclass(frozen=True, eq=False)
+class Diagonal:
+    entries: Tensor
+
+    def inverse(self, ridge: Tensor) -> Inverse:
+        return (self.entries + ridge + _rounding(self.entries)).reciprocal().mul
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """A 2 × 2 block for each output's scale and offset."""
+
+    moments: Tensor  # (3, outputs): scale with scale, scale with offset, offset with offset
+
+    def inverse(self, ridge: Tensor) -> Inverse:
+        first, second = self.moments[::2] + ridge.view(2, -1) + _rounding(self.moments)
+        across = self.moments[1].double()
+        determinant = first * second - across.square()
+
+        def solve(vector: Tensor) -> Tensor:
+            scale, offset = vector.view(2, -1)
+            return (
+                torch.stack([second * scale - across * offset, first * offset - across * scale]) / determinant
+            ).ravel()
+
+        return solve
+
+
+@dataclass(frozen=True, eq=False)
+class Kronecker:
+    """(mean Hessian in the logits) ⊗ (weighted covariance of the inputs), in the eigenbasis of each."""
+
+    left: Tensor | None  # (outputs, outputs); None for the identity
+    right: Tensor | None  # (columns, columns)
+    values: Tensor  # (outputs, columns)
+    diagonal: Tensor  # (outputs * columns,): of the Hessian itself
+
+    def inverse(self, ridge: Tensor) -> Inverse:
+        common = float(ridge.max()) + _rounding(self.values)
+        gains = (self.values + common).reciprocal()
+        # The eigenbasis holds one ridge for all; entries with a lighter one get the difference on the diagonal.
+        lighter = 1 / (self.diagonal + ridge + _rounding(self.values)) - 1 / (self.diagonal.double() + common)
+
+        def solve(vector: Tensor) -> Tensor:
+            matrix = vector.view_as(gains).to(gains.dtype)
+            matrix = matrix if self.left is None else self.left.T @ matrix
+            matrix = (matrix if self.right is None else matrix @ self.right) * gains
+            matrix = matrix if self.left is None else self.left @ matrix
+            matrix = matrix if self.right is None else matrix @ self.right.T
+            return torch.addcmul(matrix.ravel().double(), lighter, vector)
+
+        return solve
+
+
+def exact(samples: Samples) -> Dense:
+    """The whole Hessian of a full (outputs, columns) matrix."""
+    outputs, columns = samples.outputs, samples.columns
+
+    def hessian(sample: Sample) -> Tensor:
+        inputs = sample.inputs
+        if sample.coupling is None:
+            matrix = inputs.new_zeros(outputs * columns, outputs * columns)
+        else:
+            spread = (sample.coupling.T[:, :, None] * inputs[:, None, :]).flatten(1)
+            matrix = (spread.T @ spread).neg_()
+        blocks = matrix.view(outputs, columns, outputs, columns)
+        for output, weights in enumerate(sample.diagonal):
+            blocks[output, :, output] = (inputs.T * weights) @ inputs
+        return matrix
+
+    return Dense(_sums(samples, torch.float64, [(hessian, (outputs * columns,) * 2)])[0])
+
+
+def kronecker(samples: Samples) -> Kronecker:
+    in_logits, in_inputs, diagonal = _factors(samples)
+    (left_values, left), (right_values, right) = _eigen(in_logits), _eigen(in_inputs)
+    return Kronecker(left, right, torch.outer(left_values, right_values), diagonal.ravel())
+
+
+def along_directions(samples: Samples, directions: Tensor, columns: Tensor) -> Dense | Diagonal:
+    """For parameters that each move the logits along one of `directions`, times one of the input `columns`."""
+    in_logits, in_inputs, diagonal = _factors(samples)
+    directions = directions.to(diagonal.dtype)
+    if max(samples.outputs, samples.columns, len(columns) // 2) > _LARGEST_FACTOR:
+        return Diagonal((directions.square() * diagonal[:, columns]).sum(0))
+    return Dense((directions.T @ in_logits @ directions).mul_(in_inputs[columns][:, columns]))
+
+
+def per_output(samples: Samples) -> Pairs | Diagonal:
+    """For a scale on each output's own input, and an offset if there is an intercept. Outputs are taken apart."""
+
+    def moments(sample: Sample) -> Tensor:
+        own = sample.inputs[:, : samples.outputs].T
+        weighted = sample.diagonal * own
+        return torch.stack([(weighted * own).sum(1), weighted.sum(1), sample.diagonal.sum(1)])
+
+    sums = _sums(samples, samples.dtype, [(moments, (3, samples.outputs))])[0]
+    return Pairs(sums) if samples.columns > samples.outputs else Diagonal(sums[0])
+
+
+def _factors(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
+    """The two Kronecker factors, each as a matrix or, if too large, as its diagonal; and the Hessian's diagonal."""
+    outputs, columns = samples.outputs, samples.columns
+    logits_shape = (outputs,) * (2 if outputs <= _LARGEST_FACTOR else 1)
+    inputs_shape = (columns,) * (2 if columns <= _LARGEST_FACTOR else 1)
+
+    def in_logits(sample: Sample) -> Tensor:
+        diagonal = sample.diagonal.sum(1)
+        if len(logits_shape) == 1:
+            return diagonal
+        if sample.coupling is None:
+            return diagonal.diag()
+        return (sample.coupling @ sample.coupling.T).neg_().diagonal_scatter(diagonal)
+
+    def in_inputs(sample: Sample) -> Tensor:
+        weighted = sample.inputs.T * sample.diagonal.sum(0)
+        return weighted @ sample.inputs if len(inputs_shape) == 2 else (weighted * sample.inputs.T).sum(1)
+
+    def own(sample: Sample) -> Tensor:
+        return sample.diagonal @ sample.inputs.square()
+
+    terms = [(in_logits, logits_shape), (in_inputs, inputs_shape), (own, (outputs, columns))]
+    left, right, diagonal = _sums(samples, samples.dtype, list(terms))
+    trace = left.trace() if left.dim() == 2 else left.sum()
+    return left / trace.clamp(min=1e-30), right, diagonal
+
+
+def _eigen(factor: Tensor) -> tuple[Tensor, Tensor | None]:
+    if factor.dim() == 1:
+        return factor, None
+    values, vectors = torch.linalg.eigh(factor.double())
+    return values.clamp(min=0).to(factor.dtype), vectors.to(factor.dtype)

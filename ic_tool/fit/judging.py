@@ -1,0 +1,59 @@
+"""How good a head is on held-out rows, once it has its temperature, and whether a difference is more than noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ic_tool.fit.losses import LogLoss, Loss
+from ic_tool.fit.parameterisations import Layer
+from ic_tool.fit.table import Table
+from ic_tool.fit.temperature import Scale, fit_scale
+
+# A gain in held-out log likelihood, in nats. If the simpler head is right, a given rival gains x with chance < e⁻ˣ.
+NOISE_NATS = 1.0
+_LEAST_GAIN = 5e-4  # of the loss: with very many rows, a smaller gain is real but not worth a richer fit
+_CAUTION = 4.0  # a prior against sharpening, which a few lucky rows can take much too far
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    losses: Tensor  # (rows,) float64: of the validation rows with the first draws, in that order
+    scale: Scale
+
+    def mean(self, rows: int | None = None) -> float:
+        return float(self.losses[:rows].mean())
+
+
+@dataclass(frozen=True)
+class Judge:
+    loss: Loss
+    outputs: int
+    temperature: bool
+
+    def score(self, parts: Sequence[tuple[Layer, Table]], *, temperature: bool = True) -> Score:
+        """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
+        logits = _held_out_logits(parts)
+        scale, charge = Scale(), 0.0
+        if temperature and self.temperature and isinstance(self.loss, LogLoss):
+            scale = fit_scale(self.loss, logits, caution=_CAUTION * self.loss.nat(0.0, self.outputs))
+            if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
+                charge = self.loss.nat(0.0, self.outputs) / logits.rows
+        losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
+        return Score(torch.cat(losses).double() + charge, scale)
+
+    def noise(self, mean_loss: float, rows: int) -> float:
+        """The gain in mean loss on that many rows that a richer fit has to exceed."""
+        return max(NOISE_NATS * self.loss.nat(mean_loss, self.outputs) / rows, _LEAST_GAIN * mean_loss)
+
+
+def _held_out_logits(parts: Sequence[tuple[Layer, Table]]) -> Table:
+    first = parts[0][1]
+    rows, sample = sum(table.rows for _, table in parts), next(iter(first)).targets
+    logits, targets = torch.empty(first.outputs, rows, dtype=first.dtype), sample.new_empty(rows, *sample.shape[1:])
+    for layer, table in parts:
+        working = layer.to(table.dtype)
+        for block in table:
+            logits[:, block.draws], targets[block.draws] = working.logits(block.inputs), block.targets
+    return Table.of(logits.T, targets, first.outputs)

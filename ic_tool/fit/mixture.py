@@ -1,0 +1,64 @@
+"""One temperature for an ensemble, applied to each member before their probabilities are averaged."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError
+from ic_tool.core.predictions import Predictions
+from ic_tool.fit.temperature import Obstacle
+
+_OCTAVES = 12  # searched on each side of the logits' own size
+_BLOCK_LOGITS = 2**18
+_NO_FINITE_BEST = (
+    "The ensemble's validation loss keeps falling as the temperature does, so no finite temperature is best, and "
+    "none was applied. Give more validation rows, enough to include some that every member gets wrong."
+)
+
+
+def mixture_temperature(members: Sequence[Predictions]) -> tuple[float, tuple[str, ...]]:
+    """The temperature that minimises the mixture's log loss, and warnings.
+
+    That loss need not be convex in the temperature, so a grid finds the basin and Brent's method its floor.
+    """
+    from scipy.optimize import minimize_scalar
+
+    if members[0].task is Task.REGRESSION:
+        raise InputError("--ensemble fits a temperature, and regression has none. Calibrate each member on its own.")
+    size = max(float(member.outputs.abs().mean()) for member in members)
+    centre = -round(math.log2(size)) if size > 0 else 0
+    octaves = range(centre - _OCTAVES, centre + _OCTAVES + 1)
+    losses = [_mixture_loss(members, 2.0**octave) for octave in octaves]
+    if losses[0] <= min(losses) + 1e-12:
+        raise InputError(Obstacle.CHANCE.value)
+    if losses[-1] <= min(losses) + 1e-12:
+        return 1.0, (_NO_FINITE_BEST,)
+    best = octaves[losses.index(min(losses))]
+    found = minimize_scalar(
+        lambda octave: _mixture_loss(members, 2.0**octave), bounds=(best - 1, best + 1), options={"xatol": 1e-7}
+    )
+    return float(2.0**-found.x), ()
+
+
+def _mixture_loss(members: Sequence[Predictions], factor: float) -> float:
+    rows, outputs = members[0].outputs.shape
+    step, total = max(1, _BLOCK_LOGITS // outputs), 0.0
+    for start in range(0, rows, step):
+        logs = torch.stack([_log_probabilities(member, slice(start, start + step), factor) for member in members])
+        mixed, targets = logs.logsumexp(0) - math.log(len(members)), members[0].targets[start : start + step]
+        if members[0].task is not Task.MULTICLASS:
+            mixed = (targets * mixed[0] + (1 - targets) * mixed[1]).mean(1)
+        total -= float(mixed.sum())
+    return total / rows
+
+
+def _log_probabilities(member: Predictions, rows: slice, factor: float) -> Tensor:
+    """Of the true class, (rows,); for sigmoids, of each label's two sides, (2, rows, outputs)."""
+    logits = member.outputs[rows] * factor
+    if member.task is Task.MULTICLASS:
+        return -F.cross_entropy(logits, member.targets[rows], reduction="none")
+    return F.logsigmoid(torch.stack([logits, -logits]))

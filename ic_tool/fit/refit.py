@@ -1,0 +1,137 @@
+"""One refit of a head: judged on validation rows, or by cross-validation if it is fitted on them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from torch import Tensor
+
+from ic_tool.core.choices import Mode
+from ic_tool.core.head import Head
+from ic_tool.fit.judging import Judge, Score
+from ic_tool.fit.losses import LogLoss
+from ic_tool.fit.methods import NAMES, method_for
+from ic_tool.fit.objective import Objective
+from ic_tool.fit.parameterisations import Layer, PerFeature
+from ic_tool.fit.penalty_path import Step, best_step
+from ic_tool.fit.rows import Rows, missing_classes, unseen_outputs
+from ic_tool.fit.solver import Solution, minimise, solve
+from ic_tool.fit.temperature import Scale, fit_scale
+
+FOLDS = 5
+_FOLD_WORK = 2**31  # rows × weights beyond which only as many folds are run as give enough held-out rows
+_ENOUGH_HELD_OUT = 5000
+_PATH_TOLERANCE = 1e-5  # fits that are only compared need less precision than the one that is kept
+_SCALE_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Refitted:
+    mode: Mode
+    head: Head  # before the temperature
+    penalty: float
+    fitted_on: str
+    affine: tuple[Tensor, Tensor | None] | None = None  # IC-A's d and b
+    scale: Scale = field(default_factory=Scale)
+    warnings: tuple[str, ...] = ()
+
+
+class Refit:
+    """With a penalty given, this minimises exactly the documented objective. Otherwise it chooses the penalty,
+    pulls toward the head at its best scale, and leaves classes that have no rows alone."""
+
+    def __init__(
+        self, mode: Mode, head: Head, rows: Rows, validation: Rows | None, judge: Judge, penalty: float | None
+    ) -> None:
+        self.mode, self.rows, self._validation = mode, rows, validation
+        self._judge, self._penalty = judge, 0.0 if penalty is None and mode is Mode.LINEAR else penalty
+        self._scale = _best_scale(head, rows) if penalty is None and judge.temperature else 1.0
+        start = head.scaled(self._scale)
+        if mode is Mode.AFFINE and rows is not validation:  # d and b cannot scale the bias
+            start = replace(start, bias=head.bias)
+        self._method = method_for(mode, start, rows)
+        left_out = rows.unseen if penalty is None else None
+        self._whole = Objective(rows.loss, self._method.form, self._method.table, self._penalty or 0.0, left_out)
+
+    def judged(self) -> Step:
+        """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted."""
+        validation, table, held_out = self._validation, self._whole.table, []
+        assert validation is not None
+        objectives = [self._whole]
+        if validation is self.rows:
+            bounds = _folds(table.rows, validation.judged.rows, self._method.start.weight.numel())
+            held_out = [table.between(*fold) for fold in bounds]
+            objectives = [replace(self._whole, table=table.without(*fold)) for fold in bounds]
+            if self._penalty is None:
+                masks = [unseen_outputs(missing_classes(each.loss, each.table)) for each in objectives]
+                objectives = [replace(each, left_out=mask) for each, mask in zip(objectives, masks, strict=True)]
+
+        def fit(penalty: float, nearby: Step | None) -> Step:
+            solutions = self._solve([replace(each, penalty=penalty) for each in objectives], nearby)
+            if held_out:
+                layers = [self._method.form.layer(solution.parameters) for solution in solutions]
+                score = self._judge.score(list(zip(layers, held_out, strict=True)))
+            else:
+                score = self._score(solutions[0])
+            pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
+            return Step(penalty, solutions, score, *table.agree((score.mean(), pull)))
+
+        return best_step(fit, self._judge) if self._penalty is None else fit(self._penalty, None)
+
+    def finish(self, step: Step | None = None) -> Refitted:
+        """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
+        objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
+        solution = solve(objective, self.rows.memory) if step is None else minimise(objective, step.solutions[0])
+        head, scale, stretch = self._method.head(solution.parameters), Scale(), self._scale
+        if step is not None and self._validation is self.rows:
+            # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
+            head, stretch = head.scaled(1 / self._scale), 1.0
+            scale = replace(step.score.scale, factor=step.score.scale.factor * self._scale)
+        elif self._validation not in (None, self.rows) and self._judge.temperature:
+            scale = self._score(solution).scale
+        affine = None
+        if isinstance(self._method.form, PerFeature):
+            d, b = self._method.form.affine(solution.parameters)
+            affine = d * stretch, None if b is None else b * stretch
+        return Refitted(
+            self.mode, head, objective.penalty, self.rows.name, affine, scale, self._doubts(objective, solution)
+        )
+
+    def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
+        if nearby is not None:
+            starts = zip(objectives, nearby.solutions, strict=True)
+            return tuple(minimise(objective, start, _PATH_TOLERANCE) for objective, start in starts)
+        # Folds share a preconditioner but never a starting point, which would carry held-out rows with it.
+        start = Solution(self._method.form.origin())
+        first = minimise(objectives[0], start, _PATH_TOLERANCE)
+        start = replace(start, curvature=first.curvature)
+        return first, *(minimise(objective, start, _PATH_TOLERANCE) for objective in objectives[1:])
+
+    def _score(self, solution: Solution) -> Score:
+        assert self._validation is not None
+        return self._judge.score([(Layer.of(self._method.head(solution.parameters)), self._validation.judged)])
+
+    def _doubts(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
+        if objective.penalty == 0 and not objective.quadratic and objective.every_row_is_right(solution.parameters):
+            return (
+                f"The {self.rows.name} are separable, so with no penalty the loss has no minimum: the fit was stopped "
+                "at a cap, and is over-confident. Leave --l2 at auto, or give it a value above 0.",
+            )
+        if not solution.converged:
+            return (
+                f"{NAMES[self.mode]} was stopped at a cap before it had converged. A larger --l2 converges sooner.",
+            )
+        return ()
+
+
+def _best_scale(head: Head, rows: Rows) -> float:
+    if not isinstance(rows.loss, LogLoss):
+        return 1.0
+    return fit_scale(rows.loss, rows.table.first(_SCALE_ROWS).through(head).held(rows.memory), caution=4.0).factor
+
+
+def _folds(rows: int, most_held_out: int, weights: int) -> list[tuple[int, int]]:
+    """Ranges of draws."""
+    count, held_out = min(FOLDS, rows), min(rows, most_held_out)
+    bounds = [(held_out * fold // count, held_out * (fold + 1) // count) for fold in range(count)]
+    return bounds[: math.ceil(_ENOUGH_HELD_OUT / bounds[0][1])] if rows * weights > _FOLD_WORK else bounds

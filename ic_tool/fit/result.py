@@ -1,0 +1,39 @@
+"""What a fit returns: the new head, the steps that led to it, and what else was tried."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ic_tool.core.head import Head
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    name: str  # "IC-O", "IC-O + T"
+    head: Head
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    fitted_on: str  # "training rows", "validation rows", both, or "nothing"
+    loss: float | None  # held-out log loss, or mean squared error in the model's units; None if it was not judged
+    penalty: float | None
+    verdict: str
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    stages: tuple[Stage, ...]  # the last is the result; empty when the head is unchanged
+    mode: str  # the Mode used, or "none"
+    chosen: str
+    reason: str
+    temperature: float = 1.0
+    penalty: float | None = None
+    used_training_rows: bool = False
+    # IC-A's d and b: the result is head.after_affine(d, b).scaled(1 / temperature).
+    feature_scale: Tensor | None = None
+    feature_offset: Tensor | None = None
+    candidates: tuple[Candidate, ...] = ()
+    epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,65 @@
+"""The rows that a fit works on, with what is worked out about them once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from ic_tool.core.features import Features
+from ic_tool.core.head import Head
+from ic_tool.fit.losses import LogLoss, Loss
+from ic_tool.fit.standardisation import Standardisation
+from ic_tool.fit.table import Table
+
+TRAINING, VALIDATION = "training rows", "validation rows"
+_DOUBLE_WORK = 2**21  # rows × weights up to which float64 costs nothing to speak of
+_MOST_OFFSET = 100.0  # in standard deviations: beyond it, float32 sums cancel too many digits
+_JUDGED_ROWS, _JUDGED_LOGITS = 200_000, 2**25
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    table: Table
+    standard: Standardisation
+    loss: Loss
+    memory: int  # bytes for one further working copy
+    name: str  # TRAINING or VALIDATION
+
+    @staticmethod
+    def of(features: Features, head: Head, loss: Loss, name: str, *, seed: int, memory: int) -> "Rows":
+        small = features.rows * head.weight.numel() <= _DOUBLE_WORK
+        dtype = torch.float32 if isinstance(loss, LogLoss) and not small else torch.float64
+        table = Table.reading(features, head.outputs, dtype, seed)
+        standard = Standardisation.of(table, head.bias is not None)
+        if table.agree(float((standard.centre * standard.gain).abs().max()) > _MOST_OFFSET):
+            table = Table.reading(features, head.outputs, torch.float64, seed)
+        return Rows(table.held(memory // 4), standard, loss, memory // 8, name)
+
+    @cached_property
+    def judged(self) -> Table:
+        """The rows that candidates are compared on: all, or as many as settle any difference that matters."""
+        return self.table.first(min(_JUDGED_ROWS, _JUDGED_LOGITS // self.table.outputs)).held(self.memory)
+
+    @cached_property
+    def missing(self) -> Tensor:
+        return missing_classes(self.loss, self.table)
+
+    @property
+    def unseen(self) -> Tensor | None:
+        return unseen_outputs(self.missing)
+
+
+def missing_classes(loss: Loss, table: Table) -> Tensor:
+    """(2, outputs) bool: where there is no row. A sigmoid has a negative and a positive side; a softmax's are alike."""
+    if not isinstance(loss, LogLoss):
+        return torch.zeros(2, table.outputs, dtype=torch.bool)
+    counts = torch.zeros(2, table.outputs, dtype=torch.int64)
+    for block in table:
+        counts += loss.counts(block.targets, table.outputs)
+    return table.total(counts) == 0
+
+
+def unseen_outputs(missing: Tensor) -> Tensor | None:
+    """(outputs,) bool: classes with no row, or labels that never vary. None if there are none."""
+    return missing.any(0) if missing.any() else None

@@ -1,0 +1,138 @@
+"""Choosing among candidates by their held-out loss: the simplest one that is within noise of the best."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ic_tool.core.choices import Mode
+from ic_tool.core.head import Head
+from ic_tool.core.progress import Advance
+from ic_tool.fit.judging import Judge, Score
+from ic_tool.fit.losses import LogLoss
+from ic_tool.fit.parameterisations import Layer
+from ic_tool.fit.recipe import Recipe, name_of
+from ic_tool.fit.refit import Refit
+from ic_tool.fit.result import Candidate, Fit
+from ic_tool.fit.rows import VALIDATION, Rows
+from ic_tool.fit.temperature import Obstacle, fit_scale
+
+_LEAST_ROWS_TO_FOLD = 10
+
+
+@dataclass(frozen=True)
+class Menu:
+    """What may be tried, each list from the simplest up."""
+
+    temperature_alone: bool
+    on_training_rows: Sequence[Mode] = ()
+    on_validation_rows: Sequence[Mode] = ()  # on top of the best of the above
+    asked_for: bool = False  # the user named the method, so any gain will do
+
+    def __len__(self) -> int:
+        return len(self.on_training_rows) + len(self.on_validation_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    name: str
+    fitted_on: str
+    score: Score
+    finish: Callable[[], Recipe]  # only a winner is fitted on all the rows, to convergence
+    penalty: float | None = None
+
+
+class Contest:
+    def __init__(self, head: Head, train: Rows | None, validation: Rows, judge: Judge, menu: Menu) -> None:
+        self._head, self._train, self._validation, self._judge, self._menu = head, train, validation, judge, menu
+
+    def run(self, advance: Advance) -> Fit:
+        plain = Recipe(self._head)
+        logits = [(Layer.of(self._head), self._validation.judged)]
+        trials = [_Trial("unchanged", "nothing", self._judge.score(logits, temperature=False), lambda: plain)]
+        tempered = self._judge.score(logits)
+        if self._menu.temperature_alone and tempered.scale.factor != 1:
+            trials.append(_Trial("T", VALIDATION, tempered, lambda: replace(plain, factor=tempered.scale.factor)))
+        if self._train is not None:
+            trials += [self._try(mode, plain, self._train, advance) for mode in self._menu.on_training_rows]
+        winner = self._winner(trials)
+        recipe = winner.finish()
+
+        obstacle, skipped = self._obstacle(recipe.head), []
+        if why_not := self._why_not_on_validation(obstacle):
+            names = [name_of([*recipe.modes, mode], False) for mode in self._menu.on_validation_rows]
+            skipped = [Candidate(name, VALIDATION, None, None, f"not tried: {why_not}") for name in names]
+            advance(len(skipped))
+        elif self._menu.on_validation_rows:
+            base = recipe
+            trials += [self._try(mode, base, self._validation, advance) for mode in self._menu.on_validation_rows]
+            if (rival := self._winner(trials)) is not winner:
+                winner, recipe = rival, rival.finish()
+
+        fit = recipe.to_fit(self._reason(winner, trials))
+        warnings = [*fit.warnings]
+        if obstacle is not None and self._judge.temperature and recipe.factor == 1:
+            warnings.append(obstacle.value)
+        return replace(fit, candidates=(*self._candidates(winner, trials), *skipped), warnings=tuple(warnings))
+
+    def _try(self, mode: Mode, base: Recipe, rows: Rows, advance: Advance) -> _Trial:
+        refit = Refit(mode, base.head, rows, self._validation, self._judge, None)
+        step = refit.judged()
+        advance(1)
+        return _Trial(
+            name_of([*base.modes, mode], step.score.scale.factor != 1),
+            "training and validation rows" if base.refits else rows.name,
+            step.score,
+            lambda: base.then(refit.finish(step)),
+            step.penalty,
+        )
+
+    def _obstacle(self, head: Head) -> Obstacle | None:
+        if not isinstance(self._judge.loss, LogLoss):
+            return None
+        return fit_scale(self._judge.loss, self._validation.judged.through(head).held(self._validation.memory)).obstacle
+
+    def _why_not_on_validation(self, obstacle: Obstacle | None) -> str | None:
+        if obstacle is Obstacle.SEPARABLE:
+            return "every validation row is right already, so a refit could only inflate the logits"
+        if self._validation.table.rows < _LEAST_ROWS_TO_FOLD:
+            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} rows"
+        return None
+
+    def _winner(self, trials: Sequence[_Trial]) -> _Trial:
+        losses, noise = self._standings(trials)
+        index = next(index for index, loss in enumerate(losses) if loss <= min(losses) + noise)
+        return trials[index if self._train is None else self._train.table.agree(index)]
+
+    def _standings(self, trials: Sequence[_Trial]) -> tuple[list[float], float]:
+        """Each trial's loss on the rows that all were scored on, and the noise in a difference."""
+        rows = min(len(trial.score.losses) for trial in trials)
+        losses = [trial.score.mean(rows) for trial in trials]
+        return losses, 0.0 if self._menu.asked_for else self._judge.noise(min(losses), rows)
+
+    def _candidates(self, winner: _Trial, trials: Sequence[_Trial]) -> list[Candidate]:
+        losses, noise = self._standings(trials)
+        won = losses[trials.index(winner)]
+
+        def verdict(trial: _Trial, loss: float) -> str:
+            if trial is winner:
+                return "chosen"
+            if loss > won + noise:
+                return "higher loss"
+            return "no gain beyond noise" if trials.index(trial) > trials.index(winner) else "slightly higher loss"
+
+        return [
+            Candidate(trial.name, trial.fitted_on, loss, trial.penalty, verdict(trial, loss))
+            for trial, loss in zip(trials, losses, strict=True)
+        ]
+
+    def _reason(self, winner: _Trial, trials: Sequence[_Trial]) -> str:
+        losses, _ = self._standings(trials)
+        won = losses[trials.index(winner)]
+        if winner is trials[0]:
+            beyond = "" if self._menu.asked_for else " by more than noise"
+            return f"Nothing lowered the held-out loss of {won:.4g}{beyond}."
+        figures = f"{won:.4g}, against {losses[0]:.4g} unchanged"
+        if won == min(losses):
+            return f"Fitted on the {winner.fitted_on}, it has the lowest held-out loss: {figures}."
+        return (
+            f"Fitted on the {winner.fitted_on}, it is the simplest within noise of the lowest held-out loss: {figures}."
+        )

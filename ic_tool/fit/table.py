@@ -1,0 +1,134 @@
+"""A split's rows made ready for arithmetic: in one dtype, in blocks that suit the cache, and in a seeded order.
+
+Each row has a draw, its place in a seeded shuffle of the split. Samples and folds are ranges of draws, so
+they do not depend on how the rows were chunked or sharded.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ic_tool.core import ranks
+from ic_tool.core.features import Features
+from ic_tool.core.head import Head
+
+Value = TypeVar("Value")
+_BLOCK_LOGITS = 2**18
+_LEAST_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    inputs: Tensor  # (rows, width)
+    targets: Tensor
+    draws: Tensor  # (rows,) int64
+
+    def __len__(self) -> int:
+        return self.draws.shape[0]
+
+    def __getitem__(self, rows: Tensor | slice) -> "Block":
+        return Block(self.inputs[rows], self.targets[rows], self.draws[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    # This rank's rows: one block in order of draw, or a way to read them again in any order.
+    source: Block | Callable[[], Iterator[Block]]
+    ranges: tuple[tuple[int, int], ...]  # the draws that belong to the table
+    width: int
+    outputs: int  # of the head that it is used with
+    dtype: torch.dtype
+    sharded: bool = False
+
+    @staticmethod
+    def of(inputs: Tensor, targets: Tensor, outputs: int) -> "Table":
+        """Rows that are in memory, in the order given."""
+        rows, width = inputs.shape
+        return Table(Block(inputs, targets, torch.arange(rows)), ((0, rows),), width, outputs, inputs.dtype)
+
+    @staticmethod
+    def reading(features: Features, outputs: int, dtype: torch.dtype, seed: int) -> "Table":
+        """Rows that are read from their chunks on every pass."""
+        draws = torch.randperm(features.rows, generator=torch.Generator().manual_seed(seed), dtype=torch.int32)
+
+        def read() -> Iterator[Block]:
+            for chunk in features:
+                targets = chunk.targets.to(dtype) if chunk.targets.is_floating_point() else chunk.targets
+                yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long())
+
+        return Table(read, ((0, features.rows),), features.width, outputs, dtype, features.sharded)
+
+    @property
+    def rows(self) -> int:
+        """Over all ranks."""
+        return sum(stop - start for start, stop in self.ranges)
+
+    def __iter__(self) -> Iterator[Block]:
+        step = max(_LEAST_BLOCK_ROWS, _BLOCK_LOGITS // self.outputs)
+        for part in self._parts():
+            if len(part) > step:
+                yield from (part[start : start + step] for start in range(0, len(part), step))
+            elif len(part):
+                yield part
+
+    def _parts(self) -> Iterator[Block]:
+        if isinstance(self.source, Block):
+            bounds = torch.searchsorted(self.source.draws, torch.tensor(self.ranges)).tolist()
+            yield from (self.source[start:stop] for start, stop in bounds)
+            return
+        for block in self.source():
+            wanted = torch.stack([(block.draws >= start) & (block.draws < stop) for start, stop in self.ranges]).any(0)
+            yield block if wanted.all() else block[wanted]
+
+    def between(self, low: int, high: int) -> "Table":
+        """The rows whose draws are in [low, high)."""
+        clipped = ((max(start, low), min(stop, high)) for start, stop in self.ranges)
+        return replace(self, ranges=tuple((start, stop) for start, stop in clipped if start < stop))
+
+    def without(self, low: int, high: int) -> "Table":
+        return replace(self, ranges=self.between(0, low).ranges + self.between(high, self.ranges[-1][1]).ranges)
+
+    def first(self, count: int) -> "Table":
+        """A seeded sample of up to `count` rows."""
+        return self.between(0, self.ranges[0][0] + count)
+
+    def through(self, head: Head) -> "Table":
+        """The table whose inputs are this head's logits."""
+        weight, bias = head.weight.to(self.dtype), None if head.bias is None else head.bias.to(self.dtype)
+
+        def read() -> Iterator[Block]:
+            return (replace(block, inputs=torch.nn.functional.linear(block.inputs, weight, bias)) for block in self)
+
+        return replace(self, source=read, width=head.outputs)
+
+    def held(self, memory: int) -> "Table":
+        """The same rows, kept in memory if they fit in that many bytes."""
+        row_bytes = (self.width + self.outputs) * self.dtype.itemsize + 16
+        if isinstance(self.source, Block) or self.rows * row_bytes > memory:
+            return self
+        mine = torch.zeros(self.ranges[-1][1], dtype=torch.bool)
+        if self.sharded:
+            for block in self:
+                mine[block.draws] = True
+        else:
+            for start, stop in self.ranges:
+                mine[start:stop] = True
+        draws, slots = mine.nonzero()[:, 0], mine.cumsum(0).sub_(1)
+        inputs, targets = torch.empty(len(draws), self.width, dtype=self.dtype), None
+        for block in self:
+            if targets is None:
+                targets = block.targets.new_empty(len(draws), *block.targets.shape[1:])
+            places = slots[block.draws]
+            inputs.index_copy_(0, places, block.inputs)
+            targets.index_copy_(0, places, block.targets)
+        return self if targets is None else replace(self, source=Block(inputs, targets, draws))
+
+    def total(self, partial_sum: Tensor) -> Tensor:
+        return ranks.total(partial_sum) if self.sharded else partial_sum
+
+    def agree(self, decision: Value) -> Value:
+        """Ranks that share a sum must take the same branches, however each of them rounds."""
+        return ranks.agree(decision) if self.sharded else decision
