@@ -1,9 +1,9 @@
 """A dataset: its splits, and what its spec says about them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.errors import InputError, listing
@@ -12,12 +12,12 @@ from ic_tool.core.progress import Progress, silent
 from ic_tool.data.labelling import ClassNamer, all_words, infer_task
 from ic_tool.data.labels import Labels
 from ic_tool.data.pixels import ImageSettings
+from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 from ic_tool.data.rows import Rows
 from ic_tool.data.source import Kind, Source
-from ic_tool.data.sources.array_files import open_arrays
-from ic_tool.data.sources.arrays import ArraySource
-from ic_tool.data.sources.class_folders import ClassFolders, split_folders
-from ic_tool.data.sources.named_sets import NAMES, named_sources
+
+if TYPE_CHECKING:
+    from ic_tool.data.spec import Scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +28,7 @@ class Dataset:
     images: ImageSettings = field(default_factory=ImageSettings)
     task: Task | None = None
     classes: tuple[str, ...] | None = None
+    target_scale: "bool | Scale" = False
     paths: tuple[Path, ...] = ()  # the spec, and every file and folder that it names
 
     @property
@@ -41,10 +42,16 @@ class Dataset:
     def split(self, split: Split) -> Rows:
         if split not in self.sources:
             raise InputError(f"{self.name}: has no {split} split, only {listing(sorted(self.sources))}.")
-        return Rows.of(self.sources[split])
+        source = self.sources[split]
+        if source.kind != self.kind:
+            raise InputError(
+                f"{self.name}: {source.name} holds {source.kind}, but {self._held_out_first[0].name} holds "
+                f"{self.kind}. Give every split in the same form."
+            )
+        return Rows.of(source)
 
     def describe(self) -> Mapping[str, str]:
-        return {}
+        return self._held_out_first[0].describe()
 
     def labelling(
         self,
@@ -55,9 +62,21 @@ class Dataset:
         task: Task | None = None,
     ) -> Labelling:
         labels = self._labels(outputs)
-        task = task or self.task or infer_task(self.name, labels, outputs, activation)
+        task = task or self.task or (Task.REGRESSION if self.target_scale else None)
+        task = task or (Task.BINARY if self.classes and outputs == 1 else None)
+        task = task or infer_task(self.name, labels, outputs, activation)
         namer = ClassNamer(self.name, self.classes, tuple(model_classes or ()) or None, self.warnings)
-        return Labelling(task, namer.names(labels, task, outputs))
+        labelling = Labelling(task, namer.names(labels, task, outputs))
+        return self._scaled(labelling) if self.target_scale else labelling
+
+    def _scaled(self, labelling: Labelling) -> Labelling:
+        from ic_tool.data.scales import target_scale
+
+        if labelling.task is not Task.REGRESSION:
+            raise InputError(f'{self.name}: "target_scale" is for regression, not {labelling.task}. Remove it.')
+        training = (lambda: self.split(Split.TRAIN).targets(labelling).numpy()) if Split.TRAIN in self.given else None
+        scale = target_scale(self.name, self.target_scale, len(labelling.names), training)
+        return replace(labelling, target_mean=scale.mean, target_std=scale.std)
 
     @property
     def _held_out_first(self) -> list[Source]:
@@ -74,11 +93,22 @@ class Dataset:
 
 
 def open_dataset(reference: str, *, progress: Progress = silent) -> Dataset:
-    warnings: list[str] = []
+    """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used."""
+    if not reference.strip():
+        raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
+    if not reference.lower().endswith(SPEC_SUFFIXES):
+        resolver = Resolver(reference, Path(), progress)
+        return Dataset(reference, resolver.sources(reference, {}), resolver.warnings, paths=tuple(resolver.paths))
+
+    from ic_tool.data.spec import read_spec
+
     path = Path(reference)
-    if reference in NAMES:
-        return Dataset(reference, named_sources(reference, warnings, progress), warnings)
-    if path.is_dir():
-        folders = split_folders(path) or {Split.TEST: path}
-        return Dataset(reference, {split: ClassFolders(each, warnings) for split, each in folders.items()}, warnings)
-    return Dataset(reference, {Split.TEST: ArraySource(reference, partial(open_arrays, path))}, warnings)
+    spec = read_spec(path)
+    resolver = Resolver(reference, path.parent, progress, spec)
+    named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}
+    sources = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each})
+    images = ImageSettings(spec.images.mean, spec.images.std, spec.images.resize, spec.images.crop)
+    paths = (path, *resolver.paths)
+    return Dataset(
+        reference, sources, resolver.warnings, images, spec.task, spec.classes, spec.table.target_scale, paths
+    )

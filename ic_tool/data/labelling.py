@@ -7,7 +7,7 @@ import numpy as np
 
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError, listing
-from ic_tool.data.labels import Labels, distinct, fold, spell
+from ic_tool.data.labels import Labels, as_number, distinct, fold, spell
 
 MOST_CLASSES = 1_000_000
 _MOST_CLASSES_GUESSED = 100  # with no model to ask, more whole numbers than this may be a quantity
@@ -68,10 +68,10 @@ class ClassNamer:
         if self.spec_classes:
             return self._from_spec(self.spec_classes, known, count)
         first = labels[0]
-        if first.words:
+        if first.words and not (first.numbered and (first.sets or count not in (None, len(first.words)))):
             return self._from_words(labels, known, count)
-        if first.values.shape[1] > 1 and task is not Task.BINARY:
-            return self._from_columns(first, known, count)
+        if first.values.shape[1] > 1 and not first.sets and task is not Task.BINARY:
+            return known or _column_names(first, count, "")
         return known or tuple(map(str, range(count or self._count_numbered(labels))))
 
     def _from_spec(self, classes: tuple[str, ...], known: tuple[str, ...] | None, count: int | None) -> tuple[str, ...]:
@@ -113,11 +113,9 @@ class ClassNamer:
             )
         return words
 
-    def _from_columns(self, labels: Labels, known: tuple[str, ...] | None, count: int | None) -> tuple[str, ...]:
-        return known or _column_names(labels, count, "")
-
     def _count_numbered(self, labels: Sequence[Labels]) -> int:
-        largest = max(float(each.values[np.isfinite(each.values)].max(initial=1)) for each in labels)
+        numbers = [np.array([*map(as_number, each.words)]) if each.sets else each.values for each in labels]
+        largest = max(float(each[np.isfinite(each)].max(initial=1)) for each in numbers)
         if largest >= MOST_CLASSES:
             raise InputError(
                 f"{self.place}: label {spell(largest)} is past the limit of {MOST_CLASSES:,} classes. Number the "

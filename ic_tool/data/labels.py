@@ -11,10 +11,20 @@ from numpy.typing import NDArray
 
 from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
 
+YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
+
 
 def fold(word: str) -> str:
     """The form in which names and labels are compared: letter case and stray spaces do not count."""
     return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+
+
+def as_number(word: str) -> float:
+    """NaN if it is none."""
+    try:
+        return float(YES_AND_NO.get(fold(word), word))
+    except ValueError:
+        return np.nan
 
 
 def spell(number: float) -> str:
@@ -46,7 +56,7 @@ class Labels:
         return Labels(present, words, sets=True)
 
     def hashes(self) -> Hashes:
-        if not self.words or self.numbered:
+        if not self.words or (self.numbered and not self.sets):
             return hash_words(hash_numbers(self.values))
         words = hash_texts(map(fold, self.words))
         return self.values.astype(np.uint64) @ words if self.sets else words[self.values[:, 0]]
@@ -54,7 +64,9 @@ class Labels:
 
 def distinct(words: Sequence[str]) -> tuple[str, ...]:
     """Each word once, in its commonest spelling, sorted as torchvision and scikit-learn sort them."""
+    counts = Counter(word.strip() for word in words)
     spellings: dict[str, str] = {}
-    for word, _ in Counter(words).most_common():
-        spellings.setdefault(fold(word), word.strip())
-    return tuple(sorted(spellings.values()))
+    for word, _ in counts.most_common():
+        spellings.setdefault(fold(word), word)
+    # Where letter case varies by accident, it must not decide the order.
+    return tuple(sorted(spellings.values(), key=fold if len(spellings) < len(counts) else None))

@@ -43,6 +43,9 @@ class Source(ABC):
         """Whatever, beside a row's id, decides what `read` gives. None if the ids cannot be relied on."""
         return ""
 
+    def describe(self) -> dict[str, str]:
+        return {}
+
     def __len__(self) -> int:
         return len(self.labels.values)
 

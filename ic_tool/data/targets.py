@@ -12,10 +12,8 @@ from torch import Tensor
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.predictions import Labelling
-from ic_tool.data.labels import Labels, fold, spell
+from ic_tool.data.labels import YES_AND_NO, Labels, as_number, fold, spell
 from ic_tool.data.source import Positions, Source
-
-_YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
 def encode_targets(source: Source, positions: Positions, labelling: Labelling) -> Tensor:
@@ -63,7 +61,7 @@ def _classes(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
     if _matched_by_name(rows.labels, labelling.names):
         classes = _places(rows.labels.words, labelling.names)[rows.values]
         rows.refuse(classes < 0, lambda code: _unknown(rows.labels.words[code], labelling))
-        return classes[:, 0]
+        return np.asarray(classes[:, 0], dtype=np.int64)
     return _classes_of_numbers(rows, labelling)
 
 
@@ -90,9 +88,9 @@ def _classes_of_numbers(rows: _LabelledRows, labelling: Labelling) -> NDArray[np
 def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
     present = np.zeros((len(rows.values), len(labelling.names)))
     if rows.labels.sets:
-        for word, place, has in zip(
-            rows.labels.words, _places(rows.labels.words, labelling.names), rows.values.T != 0, strict=True
-        ):
+        names = [str(place) for place in range(len(labelling.names))] if rows.labels.numbered else labelling.names
+        places = _places(rows.labels.words, names)
+        for word, place, has in zip(rows.labels.words, places, rows.values.T != 0, strict=True):
             if place < 0 and has.any():
                 raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {_unknown(word, labelling)}")
             present[has, place] = 1
@@ -117,7 +115,7 @@ def _quantities(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64
 def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
     if not rows.labels.words or rows.labels.numbered:
         return rows.values.astype(np.float64)
-    numbers = np.array([_as_number(word) for word in rows.labels.words])[rows.values]
+    numbers = np.array([as_number(word) for word in rows.labels.words])[rows.values]
     rows.refuse(
         ~np.isfinite(numbers),
         lambda code: f'the target "{rows.labels.words[code]}" is not a number. Mend the row, or check --task.',
@@ -142,16 +140,9 @@ def _places(words: Sequence[str], names: Sequence[str]) -> NDArray[np.int64]:
 
 
 def _as_numbers(names: Sequence[str]) -> NDArray[np.float64]:
-    numbers = np.array([_as_number(name) for name in names])
-    by_value = np.isfinite(numbers).all() and not any(fold(name) in _YES_AND_NO for name in names)
+    numbers = np.array([as_number(name) for name in names])
+    by_value = np.isfinite(numbers).all() and not any(fold(name) in YES_AND_NO for name in names)
     return numbers if by_value else np.arange(len(names), dtype=np.float64)
-
-
-def _as_number(word: str) -> float:
-    try:
-        return float(_YES_AND_NO.get(fold(word), word))
-    except ValueError:
-        return np.nan
 
 
 def _unknown(word: str, labelling: Labelling) -> str:

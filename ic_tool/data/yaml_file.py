@@ -67,7 +67,7 @@ class _Loader(yaml.SafeLoader):
         self._depth = 0
         self._extents: dict[int, tuple[int, int]] = {}  # by node: its values and its nesting, aliases expanded
 
-    def compose_node(self, parent: Node | None, index: int) -> Node | None:
+    def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
         mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
         self._depth += 1
         node = super().compose_node(parent, index) if self._depth <= MOST_NESTING else None
@@ -111,7 +111,7 @@ def _parse(path: Path) -> tuple[Node | None, object]:
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
-        values = None if root is None else loader.construct_document(root)  # type: ignore[no-untyped-call]
+        values = None if root is None else loader.construct_document(root)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(part for part in (error.context, error.problem) if part)

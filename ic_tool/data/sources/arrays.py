@@ -134,7 +134,7 @@ def input_tensor(rows: NDArray[Any], place: Callable[[int], str]) -> Tensor:
     if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
         where = tuple(np.argwhere(~finite)[0])
         raise InputError(f"{place(int(where[0]))}: an input is {rows[where]}. Mend or remove the row.")
-    dtype = {"f": rows.dtype.newbyteorder("="), "b": np.float32}.get(rows.dtype.kind, np.int64)
+    dtype = rows.dtype.newbyteorder("=") if rows.dtype.kind == "f" else np.float32 if rows.dtype == bool else np.int64
     return torch.from_numpy(np.ascontiguousarray(rows[:, None] if rows.ndim == 1 else rows, dtype=dtype))
 
 

@@ -1,0 +1,117 @@
+"""From what `--data` or a spec names to the sources of each split."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ic_tool.core.choices import Split
+from ic_tool.core.errors import InputError, first_line, listing, suggestion
+from ic_tool.core.progress import Progress
+from ic_tool.data.source import Source
+from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
+from ic_tool.data.sources.arrays import ArraySource
+from ic_tool.data.sources.class_folders import ClassFolders, split_folders
+from ic_tool.data.sources.named_sets import NAMES, data_root, named_sources
+from ic_tool.data.sources.user_dataset import UserDataset
+
+if TYPE_CHECKING:
+    from ic_tool.data.spec import Spec
+
+SPEC_SUFFIXES = (".yaml", ".yml")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".jsonl", ".ndjson", ".parquet")
+_CODE = re.compile(r"(?P<file>.+\.py):\w+|[A-Za-z_][\w.]+:\w+")
+
+
+@dataclass(frozen=True)
+class Resolver:
+    place: str
+    folder: Path  # what paths are relative to
+    progress: Progress
+    spec: "Spec | None" = None
+    warnings: list[str] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)  # every file and folder that was named
+
+    def sources(self, whole: str | None, by_split: Mapping[Split, str]) -> dict[Split, Source]:
+        """`whole` may hold several splits; `by_split` adds to them or replaces them."""
+        found = self._whole(whole) if whole else {}
+        found |= {split: self._one(reference) for split, reference in by_split.items()}
+        tables = {split: each for split, each in found.items() if isinstance(each, Path)}
+        others = {split: each for split, each in found.items() if isinstance(each, Source)}
+        self._check_table_settings(bool(tables))
+        return others | (self._table_sources(tables) if tables else {})
+
+    def _whole(self, reference: str) -> dict[Split, Source | Path]:
+        path = self._path(reference)
+        folders = split_folders(path) if path.is_dir() else {}
+        if reference.lower() in NAMES and not folders:
+            self.paths.append(data_root() / reference.lower())
+            return dict(named_sources(reference.lower(), self.warnings, self.progress))
+        if folders:
+            self.paths.append(path)
+            return {split: ClassFolders(folder, self.warnings) for split, folder in folders.items()}
+        return {Split.TEST: self._one(reference)}
+
+    def _one(self, reference: str) -> Source | Path:
+        """A path stands for a table: tables are opened together."""
+        path = self._path(reference)
+        if code := _CODE.fullmatch(reference):
+            if code["file"]:
+                self.paths.append(self._path(code["file"]))
+            return UserDataset(str(path) if code["file"] else reference, self.warnings, self.progress)
+        self.paths.append(path)
+        if path.is_dir():
+            if folders := split_folders(path):
+                raise InputError(
+                    f"{path}: holds the splits {listing([each.name for each in folders.values()])}, not classes. In "
+                    'the spec, name one of those folders, or name this one as "dataset".'
+                )
+            return ClassFolders(path, self.warnings)
+        if not path.is_file():
+            raise InputError(self._absence(reference, path))
+        if path.suffix.lower() in ARRAY_READERS:
+            return ArraySource(str(path), partial(open_arrays, path))
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            return path
+        raise InputError(
+            f"{path}: is no kind of data that ictool reads. Give class folders, arrays ({listing([*ARRAY_READERS])}), "
+            f"a table ({listing(TABLE_SUFFIXES)}) or file.py:callable."
+        )
+
+    def _path(self, reference: str) -> Path:
+        written = reference.replace("\\", "/") if self.spec else reference  # a spec may come from Windows
+        try:
+            path = self.folder / Path(written).expanduser()
+            path.exists()
+        except (OSError, RuntimeError) as error:  # too long, forbidden, or an unknown user's home
+            raise InputError(f"{reference:.200}: is not a usable path ({first_line(error):.60}). Check it.") from error
+        return path
+
+    def _absence(self, reference: str, path: Path) -> str:
+        if reference.lower() in NAMES:
+            return f'{self.place}: "{reference}" is a dataset with its own splits. Write `dataset: {reference}`.'
+        known = [*NAMES]
+        with suppress(OSError, ValueError):
+            known += [each.name for each in islice(path.parent.iterdir(), 1000)]
+        near = suggestion(path.name, known)
+        remedy = near if near.startswith("Did") else f"Give a path, or a name: {listing(NAMES)}."
+        where = f" Paths in {self.place} are relative to that file." if self.spec else ""
+        return f"{path}: no such file or folder. {remedy}{where}"
+
+    def _check_table_settings(self, has_tables: bool) -> None:
+        if self.spec and not has_tables:
+            unused = sorted(self.spec.table.model_fields_set - {"target_scale"}) + ["text"] * bool(self.spec.text)
+            if unused:
+                raise InputError(f'{self.place}: "{unused[0]}" applies to tables, and no split is one. Remove it.')
+
+    def _table_sources(self, paths: Mapping[Split, Path]) -> dict[Split, Source]:
+        from ic_tool.data.sources.tables import TableSource
+        from ic_tool.data.spec import Spec
+        from ic_tool.data.tables.table_set import TableSet
+
+        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.warnings)
+        return {split: TableSource(tables, split) for split in paths}

@@ -1,0 +1,140 @@
+"""The YAML file that describes a dataset."""
+
+import codecs
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from ic_tool.core.choices import Task
+from ic_tool.data.labels import fold
+from ic_tool.data.yaml_file import read_yaml
+
+Item = TypeVar("Item")
+
+LONGEST_SIDE = 8192
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, bool | int | float) else value
+
+
+def _as_list(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _each_once(words: tuple[str, ...]) -> tuple[str, ...]:
+    if not words:
+        raise ValueError("the list is empty. Fill it in, or remove the key")
+    word, count = Counter(words).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f'"{word}" is listed twice. List each once')
+    return words
+
+
+def _each_once_folded(words: tuple[str, ...]) -> tuple[str, ...]:
+    _each_once(tuple(map(fold, words)))
+    return words
+
+
+Word = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, pattern=r"^[^\x00]*$")]
+Words = Annotated[tuple[Word, ...], AfterValidator(_each_once_folded)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Positive = Annotated[float, Field(allow_inf_nan=False, gt=0)]
+Side = Annotated[int, Field(gt=0, le=LONGEST_SIDE)]
+OneOrMore = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Scale(_Section):
+    mean: OneOrMore[Number]
+    std: OneOrMore[Positive]
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if len(self.mean) != len(self.std) or not self.mean:
+            raise ValueError(f"mean has {len(self.mean)} values and std has {len(self.std)}. Give each column both")
+        return self
+
+
+class ImagesSpec(_Section):
+    resize: Side | tuple[Side, Side] | None = None
+    crop: Side | tuple[Side, Side] | None = None
+    mean: OneOrMore[Number] | None = None
+    std: OneOrMore[Positive] | None = None
+
+    @model_validator(mode="after")
+    def _paired(self) -> Self:
+        if (self.mean, self.std) != (None, None) and not len(self.mean or ()) == len(self.std or ()) in (1, 3, 4):
+            raise ValueError("give both mean and std, each with one value for a grey model or three for RGB")
+        return self
+
+
+class TableSpec(_Section):
+    target: Annotated[Words, BeforeValidator(_as_list)] | None = None
+    features: Annotated[Words, BeforeValidator(_as_list)] | None = None
+    standardize: bool | Scale = False
+    missing: Literal["median", "mean"] | dict[Word, Word | None] | None = None
+    categories: dict[Word, Words] = {}
+    encoding: Literal["onehot", "ordinal"] = "onehot"
+    target_scale: bool | Scale = False
+    separator: str | None = None
+    decimal: Literal[".", ","] | None = None
+    file_encoding: str | None = None
+    header: bool | Words | None = None
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, separator: str | None) -> str | None:
+        separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
+        if separator is not None and separator not in list("\t !#$%&*+,/:;=@^|~"):
+            raise ValueError('should be one punctuation mark in quotes, such as ";", or else tab or space')
+        return separator
+
+    @field_validator("file_encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            return name if name is None else codecs.lookup(name).name if "a".encode(name) else None
+        except (LookupError, ValueError):
+            raise ValueError(f'"{name}" is unknown. Use a name such as utf-8, utf-16 or windows-1252') from None
+
+    @model_validator(mode="after")
+    def _target_apart(self) -> Self:
+        targets = {fold(name) for name in self.target or ()}
+        if shared := [name for name in self.features or () if fold(name) in targets]:
+            raise ValueError(f'"{shared[0]}" is both a target and a feature. Remove it from the features')
+        return self
+
+
+class TextSpec(_Section):
+    column: Word
+    target: Annotated[Words, BeforeValidator(_as_list)] | None = None
+
+
+class Spec(_Section):
+    dataset: Word | None = None
+    train: Word | None = None
+    validation: Word | None = None
+    test: Word | None = None
+    task: Task | None = None
+    classes: Annotated[tuple[Word, ...], AfterValidator(_each_once)] | None = None
+    images: ImagesSpec = ImagesSpec()
+    table: TableSpec = TableSpec()
+    text: TextSpec | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not (self.dataset or self.train or self.validation or self.test):
+            raise ValueError('names no data. Add "test", "validation" or "train" with a path, or "dataset" with a name')
+        if self.text and (self.table.features or (self.text.target and self.table.target)):
+            raise ValueError('"text" names the columns already. Remove "features" and "target" from "table"')
+        return self
+
+
+def read_spec(path: Path) -> Spec:
+    return read_yaml(path, Spec)

@@ -1,0 +1,1 @@
+"""Reading tables however they were saved, and turning their cells into inputs and labels."""

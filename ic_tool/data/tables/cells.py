@@ -1,0 +1,153 @@
+"""Reading a column's cells as numbers or as words."""
+
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from ic_tool.core.errors import InputError
+from ic_tool.data.labels import fold, spell
+from ic_tool.data.tables.table import Table
+
+_NO_WORD = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
+_NO_NUMBER = (*_NO_WORD, "none", "-", "–", "—", ".")
+_SPACES = " \u00a0\u202f\u2009"
+# Wider than what is read, so that "12%" is refused as a number instead of becoming a category.
+_NUMBER_LIKE = rf"^[-+−(]?[$€£¥]? ?[-+−]?[.,]?[0-9][0-9.,'’{_SPACES}]*([eE][-+]?[0-9]+)?[{_SPACES}]?[$€£¥%]?[-)]?$"
+_AMBIGUOUS = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
+
+
+def looks_numeric(cell: str) -> bool:
+    return re.match(_NUMBER_LIKE, cell) is not None
+
+
+def looks_missing(cell: str) -> bool:
+    return cell.lower() in _NO_NUMBER
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    distinct: list[str]  # trimmed; numbers in one spelling; "" for a missing cell
+    codes: NDArray[np.int64]  # (rows,)
+
+    def rows(self) -> list[str]:
+        return [self.distinct[code] for code in self.codes.tolist()]
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    table: Table
+    decimal: str
+
+    def is_numeric(self, name: str) -> bool:
+        """Whether most of the filled cells are meant as numbers."""
+        column = self.table.cells(name)
+        if _has_number_type(column):
+            return True
+        filled = pc.utf8_lower(pc.utf8_trim_whitespace(texts(self.table, name)[:10_000]))
+        filled = filled.filter(pc.invert(pc.is_in(filled, pa.array(_NO_NUMBER))))
+        return 2 * int(_matching(filled, rf"{_NUMBER_LIKE}|^(true|false)$").sum()) >= len(filled)
+
+    def numbers(self, name: str, remedy: str) -> NDArray[np.float64]:
+        """NaN for a missing cell. Any other cell that is not a finite number is refused."""
+        column = self.table.cells(name)
+        if _has_number_type(column) or self.decimal == ".":
+            with suppress(pa.ArrowException):
+                numbers = np.array(pc.cast(column, pa.float64(), safe=False).to_numpy(), dtype=np.float64)
+                if not np.isinf(numbers).any():
+                    return numbers
+        distinct, codes = _distinct(texts(self.table, name))
+        numbers = _parse(distinct, self.decimal)
+        missing = pc.is_in(pc.utf8_lower(distinct), pa.array(_NO_NUMBER)).to_numpy(zero_copy_only=False)
+        if (bad := ~(np.isfinite(numbers) | missing)[codes]).any():
+            row = int(bad.argmax())
+            cell = distinct[codes[row]].as_py()
+            if np.isfinite(_parse(pa.array([cell]), "," if self.decimal == "." else ".")[0]):
+                remedy = f'The decimal mark here is "{self.decimal}": mend the cell, or set "decimal" under "table".'
+            raise InputError(f'{self.table.place(row)}: "{cell[:60]}" in column "{name}" is not a number. {remedy}')
+        return numbers[codes]
+
+    def words(self, name: str, known: Collection[str] = ()) -> Words:
+        """A cell such as "NA" is missing, unless it is among the `known` words."""
+        distinct, codes = _distinct(texts(self.table, name))
+        spellings = {fold(word): word for word in known}
+        words = [
+            spellings.get(fold(cell), "" if cell.lower() in _NO_WORD else cell if np.isnan(number) else spell(number))
+            for cell, number in zip(distinct.to_pylist(), _parse(distinct, self.decimal, words=False), strict=True)
+        ]
+        return Words(words, codes)
+
+
+def texts(table: Table, name: str) -> pa.ChunkedArray:
+    """The cells as they are written."""
+    column = table.cells(name)
+    try:
+        return pc.fill_null(pc.cast(column, pa.string()), "")
+    except pa.ArrowException as error:
+        raise InputError(
+            f'{table.name}: column "{name}" holds {column.type}, not one number or word a row. Give each value a '
+            "column of its own, or save the inputs as an .npz file."
+        ) from error
+
+
+def find_decimal(table: Table, names: Sequence[str]) -> str:
+    """By the cells that can be read only one way: in the named columns, or failing that in all."""
+    used = [column for column in map(table.cells, names) if pa.types.is_string(column.type)]
+    has_commas = any(pc.any(pc.match_substring(column, ",")).as_py() for column in used)
+    if not has_commas and table.separator != ";":
+        return "."
+    for columns in (used, [column for column in table.columns if pa.types.is_string(column.type)]):
+        distinct = [_distinct(pc.fill_null(column, ""))[0] for column in columns]
+        readable = [(np.isfinite(_parse(cells, ".")), np.isfinite(_parse(cells, ","))) for cells in distinct]
+        if balance := sum(int(point.sum()) - int(comma.sum()) for point, comma in readable):
+            return "." if balance > 0 else ","
+    for name in names:
+        if not pa.types.is_string(table.cells(name).type):
+            continue
+        cells = _bare(pc.utf8_trim_whitespace(texts(table, name)))
+        if (unclear := _matching(cells, _AMBIGUOUS)).any():
+            row = int(unclear.argmax())
+            raise InputError(
+                f'{table.place(row)}: "{cells[row]}" in column "{name}" could hold a decimal mark or a thousands '
+                'mark. Say which is the decimal mark under "table" in the spec: `decimal: "."` or `decimal: ","`.'
+            )
+    return "."
+
+
+def _parse(cells: pa.Array, decimal: str, *, words: bool = True) -> NDArray[np.float64]:
+    """NaN where a cell is not a number. With `words`, true and false are 1 and 0."""
+    marks = f"[{',' if decimal == '.' else '.'}'’{_SPACES}]"
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}({marks}[0-9]{{3}})+)"
+    bare = _bare(cells)
+    valid = pc.match_substring_regex(bare, rf"^[-+]?({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)([eE][-+]?[0-9]+)?$")
+    plain = pc.replace_substring(pc.replace_substring_regex(bare, rf"^\+|{marks}", ""), decimal, ".")
+    numbers = np.array(pc.cast(pc.if_else(valid, plain, None), pa.float64()).to_numpy(zero_copy_only=False))
+    if words:
+        numbers[_matching(cells, "(?i)^true$")], numbers[_matching(cells, "(?i)^false$")] = 1, 0
+    return np.where(np.isinf(numbers), np.nan, numbers)
+
+
+def _bare(cells: pa.Array) -> pa.Array:
+    """Without a currency sign, and with a plain minus."""
+    return pc.replace_substring_regex(
+        pc.replace_substring(cells, "−", "-"), rf"^(-?)[$€£¥] ?|[{_SPACES}]?[$€£¥]$", r"\1"
+    )
+
+
+def _distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int64]]:
+    distinct = pc.unique(column)
+    return pc.utf8_trim_whitespace(distinct), pc.index_in(column, distinct).to_numpy().astype(np.int64)
+
+
+def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False), dtype=bool)
+
+
+def _has_number_type(column: pa.ChunkedArray) -> bool:
+    kind = column.type
+    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean))

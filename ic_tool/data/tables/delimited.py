@@ -1,0 +1,114 @@
+"""CSV and its relatives."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pyarrow import csv
+
+from ic_tool.core.errors import InputError, first_line
+from ic_tool.data.spec import TableSpec
+from ic_tool.data.tables.decoding import read_text
+from ic_tool.data.tables.layout import Layout, find_layout
+from ic_tool.data.tables.table import Table, name_key, positional_names
+
+_BLOCK_BYTES = 16 * 2**20  # no row may be longer
+
+
+def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
+    text = read_text(path, spec.file_encoding, warnings)
+    given_names = spec.header if isinstance(spec.header, tuple) else None
+    header = spec.header if isinstance(spec.header, bool) else None
+    layout = find_layout(str(path), text, spec.separator, header, given_names or wanted)
+    if given_names and len(given_names) != layout.width:
+        raise InputError(
+            f'{path}: has {layout.width} columns, but "header" in the spec names {len(given_names)}. Name each once.'
+        )
+    columns, lines = _parse(path, text[layout.start :], layout, first=text.count("\n", 0, layout.start) + 1)
+    if not len(lines):
+        raise InputError(f"{path}: has a header but no rows. Check that it was saved whole.")
+    own_names = layout.header or ()
+    # The file's own header wins where it has the same names, because their order may differ.
+    renamed = given_names and set(map(name_key, given_names)) != set(map(name_key, own_names))
+    names = (given_names if renamed else own_names) or positional_names(layout.width)
+    return Table(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
+
+
+def _parse(path: Path, body: str, layout: Layout, first: int) -> tuple[list[pa.ChunkedArray], NDArray[np.int64]]:
+    """The columns without their blank rows, and each row's line."""
+    separator = layout.separator
+    if separator == " ":
+        body, separator = _spaces_to_tabs(body), "\t"
+    body, quoted = _checked_quotes(path, body, separator, first)
+    odd_rows: list[csv.InvalidRow] = []
+
+    def set_aside(row: csv.InvalidRow) -> str:
+        odd_rows.append(row)
+        return "skip"
+
+    names = positional_names(layout.width)
+    try:
+        table = csv.read_csv(
+            pa.BufferReader((body or "\n").encode(errors="replace")),
+            csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
+            csv.ParseOptions(
+                delimiter=separator,
+                quote_char='"' if quoted else False,
+                newlines_in_values=quoted,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowException as error:
+        raise InputError(f"{path}: cannot be read as a table ({first_line(error)}). Save it again as CSV.") from error
+
+    regular = np.ones(len(table) + len(odd_rows), dtype=bool)
+    regular[[row.number - 1 for row in odd_rows]] = False
+    heights = np.ones(len(regular), dtype=np.int64)
+    if quoted:
+        heights[regular] += sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
+    lines = first + np.cumsum(heights) - heights
+    for row in odd_rows:
+        if row.text.replace(separator, "").strip():
+            raise InputError(
+                f"{path}, line {lines[row.number - 1]}: the table has {layout.width} columns, but this line has "
+                f"{row.actual_columns}. Mend or remove it; a cell that holds the separator needs double quotes."
+            )
+    filled = _filled_rows(table)
+    return (table if filled.all() else table.filter(filled)).columns, lines[regular][filled]
+
+
+def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
+    filled = np.zeros(len(table), dtype=bool)
+    for column in table.columns:
+        filled |= pc.utf8_length(pc.utf8_trim_whitespace(column)).to_numpy() > 0
+        if filled.all():
+            break
+    return filled
+
+
+def _spaces_to_tabs(body: str) -> str:
+    trimmed = re.sub(r"^[ \t]+|(?<![ \t])[ \t]++$", "", body, flags=re.MULTILINE)
+    return re.sub(r'("[^"\n]*")|[ \t]+', lambda match: match[1] or "\t", trimmed)
+
+
+def _checked_quotes(path: Path, body: str, separator: str, first: int) -> tuple[str, bool]:
+    """The text without spaces around quoted cells, and whether it quotes. An open quote would swallow rows."""
+    if '"' not in body:
+        return body, False
+    ends = re.escape(separator) + r"\n"
+    quoted_cell = re.compile(rf'(?<![^{ends}]) *+("(?:[^"]++|"")*+)(" *+(?![^{ends}]))?')
+    broken = next((match for match in quoted_cell.finditer(body) if match[2] is None), None)
+    if broken is None:
+        return quoted_cell.sub(r'\1"', body) if ' "' in body or '" ' in body else body, True
+    if separator == "\t":  # tab-separated text often has no quoting, and its quotes are just characters
+        return body, False
+    line = first + body.count("\n", 0, broken.start())
+    raise InputError(
+        f'{path}, line {line}: a cell opens a quote but does not end with one. Close it; inside, write a quote as "".'
+    )

@@ -1,0 +1,112 @@
+"""From a table's cells to a model's input: filling gaps, encoding categories and standardising."""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ic_tool.core.errors import InputError, listing
+from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
+from ic_tool.data.labels import fold, spell
+from ic_tool.data.spec import Scale
+from ic_tool.data.tables.cells import Cells
+
+NO_CATEGORY = -1.0  # one-hot: all zeros
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    categories: tuple[str, ...] = ()  # none for a number
+    fill: float | None = None  # what a missing cell becomes: a number, or a place among the categories
+
+    def parse(self, cells: Cells) -> NDArray[np.float64]:
+        """Numbers, or places among the categories; NaN where a cell is missing."""
+        if not self.categories:
+            return cells.numbers(self.name, 'Mend the cell, or list the column under "categories" in the spec.')
+        words = cells.words(self.name, self.categories)
+        places = {category_key(word): float(place) for place, word in enumerate(self.categories)} | {"": np.nan}
+        found = np.array([places.get(category_key(word), np.inf) for word in words.distinct])[words.codes]
+        if np.isinf(found).any():
+            row = int(np.isinf(found).argmax())
+            raise InputError(
+                f'{cells.table.place(row)}: "{words.distinct[words.codes[row]][:60]}" is not among the categories of '
+                f'"{self.name}" ({listing(self.categories)}). Mend the cell, or set "categories" in the spec.'
+            )
+        return found
+
+    def hashes(self, parsed: NDArray[np.float64]) -> Hashes:
+        if not self.categories:
+            return hash_numbers(parsed)
+        return hash_texts([*map(category_key, self.categories), ""])[np.nan_to_num(parsed, nan=-1).astype(np.int64)]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    features: tuple[Feature, ...]
+    one_hot: bool
+    scale: Scale | None = None  # of each of the model's inputs
+
+    @property
+    def is_number(self) -> list[bool]:
+        """For each of the model's inputs."""
+        return [not each.categories for each in self.features for _ in range(self._width(each))]
+
+    def parse(self, cells: Cells) -> NDArray[np.float64]:
+        """(rows, features), with a gap only where `encode` can fill it."""
+        parsed = np.empty((len(cells.table), len(self.features)))
+        for place, feature in enumerate(self.features):
+            parsed[:, place] = column = feature.parse(cells)
+            if feature.fill is None and (gaps := np.isnan(column)).any():
+                example = json.dumps(feature.categories[0]) if feature.categories else 0
+                raise InputError(
+                    f'{cells.table.place(int(gaps.argmax()))}: "{feature.name}" is empty, as in {gaps.sum():,} of '
+                    f'{len(gaps):,} rows. Say under "table" in the spec what the model was given there: '
+                    f"`missing: median`, or `missing: {{{feature.name}: {example}}}`."
+                )
+        return parsed
+
+    def hashes(self, parsed: NDArray[np.float64]) -> Hashes:
+        columns = [feature.hashes(column) for feature, column in zip(self.features, parsed.T, strict=True)]
+        return hash_words(np.stack(columns, axis=1))
+
+    def encode(self, parsed: NDArray[np.float64]) -> NDArray[np.float64]:
+        """(rows, features) to (rows, inputs)."""
+        inputs = np.where(np.isnan(parsed), [feature.fill or 0.0 for feature in self.features], parsed)
+        if self.one_hot and any(feature.categories for feature in self.features):
+            parts = [
+                column[:, None] == np.arange(len(feature.categories)) if feature.categories else column[:, None]
+                for feature, column in zip(self.features, inputs.T, strict=True)
+            ]
+            inputs = np.concatenate(parts, axis=1, dtype=np.float64)
+        return inputs if self.scale is None else (inputs - np.array(self.scale.mean)) / np.array(self.scale.std)
+
+    def describe(self) -> dict[str, str]:
+        """Spec keys, with values that repeat this encoding without the training split."""
+        fills = {each.name: _shown_fill(each) for each in self.features if each.fill is not None}
+        categories = {each.name: each.categories for each in self.features if each.categories}
+        settings = {
+            "features": [each.name for each in self.features],
+            "categories": categories,
+            "encoding": None if self.one_hot else "ordinal",
+            "missing": fills,
+            "standardize": self.scale and self.scale.model_dump(),
+        }
+        return {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items() if value}
+
+    def _width(self, feature: Feature) -> int:
+        return len(feature.categories) if feature.categories and self.one_hot else 1
+
+
+def category_key(word: str) -> str:
+    try:
+        return spell(float(word)) if np.isfinite(float(word)) else fold(word)
+    except ValueError:
+        return fold(word)
+
+
+def _shown_fill(feature: Feature) -> object:
+    if not feature.categories or feature.fill is None:
+        return feature.fill
+    return None if feature.fill == NO_CATEGORY else feature.categories[int(feature.fill)]

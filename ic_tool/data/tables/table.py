@@ -1,0 +1,70 @@
+"""A table's cells, whatever file they came from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from ic_tool.core.errors import InputError, suggestion
+from ic_tool.data.labels import fold
+
+MOST_BYTES = 4 * 2**30
+MOST_COLUMNS = 100_000
+
+
+def name_key(name: str) -> str:
+    """The form in which column names are compared: "Total Rooms" is total_rooms."""
+    return fold(re.sub(r"[_\-\u200b\ufeff]", " ", name))
+
+
+def positional_names(count: int) -> tuple[str, ...]:
+    return tuple(f"column{number}" for number in range(1, count + 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    names: tuple[str, ...]
+    columns: Sequence[pa.ChunkedArray]  # text, unless the format has types
+    lines: NDArray[np.int64] | None  # where each row starts, in a file that has lines
+    has_header: bool = True
+    separator: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def place(self, row: int) -> str:
+        return f"{self.name}, row {row}" if self.lines is None else f"{self.name}, line {self.lines[row]}"
+
+    @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        places: dict[str, list[int]] = {}
+        for place, name in enumerate(self.names):
+            places.setdefault(name_key(name), []).append(place)
+        for place, name in enumerate(positional_names(len(self.names))):
+            places.setdefault(name, [place])
+        return places
+
+    def has(self, name: str) -> bool:
+        return name_key(name) in self._places
+
+    def index(self, name: str) -> int:
+        places = self._places.get(name_key(name), [])
+        exact = [place for place in places if self.names[place].strip() == name]
+        if len(exact or places) == 1:
+            return (exact or places)[0]
+        if places:
+            raise InputError(f'{self.name}: {len(places)} columns are named "{name}". Rename all but one.')
+        if not self.has_header:
+            raise InputError(
+                f'{self.name}: has no header, so no column "{name}". Under "table" in the spec, name all '
+                f"{len(self.names)} columns as `header: [a, b, ...]`, or call them column1 to {self.names[-1]}."
+            )
+        raise InputError(f'{self.name}: has no column "{name}". {suggestion(name, filter(None, self.names))}')
+
+    def cells(self, name: str) -> pa.ChunkedArray:
+        return self.columns[self.index(name)]

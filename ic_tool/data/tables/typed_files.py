@@ -1,0 +1,75 @@
+"""Tables whose cells have types: JSON Lines and Parquet."""
+
+import json
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from ic_tool.core.errors import InputError, first_line
+from ic_tool.data.spec import TableSpec
+from ic_tool.data.tables.decoding import read_text
+from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, Table
+
+MOST_CELLS = 2**30
+
+
+def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
+    records, lines = [], []
+    for number, line in enumerate(read_text(path, spec.file_encoding, warnings).split("\n"), start=1):
+        if line.strip():
+            records.append(_record(f"{path}, line {number}", line))
+            lines.append(number)
+    names = tuple(dict.fromkeys(name for record in records for name in record))
+    _check_size(path, len(records), len(names))
+    columns = [pa.chunked_array([_column([record.get(name) for record in records])]) for name in names]
+    return Table(str(path), names, columns, np.array(lines))
+
+
+def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
+    from pyarrow import parquet
+
+    try:
+        with path.open("rb") as stream, parquet.ParquetFile(stream) as file:
+            claims = file.metadata
+            _check_size(path, claims.num_rows, claims.num_columns)
+            if sum(claims.row_group(group).total_byte_size for group in range(claims.num_row_groups)) > MOST_BYTES:
+                raise InputError(f"{path}: unpacks past the limit of 4 GiB for a table. Save it as an .npz file.")
+            table = file.read(use_threads=False)
+            table.validate(full=True)
+            names = tuple(table.column_names)
+    except (pa.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as Parquet ({first_line(error)}). Copy or save it again.") from error
+    _check_size(path, len(table), len(names))
+    return Table(str(path), names, table.columns, None)
+
+
+def _record(place: str, line: str) -> dict[str, object]:
+    try:
+        record = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", None) or first_line(error)
+        raise InputError(f"{place}: is not valid JSON ({cause}). Write one whole object on each line.") from error
+    if not isinstance(record, dict):
+        raise InputError(f'{place}: is not a JSON object. Write one on each line, such as {{"x": 1.5, "label": 0}}.')
+    return record
+
+
+def _column(values: Sequence[object]) -> pa.Array:
+    """As text where the types are mixed, so that a bad cell is refused by its line, and only if it is used."""
+    if not any(isinstance(value, dict) for value in values):
+        with suppress(pa.ArrowException, OverflowError, ValueError):
+            return pa.array(values)
+    return pa.array([None if value is None else str(value).encode(errors="replace") for value in values], pa.string())
+
+
+def _check_size(path: Path, rows: int, columns: int) -> None:
+    if not rows or not columns:
+        raise InputError(f"{path}: is empty. Check that it was saved whole.")
+    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+        raise InputError(
+            f"{path}: {rows:,} rows of {columns:,} columns are past the limit of {MOST_COLUMNS:,} columns and "
+            f"{MOST_CELLS:,} cells. Save its numbers as an .npz file."
+        )
