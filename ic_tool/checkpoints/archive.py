@@ -54,6 +54,8 @@ class Archive:
         self.path = path
         self._file = file
         self._zip = zipfile.ZipFile(file)
+        if min((entry.header_offset for entry in self._zip.infolist()), default=0) > 0:
+            raise EOFError  # the directory that was found belongs to an archive inside this one
         self._entries: dict[str, tuple[zipfile.ZipInfo, int]] = {}
         place = self._zip.start_dir
         for entry in self._zip.infolist():

@@ -105,7 +105,6 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
             raise ValueError("the old and the new head differ in shape")
     if not 0 < description["temperature"] < math.inf:
         raise ValueError("the temperature is not a positive number")
-    images = description["images"]
     return Calibration(
         changes,
         Task(description["task"]),
@@ -114,13 +113,16 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         penalty=None if description["penalty"] is None else float(description["penalty"]),
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
-        images=None
-        if images is None
-        else ImagePreprocessing(**{key: tuple(v) if isinstance(v, list) else v for key, v in images.items()}),
+        images=None if description["images"] is None else _images(description["images"]),
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
         provenance={str(key): str(value) for key, value in description["provenance"].items()},
     )
+
+
+def _images(settings: Mapping[str, Any]) -> ImagePreprocessing:
+    fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in settings.items()}
+    return ImagePreprocessing(**fields)
 
 
 def _head(tensors: Mapping[str, Tensor], prefix: str) -> Head:

@@ -30,6 +30,7 @@ class Checkpoint:
     holds: Literal["weights", "script", "exported"] = "weights"
     pickled_module: PickledModule | None = None
     module_versions: Mapping[str, int] = field(default_factory=dict)  # a state dict's `_metadata`
+    arch_entry: str | None = None  # the network's name, as timm's training script records it
     training: TrainingRecord | None = None
 
     @cached_property

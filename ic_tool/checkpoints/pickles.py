@@ -8,12 +8,12 @@ import io
 import pickle
 import pickletools
 import sys
+from _compat_pickle import IMPORT_MAPPING, NAME_MAPPING  # the Python 2 names, which protocol 2 still writes
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, BinaryIO, NamedTuple
 
 import torch
-from torch._utils import IMPORT_MAPPING, NAME_MAPPING
 
 from ic_tool.checkpoints.archive import LARGEST_DESCRIPTION
 from ic_tool.checkpoints.stored import Region, StoredTensor
@@ -26,8 +26,8 @@ _HARMLESS_CALLS = frozenset(
     + ["copyreg._reconstructor", "functools.partial", "logging.getLogger", "numpy.dtype", "random.Random"]
     + ["re._compile", "torch.device", "torch.serialization._get_layout", "types.SimpleNamespace"]
 )
+_VALUE_MODULES = ("collections", "datetime", "decimal", "fractions", "pathlib", "pathlib._local", "uuid")
 _HARMLESS_PREFIXES = (
-    *("collections.", "datetime.", "decimal.", "fractions.", "pathlib.", "uuid.", "zoneinfo."),
     *("numpy.core.multiarray.", "numpy._core.multiarray.", "numpy.core.numeric._", "numpy._core.numeric._"),
     *("numpy.random._pickle.", "numpy.random.bit_generator.", "torch._utils._rebuild", "torch._tensor._rebuild"),
     "torch.jit._pickle.",
@@ -175,6 +175,8 @@ class _Reader(pickle.Unpickler):
 def _makes_a_value(name: Name) -> bool:
     if name.full in _HARMLESS_CALLS or name.full.startswith(_HARMLESS_PREFIXES):
         return True
+    if name.module in _VALUE_MODULES:
+        return name.name.isalpha()  # a class, and not a method such as Path.unlink
     # Enumerations and dict subclasses are pickled as calls of their class.
     is_class = name.name.rpartition(".")[2].lstrip("_")[:1].isupper()
     return is_class and name.module.partition(".")[0] not in sys.stdlib_module_names

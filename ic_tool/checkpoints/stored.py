@@ -21,8 +21,8 @@ class MappedFile:
     @cached_property
     def storage(self) -> torch.UntypedStorage:
         """A private mapping: nothing done to it reaches the file."""
-        mapping: torch.UntypedStorage = torch.UntypedStorage.from_file(str(self.path), False, self.path.stat().st_size)
-        return mapping
+        size = self.path.stat().st_size
+        return torch.from_file(str(self.path), shared=False, size=size, dtype=torch.uint8).untyped_storage()
 
 
 @dataclass(frozen=True)

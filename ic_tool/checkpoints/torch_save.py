@@ -18,7 +18,9 @@ from ic_tool.checkpoints.training_record import RECORD_KEY, decode_record
 from ic_tool.core.errors import InputError, listing
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_TRAINING_STATE = re.compile(rf"(^|[._])(opt|optim\w*|\w*scheduler\w*|scaler|rng\w*|loops|{RECORD_KEY})($|[._])")
+_TRAINING_STATE = re.compile(
+    rf"(^|[._])(opt|optim|optimi[sz]ers?|\w*scheduler\w*|scaler|rng\w*|loops|{RECORD_KEY})($|[._])"
+)
 
 
 def open_zip_layout(archive: Archive, trust: bool, weights: str | None) -> Checkpoint:
@@ -75,7 +77,8 @@ def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region
     names = copy.names(state)
     chosen = {state[key] for key in names}
     others = {name: node for name, node in walk(root) if isinstance(node, PickledTensor) and node not in chosen}
-    record = dict(children(root)).get(RECORD_KEY)
+    entries = dict(children(root))
+    record, arch = entries.get(RECORD_KEY), entries.get("arch")
     module = _module_at(container, copy.prefix) if is_module(container) else None
     kind = "pickled module" if module else "training checkpoint" if copy.container else "state dict"
     versions = _versions(container)
@@ -91,6 +94,7 @@ def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region
             for key, name in names.items()
             if key.rpartition(".")[0] in versions
         },
+        arch_entry=arch if isinstance(arch, str) else None,
         training=None if record is None else decode_record(_with_tensors(record, regions), path),
     )
 

@@ -21,7 +21,7 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 def code_digest(module: nn.Module, loaded: Collection[str], source: str | None = None, settings: str = "") -> str:
     """`loaded` are the tensors that came from the checkpoint; `source` is the user's file, if one built the module."""
     digest = hashlib.sha256(settings.encode())
-    libraries = set()
+    libraries: set[str] = set()
     for path, layer in module.named_modules():
         libraries.update(kind.__module__ for kind in type(layer).__mro__)
         own = {

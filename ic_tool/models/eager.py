@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.folder import CONFIGURATION, WEIGHT_FILES
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.user_code import load_callable
 from ic_tool.models.architectures import TIMM_PREFIX, build_architecture, construct, is_user_code, uninitialised
@@ -70,8 +71,17 @@ def _recognise(checkpoint: Checkpoint, arguments: Arguments) -> str:
             return name
     raise UnknownArchitectureError(
         f"{checkpoint.path}: holds weights ({listing(list(checkpoint.stored), 3)}) but not the network, and they "
-        "match no built-in or torchvision one. Name it: --arch file.py:callable, or --arch timm:NAME."
+        f"match no built-in or torchvision one. {_how_to_name(checkpoint)}"
     )
+
+
+def _how_to_name(checkpoint: Checkpoint) -> str:
+    folder = checkpoint.path.parent
+    if checkpoint.path.name in WEIGHT_FILES and (folder / CONFIGURATION).exists():
+        return f"Give its folder, {folder}, whose {CONFIGURATION} describes it."
+    if name := checkpoint.arch_entry:
+        return f'Its "arch" entry says {name}: try --arch timm:{name}, or else --arch file.py:callable.'
+    return "Name it: --arch file.py:callable, or --arch timm:NAME."
 
 
 def _load_as(checkpoint: Checkpoint, arch: str, arguments: Arguments) -> Model:

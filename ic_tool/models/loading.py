@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
-from ic_tool.checkpoints.folder import CONFIGURATION, WEIGHT_FILES, read_json
+from ic_tool.checkpoints.folder import CONFIGURATION, read_json
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.user_code import load_callable
 from ic_tool.models.architectures import is_user_code
@@ -48,17 +48,15 @@ def _as_pickled(checkpoint: Checkpoint, options: ModelOptions) -> Model | None:
 
 
 def _as_configured(checkpoint: Checkpoint, options: ModelOptions) -> Model | None:
-    """A model folder, or its weights file, is described by the configuration in that folder."""
-    path = checkpoint.path
-    folder = path if path.is_dir() else path.parent
-    has_usual_name = path.is_dir() or any(path.name.startswith(f"{name.partition('.')[0]}.") for name in WEIGHT_FILES)
-    if options.arch or not has_usual_name or not (folder / CONFIGURATION).exists():
+    """A model folder is described by its own configuration."""
+    folder = checkpoint.path
+    if options.arch or not folder.is_dir() or not (folder / CONFIGURATION).exists():
         return None
     configuration, arguments = read_json(folder / CONFIGURATION), dict(options.arch_arguments)
     if "architecture" in configuration and ("pretrained_cfg" in configuration or "input_size" in configuration):
-        return load_timm(checkpoint, folder, configuration, arguments)
+        return load_timm(checkpoint, configuration, arguments)
     if "model_type" in configuration:
         from ic_tool.models.transformers_folder import load_transformers
 
-        return load_transformers(checkpoint, folder, configuration, arguments, options.trust)
+        return load_transformers(checkpoint, configuration, arguments, options.trust)
     return None

@@ -1,6 +1,7 @@
 """Bringing a whole pickled module to life, from classes that are known to be safe."""
 
 import importlib
+import re
 import sys
 from collections import OrderedDict
 from functools import reduce
@@ -8,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -31,8 +33,6 @@ _VALUES = frozenset(
     [f"builtins.{name}" for name in ("set", "frozenset", "slice", "range", "complex", "list", "dict", "tuple")]
     + ["argparse.Namespace", "collections.OrderedDict", "collections.defaultdict", "functools.partial"]
     + ["_codecs.encode", "torch.Size", "torch.device", "types.SimpleNamespace", "pathlib.PosixPath"]
-    + ["numpy.dtype", "numpy.ndarray"]
-    + [f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")]
     + ["torch.nn.utils.weight_norm.WeightNorm", "torch.nn.utils.spectral_norm.SpectralNorm"]
     + [f"torch.nn.utils.spectral_norm.SpectralNorm{hook}" for hook in ("StateDictHook", "LoadStateDictPreHook")]
     + ["torch.nn.modules.module._WrappedHook", "timm.layers.format.Format"]
@@ -95,6 +95,8 @@ class _Reviver:
     def _make_object(self, node: Inert) -> Any:
         if node.maker.full == "builtins.getattr" and not self._trust:
             return self._attribute(*node.arguments)
+        if node.maker.module in ("numpy.core.multiarray", "numpy._core.multiarray") and not self._trust:
+            return self._numbers(node)
         maker, arguments = self._resolve(node.maker), [self.revive(each) for each in node.arguments]
         if not node.called:
             made = maker.__new__(maker, *arguments, **self.revive(node.keywords))
@@ -110,6 +112,17 @@ class _Reviver:
         if node.state is not None:
             _set_state(made, self.revive(node.state))
         return made
+
+    def _numbers(self, node: Inert) -> Any:
+        """Read from their bytes: numpy's own unpickling can be made to take those for pointers."""
+        if node.maker.name == "scalar":
+            (kind, data), shape, is_fortran = node.arguments, (), False
+        else:
+            _, shape, kind, is_fortran, data = node.state
+        if not re.fullmatch(r"[biuf]\d", kind.arguments[0]):
+            raise self._refusal(f"a numpy array of {kind.arguments[0]}")
+        values = np.frombuffer(self.revive(data), np.dtype(kind.arguments[0]).newbyteorder(kind.state[1]))
+        return values.reshape(shape, order="F" if is_fortran else "C").copy()[()]
 
     def _attribute(self, owner: Any, name: Any) -> Any:
         """How `torch.relu` and the members of enumerations are pickled."""
@@ -137,7 +150,7 @@ class _Reviver:
         raise self._refusal(name.full)
 
     def _from_user_code(self, name: Name) -> Any:
-        """A class or function of the user's own, wherever it was when the module was pickled."""
+        """A class of the user's own, wherever it was when the module was pickled."""
         if self._user_code is None or self._user_code.__file__ is None:
             return None
         folder = Path(self._user_code.__file__).resolve().parent
@@ -149,7 +162,7 @@ class _Reviver:
             source = getattr(sys.modules.get(getattr(found, "__module__", "")), "__file__", None)
             if source and Path(source).resolve().is_relative_to(folder):
                 installed = "site-packages" in Path(source).resolve().relative_to(folder).parts
-                if not installed and isinstance(found, type):
+                if not installed and (isinstance(found, type) or self._trust):
                     return found
         return None
 
@@ -167,7 +180,7 @@ class _Reviver:
     def _refusal(self, needed: str) -> InputError:
         return UnknownArchitectureError(
             f"{self._path}: is a pickled module, and loading it would run the code of {needed}. Give the file that "
-            f"defines the model (--arch file.py:{self._pickled.root.maker.name}), or if you trust the pickle, add --trust."
+            f"defines the model (--arch file.py:{self._pickled.root.maker.name}), or, if you trust it, add --trust."
         )
 
 

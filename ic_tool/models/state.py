@@ -62,7 +62,7 @@ def load_state(module: nn.Module, checkpoint: Checkpoint, architecture: str) -> 
     versions = {**checkpoint.module_versions, "": module._version}
     vars(tensors)["_metadata"] = {name: {"version": version} for name, version in versions.items()}
     try:
-        outcome = module.requires_grad_(False).load_state_dict(tensors, strict=False, assign=True)
+        outcome = module.load_state_dict(tensors, strict=False, assign=True)
     except Exception as error:
         reason = " ".join(str(error).split())[:300] or first_line(error)
         raise InputError(f"{checkpoint.path}: does not load into {architecture} ({reason}). Check --arch.") from error

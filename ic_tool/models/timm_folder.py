@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from math import floor
-from pathlib import Path
 from typing import Any
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
@@ -15,15 +14,14 @@ from ic_tool.models.eager import assemble
 from ic_tool.models.model import Model
 
 
-def load_timm(
-    checkpoint: Checkpoint, folder: Path, configuration: Mapping[str, Any], arguments: Mapping[str, object]
-) -> Model:
-    timm = import_extra("timm", str(checkpoint.path))
+def load_timm(checkpoint: Checkpoint, configuration: Mapping[str, Any], arguments: Mapping[str, object]) -> Model:
+    folder = checkpoint.path
+    timm = import_extra("timm", str(folder))
     name = f"{TIMM_PREFIX}{configuration['architecture']}"
     with uninitialised():
         module = construct(f"{folder}: {name}", partial(timm.create_model, f"local-dir:{folder}"), arguments)
     model = assemble(module, checkpoint, name)
-    settings = import_extra("timm.data", str(checkpoint.path)).resolve_model_data_config(module)
+    settings = import_extra("timm.data", str(folder)).resolve_model_data_config(module)
     labels = configuration.get("label_names")
     has_labels = isinstance(labels, list) and len(labels) == module.num_classes
     try:

@@ -32,9 +32,10 @@ _TOKENIZER_FILES = ("tokenizer*", "vocab*", "merges.txt", "*.model", "special_to
 
 
 def load_transformers(
-    checkpoint: Checkpoint, folder: Path, configuration: Mapping[str, Any], arguments: Mapping[str, object], trust: bool
+    checkpoint: Checkpoint, configuration: Mapping[str, Any], arguments: Mapping[str, object], trust: bool
 ) -> Model:
-    transformers = import_extra("transformers", str(checkpoint.path))
+    folder = checkpoint.path
+    transformers = import_extra("transformers", str(folder))
     name = _class_name(configuration, folder)
     own_code = [each for each in configuration.get("auto_map", {}).values() if str(each).endswith(f".{name}")]
     if not hasattr(transformers, name) and not (own_code and trust):
