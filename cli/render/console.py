@@ -3,6 +3,7 @@
 import os
 import re
 import textwrap
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
@@ -67,5 +68,5 @@ def _wrapped(console: Console, line: str, indent: str) -> str:
 
 def _console(*, stderr: bool) -> Console:
     # Left to itself, rich keeps bold and dim under NO_COLOR.
-    colours = None if os.environ.get("NO_COLOR") else "auto"
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
     return Console(stderr=stderr, color_system=colours, markup=False, emoji=False, highlight=False, soft_wrap=True)

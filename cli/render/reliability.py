@@ -39,6 +39,7 @@ def print_reliability(report: Report) -> None:
 
 def _print_diagram(console: Console, report: Report, result: Result) -> None:
     bins = [each for each in result.reliability if each.rows]
+    cells: list[tuple[str, ...]]
     if report.task is Task.REGRESSION:
         values = [end for one in report.results for each in one.reliability for end in (each.predicted, each.actual)]
         spread = max(values) - min(values) or 1.0
@@ -73,5 +74,5 @@ def _bar(console: Console, shown: Bin, span: tuple[float, float], length: int) -
     )
 
 
-def _glyphs(console: Console) -> str:
-    return "#.+" if console.options.ascii_only else "█░▒"
+def _glyphs(console: Console) -> tuple[str, str, str]:
+    return ("#", ".", "+") if console.options.ascii_only else ("█", "░", "▓")

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ic_tool.report.tables import Row, Table
+from ic_tool.report.tables import Table
 
 from .console import safe
 
@@ -19,32 +19,39 @@ _Line = tuple[str, Sequence[tuple[str, str]], str]  # a label, each cell's text 
 
 def print_table(console: Console, table: Table, *, intervals: bool = False) -> None:
     """With `intervals`, the rows that the run is about get theirs underneath."""
+    limit = max(console.width, 80)
+    layouts = []
+    for joint in (" to ", ".."):  # the second only where it keeps more names beside their figures
+        lines = _lines(console, table, joint if intervals else None)
+        widths = _widths(lines, len(table.columns) - 1 - table.words_last, limit)
+        layouts.append([_laid_out(line, widths) for line in lines])
+    header, *rows = min(layouts, key=lambda layout: sum("\n" in text.plain for text in layout))
+    length = min(max(cell_len(line) for text in (header, *rows) for line in text.plain.split("\n")), limit)
+    for text in (header, Text(("-" if console.options.ascii_only else "─") * length, "dim"), *rows):
+        console.print(text)
+
+
+def _lines(console: Console, table: Table, joint: str | None) -> list[_Line]:
     lines: list[_Line] = [(table.columns[0], [(column, "bold") for column in table.columns[1:]], "bold")]
     for row in table.rows:
-        lines += _lines(row, intervals)
-    lines = [(safe(console, label), [(safe(console, t), s) for t, s in cells], style) for label, cells, style in lines]
-    count = len(table.columns) - 1 - table.words_last
+        weight = "bold" if row.kind == "subject" else ""
+        label = f"  {row.label}" if row.kind == "change" else row.label
+        lines.append((label, [(cell.text, _TONES.get(cell.tone, weight)) for cell in row.cells], weight))
+        if joint and row.kind != "plain":
+            lines.append(
+                (_INTERVAL_LABEL, [(each.interval.replace(" to ", joint), "dim") for each in row.cells], "dim")
+            )
+    return [(safe(console, label), [(safe(console, t), s) for t, s in cells], style) for label, cells, style in lines]
+
+
+def _widths(lines: Sequence[_Line], count: int, limit: int) -> list[int]:
+    """Of the columns that align right. The first takes in the labels."""
     widths = [_GAP + max(cell_len(cells[index][0]) for _, cells, _ in lines) for index in range(count)]
-    room = max(console.width, 80) - sum(widths[1:])
     apart = widths[0] + max(cell_len(label) for label, _, _ in lines)
     # Where room is short, a label may run into the blank part of the first column.
     needed = [cell_len(label) + _GAP + cell_len(cells[0][0]) for label, cells, _ in lines]
-    widths[0] = max([widths[0], *(each for each in (apart, *needed) if each <= room)])
-    for index, line in enumerate(lines):
-        console.print(_laid_out(line, widths))
-        if index == 0:
-            prose = _GAP + max(cell_len(cells[-1][0]) for _, cells, _ in lines) if table.words_last else 0
-            length = min(sum(widths) + prose, max(console.width, 80))
-            console.print(Text(("-" if console.options.ascii_only else "─") * length, "dim"))
-
-
-def _lines(row: Row, intervals: bool) -> list[_Line]:
-    weight = "bold" if row.kind == "subject" else ""
-    label = f"  {row.label}" if row.kind == "change" else row.label
-    lines: list[_Line] = [(label, [(cell.text, _TONES.get(cell.tone, weight)) for cell in row.cells], weight)]
-    if intervals and row.kind != "plain":
-        lines.append((_INTERVAL_LABEL, [(cell.interval, "dim") for cell in row.cells], "dim"))
-    return lines
+    widths[0] = max([widths[0], *(each for each in (apart, *needed) if each <= limit - sum(widths[1:]))])
+    return widths
 
 
 def _laid_out(line: _Line, widths: Sequence[int]) -> Text:

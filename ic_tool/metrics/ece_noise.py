@@ -2,13 +2,16 @@
 
 ECE adds up absolute gaps, so noise only ever raises it, and most where the true gaps are 0. Resampling rows adds that
 bias a second time. Here each bin's noise is drawn around a guess at its true gap, and the error that results is taken
-off. Two guesses bracket the truth: the gaps as measured, and the gaps less what noise could explain.
+off. Two guesses bracket the truth: the gaps as measured, and the gaps less what noise could explain, which is
+all of them when ECE is within its noise floor.
 """
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ic_tool.metrics.bins import equal_width
 from ic_tool.metrics.intervals import UNKNOWN
@@ -27,12 +30,12 @@ class EceNoise:
     floor: NoiseFloor
 
 
-def ece_noise(outcomes: Outcomes, bins: int, seed: int) -> EceNoise:
+def ece_noise(outcomes: Outcomes, ece: float, bins: int, seed: int) -> EceNoise:
     rows, groups = len(outcomes), min(len(outcomes), _GROUPS)
     generator = np.random.default_rng(seed % 2**64)
     group = np.arange(rows) if rows == groups else generator.integers(groups, size=rows)
     sizes = np.bincount(group, minlength=groups)
-    errors, floors = np.zeros((2, _DRAWS)), np.zeros(_DRAWS)
+    errors, floors = np.zeros((3, _DRAWS)), np.zeros(_DRAWS)
     for confidence, correct in zip(outcomes.confidence, outcomes.correct, strict=True):
         place = equal_width(confidence, bins)
         sums = np.bincount(group * bins + place, confidence - correct, groups * bins).reshape(groups, bins)
@@ -41,12 +44,12 @@ def ece_noise(outcomes: Outcomes, bins: int, seed: int) -> EceNoise:
         centred = sums - np.outer(sizes, gaps / rows)
         noise = _multipliers(seed)[:groups].T @ centred.astype(np.float32)
         unexplained = np.maximum(np.square(gaps) - _NOISE_EXPLAINS * np.square(centred).sum(axis=0), 0)
-        for error, guess in zip(errors, (gaps, np.sign(gaps) * np.sqrt(unexplained)), strict=True):
+        for error, guess in zip(errors, (gaps, np.sign(gaps) * np.sqrt(unexplained), 0.0), strict=True):
             error += np.abs(guess + noise).sum(axis=1) - np.abs(guess).sum()
         floors += _gaps_if_calibrated(confidence, place, generator)
     floors /= outcomes.confidence.size
     floor = NoiseFloor(float(floors.mean()), float(np.quantile(floors, 0.975)))
-    return EceNoise(errors / outcomes.confidence.size, floor)
+    return EceNoise(errors[[0, 2 if ece <= floor.high else 1]] / outcomes.confidence.size, floor)
 
 
 def ece_interval(ece: float, noise: EceNoise, mean_confidence: float, accuracy: Interval) -> Interval:
@@ -57,7 +60,14 @@ def ece_interval(ece: float, noise: EceNoise, mean_confidence: float, accuracy: 
 
 
 def ece_change_interval(change: float, noise: EceNoise, reference: EceNoise, rows: int) -> Interval:
-    return _take_off(change, noise.errors - reference.errors) if rows > 1 else UNKNOWN
+    if rows < 2:
+        return UNKNOWN
+    errors = noise.errors - reference.errors
+    # One guess may suit one predictor and the other guess the other, but only as far as their noises differ.
+    spread = math.sqrt(noise.errors[0].var() + reference.errors[0].var())
+    unlike = min(float(errors[0].std()) / spread, 1.0) if spread else 0.0
+    crossed = noise.errors[::-1] - reference.errors
+    return _take_off(change, np.vstack([errors, errors + unlike * (crossed - errors)]))
 
 
 def _take_off(value: float, errors: Floats) -> Interval:
@@ -76,5 +86,5 @@ def _gaps_if_calibrated(confidence: Floats, place: Integers, generator: np.rando
 
 
 @lru_cache(maxsize=1)
-def _multipliers(seed: int) -> np.ndarray:
+def _multipliers(seed: int) -> NDArray[np.float32]:
     return np.random.default_rng([seed % 2**64, 1]).standard_normal((_GROUPS, _DRAWS), dtype=np.float32)

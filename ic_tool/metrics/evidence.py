@@ -45,7 +45,7 @@ def gather_evidence(predictions: Predictions, bins: int, seed: int) -> Evidence:
         "brier": outcomes.brier,
     }
     metrics = score_outcomes(predictions, outcomes, bins)
-    return Evidence(predictions, metrics, influence, outcomes, ece_noise(outcomes, bins, seed))
+    return Evidence(predictions, metrics, influence, outcomes, ece_noise(outcomes, metrics["ece"], bins, seed))
 
 
 def measure(evidence: Evidence, reference: Evidence) -> Measurement:

@@ -21,9 +21,9 @@ def interval_text(metric: Metric, interval: Interval, *, signed: bool = False, l
         return MISSING
     width = interval.high - interval.low
     if metric.percent:
-        return " to ".join(_fixed(100 * end, 1 if width > 0.005 else 2, signed) for end in interval)
+        return " to ".join(_fixed(100 * end, 1 if width > 0.003 else 2, signed) for end in interval)
     like = max(map(abs, interval)) if like is None else like
-    fewer = 1 if width > 50 * 10.0 ** -_decimals(metric, like) else 0
+    fewer = 1 if width > 30 * 10.0 ** -_decimals(metric, like) else 0
     return " to ".join(_number(metric, end, like, fewer, signed) for end in interval)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from ic_tool.core.choices import Task
@@ -12,6 +13,9 @@ from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
 from ic_tool.report.figures.style import BLUE, GREY, INK, PALE_BLUE, RED, annotate, panels, short_name, tick_format
 from ic_tool.report.report import Report, Result
+
+_OVER, _UNDER = "#f2b58a", BLUE
+_FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
 
 
 def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
@@ -21,7 +25,7 @@ def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
         for place, result in zip(places, results, strict=True):
             _draw_scatter(figure.add_subplot(place), result, _value_range(report), report.reference.metrics["rmse"])
         return figure
-    figure, places = panels(len(results), height=4.1)
+    figure, places = panels(len(results), height=4.3)
     tallest = max(max(_shares(result)) for result in report.results)
     for place, result in zip(places, results, strict=True):
         halves = place.subgridspec(2, 1, height_ratios=(5, 2))
@@ -32,37 +36,45 @@ def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
 
 
 def _draw_diagram(axes: Axes, result: Result) -> None:
-    bins = [each for each in result.reliability if each.rows]
-    width, few = bins[0].high - bins[0].low, len(result.reliability) <= 30
-    centres = np.array([each.low + width / 2 for each in bins])
-    actual, predicted = np.array([(each.actual, each.predicted) for each in bins]).T
-    low, high = np.array([each.interval for each in bins]).T
-    axes.bar(centres, actual, width, color=PALE_BLUE, edgecolor="white", linewidth=0.6 * few, label="Accuracy")
-    gap = {"facecolor": (RED, 0.22), "edgecolor": (RED, 0.9), "linewidth": 0.5 * few, "label": "Gap to confidence"}
-    axes.bar(centres, predicted - actual, width * 0.96, bottom=actual, **gap)
-    if few:
-        axes.vlines(centres, low, high, color=INK, linewidth=0.7, alpha=0.6)
+    edge = _edge_width(result)
+    for each in (each for each in result.reliability if each.rows):
+        left, width, sure = each.low, each.high - each.low, each.rows >= _FEW_ROWS
+        lower, upper = sorted((each.actual, each.predicted))
+        opacity = 1.0 if sure else 0.25
+        gap = _OVER if each.predicted > each.actual else _UNDER
+        for bottom, top, colour in ((0, lower, PALE_BLUE), (lower, upper, gap)):
+            bar = Rectangle((left, bottom), width, top - bottom, fc=colour, ec="white", lw=edge, alpha=opacity)
+            axes.add_patch(bar)
+        if sure and edge:
+            axes.vlines(left + width / 2, *each.interval, color=INK, linewidth=0.7)
     axes.plot([0, 1], [0, 1], color=INK, linestyle=(0, (4, 3)), linewidth=0.8)
-    axes.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy", title=short_name(result.name))
+    axes.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
     axes.tick_params(labelbottom=False)
+    axes.set_title(short_name(result.name), pad=16, weight="bold")
     assert result.noise_floor is not None
-    annotate(axes, f"ECE {result.metrics['ece']:.4f}\nNoise floor {result.noise_floor.mean:.4f}")
-    axes.legend(loc="upper left", bbox_to_anchor=(0.01, 0.85), handlelength=1, borderaxespad=0.2, labelspacing=0.3)
+    figures = f"ECE {result.metrics['ece']:.4f}, noise floor {result.noise_floor.mean:.4f}"
+    axes.text(0.5, 1.025, figures, transform=axes.transAxes, ha="center", fontsize=8)
+    key = [Patch(color=_OVER, label="Over-confident"), Patch(color=_UNDER, label="Under-confident")]
+    if any(0 < each.rows < _FEW_ROWS for each in result.reliability):
+        key.append(Patch(color=PALE_BLUE, alpha=0.25, lw=0, label=f"Under {_FEW_ROWS} rows"))
+    axes.legend(handles=key, loc="upper left", handlelength=0.9, labelspacing=0.35, frameon=True, edgecolor="none")
 
 
 def _draw_histogram(axes: Axes, result: Result, tallest: float) -> None:
-    bins = result.reliability
-    width = bins[0].high - bins[0].low
-    edge = {"edgecolor": "white", "linewidth": 0.6 * (len(bins) <= 30)}
-    axes.bar([each.low for each in bins], _shares(result), width, align="edge", color="#b9c1cb", **edge)
-    for name, colour, dashes in (("accuracy", BLUE, "-"), ("mean_confidence", RED, (0, (3, 2)))):
+    lows, width = [each.low for each in result.reliability], 1 / len(result.reliability)
+    axes.bar(lows, _shares(result), width, align="edge", color="#b9c1cb", ec="white", lw=_edge_width(result))
+    for name, colour, dashes in (("accuracy", BLUE, "-"), ("mean_confidence", RED, "--")):
         label = f"{METRICS[name].label} {result.metrics[name]:.1%}"
         axes.axvline(result.metrics[name], color=colour, linestyle=dashes, linewidth=1.1, label=label, clip_on=False)
     axes.set(xlabel="Confidence", ylabel="Rows", ylim=(0, tallest * 1.05))
-    axes.yaxis.set_major_locator(MaxNLocator(3))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    side = "left" if result.metrics["mean_confidence"] > 0.5 else "right"
-    axes.legend(loc=f"upper {side}", handlelength=1.4, borderaxespad=0.3, labelspacing=0.3)
+    axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if tallest > 0.1 else 1))
+    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, borderaxespad=0, borderpad=0.2)
+
+
+def _edge_width(result: Result) -> float:
+    """Lines between very many bars would hide them."""
+    return 0.5 if len(result.reliability) <= 30 else 0.0
 
 
 def _draw_scatter(axes: Axes, result: Result, span: tuple[float, float], size: float) -> None:
@@ -72,7 +84,8 @@ def _draw_scatter(axes: Axes, result: Result, span: tuple[float, float], size: f
     axes.plot(span, span, color=GREY, linestyle=(0, (4, 3)), linewidth=0.9)
     means = np.array([(each.predicted, each.actual) for each in result.reliability]).T
     axes.plot(*means, color=RED, marker="o", markersize=3, linewidth=1.2, label="Mean of actual")
-    axes.set(xlim=span, ylim=span, xlabel="Predicted", ylabel="Actual", title=short_name(result.name), aspect="equal")
+    axes.set(xlim=span, ylim=span, xlabel="Predicted", ylabel="Actual", aspect="equal")
+    axes.set_title(short_name(result.name), weight="bold")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(tick_format(max(map(abs, span))))

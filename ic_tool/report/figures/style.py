@@ -19,10 +19,12 @@ PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#0
 BLUE, RED = PALETTE[:2]
 PALE_BLUE, INK, GREY = "#7fb3d8", "#1c2430", "#6b7480"
 _PANEL_WIDTH = 3.1  # inches: two fill a page's width, and one a column's
-_LONGEST_TITLE = 36
+_LONGEST_TITLE = 30
 _SETTINGS = {
     "font.size": 8.5,
-    "axes.titlesize": 9.5,
+    "axes.titlesize": 9,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.5,
     "legend.fontsize": 7.5,
     "legend.frameon": False,
     "axes.spines.top": False,
