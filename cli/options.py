@@ -13,9 +13,7 @@ from .config_file import load_config
 _MODEL, _DATA, _FIT, _SCORE, _RUN, _OUTPUT = "Model", "Data", "Fitting", "Scoring", "Running", "Output"
 
 
-def _option(
-    flags: str, panel: str, text: str, metavar: str = " ", *, variable: bool = True, **more: Any
-) -> Any:
+def _option(flags: str, panel: str, text: str, metavar: str = " ", *, variable: bool = True, **more: Any) -> Any:
     name = flags.split()[-1].lstrip("-").replace("-", "_").upper()
     envvar = f"ICTOOL_{name}" if variable else None
     return typer.Option(

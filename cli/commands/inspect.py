@@ -2,7 +2,7 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from ic_tool.core.errors import listing
+from ic_tool.core.errors import InputError, listing
 from ic_tool.workflows.settings import Settings
 
 from .. import options as o
@@ -23,7 +23,7 @@ ictool inspect weights.safetensors --arch timm:resnet18
 @with_settings(HEAD_LOOKUP)
 def inspect(
     settings: Settings,
-    checkpoint: o.OneModel,
+    model: o.Models = None,
     data: o.Data = None,
     trust: o.Trust = False,
     as_json: o.Json = False,
@@ -31,9 +31,11 @@ def inspect(
     verbose: o.Verbose = False,
 ) -> None:
     """Show a checkpoint's format, architecture and head, and what to run next."""
+    if not model or len(model) > 1:
+        raise InputError('inspect takes one model. Name it, or set "model" in ictool.yaml.')
     from ic_tool.workflows.inspect import inspect as run
 
-    found = run(checkpoint, settings, data=data, trust=trust)
+    found = run(model[0], settings, data=data, trust=trust)
     show_facts("inspect", asdict(found), _pairs(found), found.warnings, as_json)
 
 

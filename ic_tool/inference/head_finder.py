@@ -107,7 +107,7 @@ def _linear_readout(
         return None
     names = {each.name for each in tail}
     several = source.numel() > probe.trace.rows * stored.width
-    pooling: Pooling = "sum" if "sum" in names else "mean" if names & POOLS or not several else "pick"
+    pooling: Pooling = "mean" if names & POOLS or not several else "pick"
     readout = LinearReadout(layer, convolutional, pooling, *affine)
 
     later = probe.trace.calls[probe.trace.calls.index(call) + 1 :]

@@ -28,6 +28,9 @@ def operation_name(operation: OpOverload) -> str:
 class Interception(TorchDispatchMode):
     """Under `torch.inference_mode()` this sees whole `linear`, `conv2d` and `dropout` calls."""
 
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first operation imports dynamo, which takes over a second

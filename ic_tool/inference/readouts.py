@@ -11,7 +11,7 @@ from ic_tool.core.head import Head
 from ic_tool.inference.layers import Layer
 
 # How the head's outputs at several positions (pixels, tokens) become one for the row.
-Pooling: TypeAlias = Literal["mean", "sum", "pick"]
+Pooling: TypeAlias = Literal["mean", "pick"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,13 +46,7 @@ class LinearReadout:
     def pooled(self, layer_input: Tensor, rows: int) -> Tensor:
         """(rows, width). Not for "pick", where only the model knows the position."""
         positions = self.by_position(layer_input, rows)
-        return (
-            positions[:, 0]
-            if positions.shape[1] == 1
-            else positions.mean(1)
-            if self.pooling == "mean"
-            else positions.sum(1)
-        )
+        return positions[:, 0] if positions.shape[1] == 1 else positions.mean(1)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields, is_dataclass
 
 import torch
 from torch import Tensor
+from torch.jit._fuser import optimized_execution
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs
@@ -47,7 +48,7 @@ class Runner:
         forward = forward or self.model.module
         try:
             # TorchScript's optimiser would fuse away the calls that are intercepted, and change the rounding.
-            with torch.inference_mode(), torch.jit.optimized_execution(False), interception or nullcontext():
+            with torch.inference_mode(), optimized_execution(False), interception or nullcontext():
                 result = forward(placed) if isinstance(placed, Tensor) else forward(**placed)
         except Exception as error:
             if is_out_of_memory(error):

@@ -48,8 +48,8 @@ def calibrate(
         loaded = [load_model(path, options) for path in paths]
         destinations = [] if settings.dry_run else model_destinations(paths, output, force)
         for destination in destinations:
-            refuse_overwriting(destination, run.dataset.paths)
-        check_files(settings, [*paths, *run.dataset.paths], models=destinations)
+            refuse_overwriting(destination, run.inputs)
+        check_files(settings, [*paths, *run.inputs], models=destinations)
         earlier = [calibration_of(model.checkpoint, run.warnings) for model in loaded]
         splits = _plan(run, loaded, earlier)
         grouping(settings, splits.test)

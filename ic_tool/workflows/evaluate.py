@@ -68,7 +68,7 @@ def _score(
     checked_gates(settings, None, bool(baselines))
     _check_request(settings, len(paths), len(passes))
     with start_run(data, settings, progress) as run:
-        check_files(settings, [*paths, *baselines, *run.dataset.paths], figure=figure)
+        check_files(settings, [*paths, *baselines, *run.inputs], figure=figure)
         models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
         calibrations = [calibration_of(model.checkpoint, run.warnings) for model in models]
         scored = ScoredRows(run, models, calibrations)

@@ -20,8 +20,8 @@ from ic_tool.workflows.run import Run
 
 MOST_ROWS = 1000
 _LEAST_ROWS = 50
-_ROUNDS = (48, 200, MOST_ROWS)
-_CLEARLY_WORSE = 3.0  # standard errors
+_ROUNDS = ((48, 6), (200, 3), (MOST_ROWS, 1))  # rows, and the most entrants that go on
+_CLEARLY_WORSE = 2.5  # standard errors
 
 RowLosses = Callable[[Capturer, Rows], Tensor]
 
@@ -92,16 +92,15 @@ def _running_geometries(
 
 
 def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> Capturer:
-    """Rounds of more and more rows; after each, those clearly behind the leader drop out."""
-    for count in sorted({min(count, len(pool)) for count in _ROUNDS}):
+    """Rounds of more rows and fewer entrants. They come in order of how usual they are, which settles a tie."""
+    for count, places in _ROUNDS:
         if len(entrants) == 1:
             break
         rows = sample(pool, count, seed)
         table = ranks.agree(torch.stack([losses(entrant, rows) for entrant in entrants]))
-        order = table.mean(1).argsort(stable=True)
-        # On a log scale, or one row's huge loss would hide how far behind an entrant is on all the others.
-        behind = (table + 1e-3).log() - (table[order[0]] + 1e-3).log()
-        close = behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / count**0.5
-        close |= table.mean(1) <= 2 * table[order[0]].mean()
-        entrants = [entrants[index] for index in order.tolist() if close[index]]
+        order = table.mean(1).argsort(stable=True).tolist()
+        behind = table - table[order[0]]
+        tied = (behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / len(rows) ** 0.5).nonzero().flatten().tolist()
+        kept = {tied[0], *[index for index in order if index in tied][: places - 1]}
+        entrants = [entrants[index] for index in sorted(kept)]
     return entrants[0]

@@ -62,7 +62,7 @@ def inspect(
     record = checkpoint.training
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
     images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
-    head = readout and _head_facts(lookup, readout)
+    head = _head_facts(lookup, readout) if readout else None
     return Inspection(
         model=str(path),
         format=checkpoint.format,

@@ -15,7 +15,7 @@ from ic_tool.core.head import Head
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
-from ic_tool.fit.calibrate_head import calibrate_head
+from ic_tool.fit.calibrate_head import calibrate_head, check_options
 from ic_tool.fit.mixture import mixture_temperature
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
@@ -44,6 +44,7 @@ def refit_model(run: Run, subject: Subject, splits: Splits) -> Refit:
     network, options = subject.network, _fit_options(run.settings)
     if scale_only := isinstance(network.readout, OutputReadout):
         run.warnings.append(f"{network.name}: can only be scaled, as by a temperature, since {network.readout.limit}.")
+    check_options(subject.labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
     rows = capture_for_fitting(run, subject, splits, options, scale_only)
     fit = ranks.agree(
         calibrate_head(

@@ -45,6 +45,12 @@ class Run:
         workers = decoding_workers(settings, self.device.type)
         return Capturer(network, preprocessing, self.store, cache, workers, self.progress, self.warnings.append)
 
+    @property
+    def inputs(self) -> list[Path]:
+        """The files that are read, besides the models."""
+        code = (self.settings.arch or "").rpartition(":")[0]
+        return [*self.dataset.paths, *([Path(code)] if code.endswith(".py") else [])]
+
     def all_warnings(self) -> list[str]:
         return list(dict.fromkeys([*self.dataset.warnings, *self.warnings]))
 

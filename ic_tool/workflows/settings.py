@@ -1,13 +1,16 @@
 """Every setting, under its flag's name. This is also the schema of `ictool.yaml`. Free of torch."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.workflows import notation
 
 _CHOICES: dict[str, type[StrEnum]] = {
     "task": Task,
@@ -15,6 +18,16 @@ _CHOICES: dict[str, type[StrEnum]] = {
     "fit_split": FitSplit,
     "solver": Solver,
     "split": Split,
+}
+_NOTATIONS: dict[str, Callable[[Any], object]] = {
+    "arch_arg": lambda texts: list(map(notation.parse_argument, texts)),
+    "input_shape": notation.parse_shape,
+    "normalize": notation.parse_normalisation,
+    "resize": partial(notation.parse_size, "--resize"),
+    "crop": partial(notation.parse_size, "--crop"),
+    "max_memory": partial(notation.parse_bytes, "--max-memory"),
+    "cache_size": partial(notation.parse_bytes, "--cache-size"),
+    "mc_dropout": notation.parse_passes,
 }
 _RANGES = {
     "batch_size": (1, 2**31),
@@ -98,6 +111,9 @@ class Settings:
             if value not in (None, "auto") and not least <= value <= most:
                 bound = f"at most {most:,}" if value > most else "above 0" if 0 < least < 1 else f"at least {least}"
                 raise InputError(f"{_flag(name)} {value}: must be {bound}.")
+        for name, parse in _NOTATIONS.items():
+            if (value := getattr(self, name)) is not None:
+                parse(value)
 
 
 def _flag(name: str) -> str:
