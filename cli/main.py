@@ -16,6 +16,7 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.version import VERSION
 
 from .commands import cache, calibrate, evaluate, fold, inspect, train
+from .process import skip_last_collection, tune_process
 from .render.console import print_error
 from .results import SCHEMA_VERSION
 
@@ -81,7 +82,10 @@ def run_command(arguments: Sequence[str]) -> int:
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a polite kill removes its drafts too
-    sys.exit(run_command(sys.argv[1:]))
+    tune_process()
+    status = run_command(sys.argv[1:])
+    skip_last_collection()
+    sys.exit(status)
 
 
 def _explain_fault(error: Exception) -> str:

@@ -1,0 +1,144 @@
+"""Whole commands, each beside what it is compared with: `python -m benchmarks.commands [resnet|poker|spill|ranks]...`.
+
+`resnet` needs cifar10/ and resnet20-12fca82f.th under ICTOOL_DATA_ROOT. `spill` needs 9 GiB of disk.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import chdir
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+POKER = HERE.parent / "demo" / "poker.pt"
+ICTOOL = (sys.executable, "-m", "ictool_cli")
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peak: float  # resident MiB
+    output: str
+
+    def __str__(self):
+        return f"{self.seconds:.1f} s, {self.peak:,.0f} MiB"
+
+
+def timed(*command):
+    """This process stays free of torch: a child's peak memory starts from its parent's."""
+    start = time.perf_counter()
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"Failed: {' '.join(map(str, command))}")
+    return Timing(time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), output)
+
+
+def ictool(*arguments, cache=None):
+    """Cold, unless a cache folder is given."""
+    with tempfile.TemporaryDirectory(dir=".") as empty:
+        return timed(*ICTOOL, *arguments, "--json", "-q", "--device", "cpu", "--cache-dir", cache or empty)
+
+
+def median_pair(first, second, repeats):
+    """Alternating, so that a drift in the machine's speed falls on both."""
+    pairs = [(first(), second()) for _ in range(repeats)]
+    return [sorted(runs, key=lambda run: run.seconds)[repeats // 2] for runs in zip(*pairs, strict=True)]
+
+
+def row(work, ours, beside, theirs, ratio):
+    print(f"| {work} | {ours} | {beside} | {theirs} | {ratio} |", flush=True)
+
+
+def faster(work, ours, beside, theirs):
+    row(work, ours, beside, theirs, f"{theirs.seconds / ours.seconds:.2f} × faster")
+
+
+def longer(work, ours, beside, theirs):
+    row(work, ours, beside, theirs, f"{ours.seconds / theirs.seconds:.2f} × as long")
+
+
+def resnet():
+    root = Path(os.environ.get("ICTOOL_DATA_ROOT", "."))
+    checkpoint, train, test = root / "resnet20-12fca82f.th", root / "cifar10" / "train", root / "cifar10" / "test"
+    if not (checkpoint.exists() and test.exists()):
+        print("Skipped resnet: it needs cifar10/ and resnet20-12fca82f.th under ICTOOL_DATA_ROOT.", file=sys.stderr)
+        return
+    shared = (checkpoint, "--data", "cifar10", "--normalize", "imagenet")
+    script = (sys.executable, HERE / "usual_script.py", checkpoint)
+    ours, theirs = median_pair(lambda: ictool("evaluate", *shared), lambda: timed(*script, test), 3)
+    faster("`evaluate`, ResNet-20, CIFAR-10 folders, cold", ours, "The usual script", theirs)
+    calibrate = ("calibrate", *shared, "-o", "resnet.th", "--force", "--mode")
+    ours, theirs = ictool(*calibrate, "O", cache="cache"), timed(*script, train, test)
+    faster("`calibrate --mode O`, the same, cold", ours, "That script over all 60,000 images", theirs)
+    ours, theirs = median_pair(
+        lambda: ictool(*calibrate, "T", cache="cache"), lambda: timed(sys.executable, "-c", "import torch"), 5
+    )
+    longer("Then `--mode T`", ours, "`import torch`", theirs)
+
+
+def made(kind, rows):
+    folder = Path(f"{kind}-{rows}")
+    timed(sys.executable, HERE / "large_inputs.py", kind, rows, folder)
+    return folder
+
+
+def poker():
+    small, large = (
+        ictool("calibrate", POKER, "--data", made("poker", rows) / "spec.yaml", "--mode", "O", "-o", f"{rows}.pt")
+        for rows in (650_000, 6_500_000)
+    )
+    longer("`calibrate --mode O`, 6.5 million poker hands", large, "650,000", small)
+
+
+def spill():
+    def calibrate(rows):
+        folder = made("wide", rows)
+        return ictool(
+            "calibrate", folder / "model.pt", "--data", folder / "spec.yaml", "--mode", "O", "--max-memory", "1GiB"
+        )
+
+    rows = 4 * 2**30 // (512 * 4)
+    small, large = calibrate(rows // 10), calibrate(rows)
+    longer("`calibrate --mode O --max-memory 1GiB`, 4 GiB of features", large, "A tenth of the rows", small)
+    imports = timed(sys.executable, "-c", "import ictool_cli.main, ic_tool.workflows.calibrate")
+    row(
+        "Its peak memory",
+        f"{large.peak:,.0f} MiB",
+        "The imports alone",
+        f"{imports.peak:,.0f} MiB",
+        f"{large.peak - imports.peak:,.0f} MiB more",
+    )
+
+
+def ranks():
+    command = ("calibrate", POKER, "--data", "poker", "--mode", "O", "--limit", 200_003, "--dry-run", "--no-cache")
+    alone = ictool(*command)
+    for count in (2, 3):
+        launcher = ("torch.distributed.run", f"--nproc-per-node={count}", "--master-addr=127.0.0.1")
+        job = timed(sys.executable, "-m", *launcher, *ICTOOL[1:], *command, "--json", "-q", "--device", "cpu")
+        results = zip(*(json.loads(run.output)["results"] for run in (job, alone)), strict=True)
+        gap = max(
+            abs(ours["metrics"][name] - value) for ours, theirs in results for name, value in theirs["metrics"].items()
+        )
+        row(f"{count} `torchrun` ranks, 200,003 poker hands", job, "One process", alone, f"figures within {gap:.0e}")
+
+
+def main(names):
+    benchmarks = {each.__name__: each for each in (resnet, poker, spill, ranks)}
+    if "ICTOOL_DATA_ROOT" in os.environ:
+        os.environ["ICTOOL_DATA_ROOT"] = str(Path(os.environ["ICTOOL_DATA_ROOT"]).resolve())
+    print("| Work | ictool | Beside | | Ratio |\n|---|---|---|---|---|")
+    (runs := HERE.parent / "runs").mkdir(exist_ok=True)
+    for name in names or benchmarks:
+        with tempfile.TemporaryDirectory(dir=runs) as folder, chdir(folder):
+            benchmarks[name]()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
