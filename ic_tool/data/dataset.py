@@ -61,11 +61,13 @@ class Dataset:
         model_classes: Sequence[str] | None = None,
         task: Task | None = None,
     ) -> Labelling:
-        labels = self._labels(outputs)
         task = task or self.task or (Task.REGRESSION if self.target_scale else None)
         task = task or (Task.BINARY if self.classes and outputs == 1 else None)
+        labels = self._labels(outputs, task)
         task = task or infer_task(self.name, labels, outputs, activation)
-        namer = ClassNamer(self.name, self.classes, tuple(model_classes or ()) or None, self.warnings)
+        namer = ClassNamer(
+            self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.warnings
+        )
         labelling = Labelling(task, namer.names(labels, task, outputs))
         return self._scaled(labelling) if self.target_scale else labelling
 
@@ -82,12 +84,14 @@ class Dataset:
     def _held_out_first(self) -> list[Source]:
         return [self.sources[split] for split in reversed(Split) if split in self.sources]
 
-    def _labels(self, outputs: int | None) -> list[Labels]:
+    def _labels(self, outputs: int | None, task: Task | None) -> list[Labels]:
         """Of as few splits as show every class: listing the training rows can take long."""
         labels: list[Labels] = []
         for source in self._held_out_first:
             labels.append(source.labels)
-            if outputs is not None and outputs > 1 and (not labels[0].words or len(all_words(labels)) >= outputs):
+            if outputs is None:
+                continue
+            if len(all_words(labels)) >= max(2, outputs) if labels[0].words else task or outputs > 1:
                 break
         return labels
 

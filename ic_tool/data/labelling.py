@@ -1,5 +1,6 @@
 """What a model's outputs stand for on this data: the task, and the classes in the model's order."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.data.labels import Labels, as_number, distinct, fold, spell
+from ic_tool.data.source import Source
 
 MOST_CLASSES = 1_000_000
 _MOST_CLASSES_GUESSED = 100  # with no model to ask, more whole numbers than this may be a quantity
@@ -56,6 +58,7 @@ def _ask(place: str, doubt: str) -> Task:
 @dataclass(frozen=True)
 class ClassNamer:
     place: str
+    sources: Sequence[Source]  # in the order of the labels
     spec_classes: tuple[str, ...] | None
     model_classes: tuple[str, ...] | None
     warnings: list[str]
@@ -95,6 +98,8 @@ class ClassNamer:
         words = all_words(labels)
         if known and {fold(word) for word in words} & {fold(name) for name in known}:
             return known
+        if count is not None and len(words) > count:
+            self._refuse_stray_label(labels, words, count)
         if count not in (None, len(words)):
             raise InputError(
                 f"{self.place}: has {len(words):,} class{'es' * (len(words) != 1)} ({listing(words)}), but the model "
@@ -111,7 +116,26 @@ class ClassNamer:
                 f"The classes are in text order ({listing(words, 4)}), as torchvision sorts folders. If the model "
                 'counts them as numbers, set "classes" in a spec.'
             )
+        elif not labels[0].numbered and list(words) != sorted(words, key=fold):
+            self.warnings.append(
+                f"The classes are sorted with capital letters first ({listing(words, 4)}), as torchvision and "
+                'scikit-learn sort them. If the model has another order, set "classes" in a spec.'
+            )
         return words
+
+    def _refuse_stray_label(self, labels: Sequence[Labels], words: Sequence[str], count: int) -> None:
+        """Where there are a few labels too many, the rarest is the likely slip."""
+        if len(words) > 2 * count or any(each.sets or not each.words for each in labels):
+            return
+        rows = [np.array([fold(word) for word in each.words], dtype=object)[each.values[:, 0]] for each in labels]
+        rarest, times = Counter(np.concatenate(rows)).most_common()[-1]
+        split = next(split for split, each in enumerate(rows) if rarest in each)
+        row = int((rows[split] == rarest).argmax())
+        raise InputError(
+            f'{self.sources[split].place(row)}: label "{labels[split].words[labels[split].values[row, 0]]}", on '
+            f"{times:,} row{'s' * (times != 1)}, is the rarest of {len(words):,} classes ({listing(words)}), but the "
+            f"model tells {count:,} apart. Mend the labels, or check that this is the model's data."
+        )
 
     def _count_numbered(self, labels: Sequence[Labels]) -> int:
         numbers = [np.array([*map(as_number, each.words)]) if each.sets else each.values for each in labels]

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ic_tool.core.errors import InputError
 from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
 
+MOST_MEMBERSHIPS = 2**31
 YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
@@ -47,9 +49,14 @@ class Labels:
         return Labels(np.array([codes[word] for word in row_words], dtype=np.int64)[:, None], words)
 
     @staticmethod
-    def of_sets(row_sets: Sequence[Sequence[str]]) -> "Labels":
+    def of_sets(place: str, row_sets: Sequence[Sequence[str]]) -> "Labels":
         words = distinct([word for each in row_sets for word in each])
-        places = {fold(word): place for place, word in enumerate(words)}
+        if len(row_sets) * len(words) > MOST_MEMBERSHIPS:
+            raise InputError(
+                f"{place}: {len(row_sets):,} rows of {len(words):,} different labels are past the limit of "
+                f"{MOST_MEMBERSHIPS:,} pairs. Check that the target names the right column."
+            )
+        places = {fold(word): column for column, word in enumerate(words)}
         present = np.zeros((len(row_sets), len(words)), dtype=np.uint8)
         for row, each in enumerate(row_sets):
             present[row, [places[fold(word)] for word in each]] = 1
@@ -59,7 +66,7 @@ class Labels:
         if not self.words or (self.numbered and not self.sets):
             return hash_words(hash_numbers(self.values))
         words = hash_texts(map(fold, self.words))
-        return self.values.astype(np.uint64) @ words if self.sets else words[self.values[:, 0]]
+        return np.einsum("ij,j->i", self.values, words) if self.sets else words[self.values[:, 0]]
 
 
 def distinct(words: Sequence[str]) -> tuple[str, ...]:

@@ -59,14 +59,22 @@ def leaves_unchanged(steps: ImagePreprocessing, height: int, width: int, channel
     )
 
 
-def stack(images: Sequence[NDArray[np.uint8]], place: Callable[[int], str]) -> NDArray[np.uint8]:
-    for index, image in enumerate(images):
-        if image.shape != images[0].shape:
-            raise InputError(
-                f"{place(index)}: comes out {image.shape[1]} × {image.shape[0]}, but {place(0)} comes out "
-                f"{images[0].shape[1]} × {images[0].shape[0]}. Bring the images to one size with --resize and --crop."
-            )
-    return np.stack(images)
+class OneSize:
+    """Holds a source's images to one size, whichever batches they fall in."""
+
+    def __init__(self, place: Callable[[int], str]) -> None:
+        self._place = place
+        self._first: dict[ImagePreprocessing, tuple[int, tuple[int, ...]]] = {}
+
+    def batch(self, images: Sequence[NDArray[np.uint8]], positions: Sequence[int], steps: ImagePreprocessing) -> Tensor:
+        first, shape = self._first.setdefault(steps, (positions[0], images[0].shape))
+        for position, image in zip(positions, images, strict=True):
+            if image.shape != shape:
+                raise InputError(
+                    f"{self._place(position)}: comes out {image.shape[1]} × {image.shape[0]}, but {self._place(first)} "
+                    f"comes out {shape[1]} × {shape[0]}. Bring the images to one size with --resize and --crop."
+                )
+        return normalise(np.stack(images), steps)
 
 
 def normalise(pixels: NDArray[np.uint8], steps: ImagePreprocessing) -> Tensor:

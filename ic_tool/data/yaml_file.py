@@ -195,7 +195,7 @@ def _dotted(keys: Sequence[int | str]) -> str:
 
 def _nearest_key(schema: object, keys: Sequence[int | str]) -> str:
     fields = _fields(schema)
-    everywhere = dict(_every_key(fields, ""))
+    everywhere = dict(reversed(list(_every_key(fields, ""))))  # the first section that has a key wins
     for key in keys[:-1]:
         if key in fields:
             fields = _fields(fields[str(key)])

@@ -28,6 +28,7 @@ from ic_tool.data.sources.stored_array import HELD_BYTES, Array, StoredArray
 # Each array is opened only if it is used: the others may be anything.
 Arrays = Mapping[str, Callable[[], Array]]
 
+MOST_HELD_BYTES = 4 * 2**30
 _SAFETENSORS_TYPES = {
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
     **{f"{kind}{8 * size}": f"<{kind.lower()}{size}" for kind in "IU" for size in (1, 2, 4, 8)},
@@ -74,6 +75,7 @@ def _npz_member(path: Path, member: zipfile.ZipInfo) -> Array:
         if size != member.file_size - start or (not packed and size > path.stat().st_size):
             raise ValueError(f"{member.filename} is not of the size that its header claims")
         if size <= HELD_BYTES or by_column:
+            _check_held_size(size)
             return np.frombuffer(file.read(), dtype=dtype).reshape(shape, order="F" if by_column else "C")
         if packed:
             return StoredArray(str(path), _Unpacked(path, file, size).open, 0, shape, dtype)
@@ -136,6 +138,8 @@ def _torch(path: Path) -> Arrays:
 
     def locate(name: str) -> Array:
         value = entries[name]
+        if isinstance(value, Tensor) and not value.is_contiguous():
+            _check_held_size(value.numel() * value.element_size())
         if isinstance(value, Tensor) and value.is_meta:
             offset = getattr(value.untyped_storage(), "_checkpoint_offset", None)
             if offset is not None and value.is_contiguous():
@@ -155,6 +159,11 @@ def _stored_tensor(path: Path, tensor: Tensor, storage_offset: int) -> StoredArr
     bfloat16 = tensor.dtype == torch.bfloat16
     dtype = np.dtype("<u2") if bfloat16 else torch.empty(0, dtype=tensor.dtype).numpy().dtype
     return StoredArray(str(path), lambda: path.open("rb"), offset, tuple(tensor.shape), dtype, bfloat16)
+
+
+def _check_held_size(size: int) -> None:
+    if size > MOST_HELD_BYTES:
+        raise ValueError("an array whose rows are not contiguous is read whole, and this is past the limit of 4 GiB")
 
 
 def as_array(value: object) -> np.ndarray:

@@ -11,7 +11,7 @@ from torch import Tensor
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.data.hashing import Hashes, hash_bytes
-from ic_tool.data.pixels import MOST_PIXELS, channels_of, normalise, stack, to_pixels
+from ic_tool.data.pixels import MOST_PIXELS, OneSize, channels_of, to_pixels
 from ic_tool.data.source import ImageShape, Positions
 
 IMAGE_SUFFIXES = (
@@ -27,6 +27,7 @@ class ImageFiles:
     def __init__(self, paths: Sequence[str], place: Callable[[int], str]) -> None:
         self._paths = paths
         self._place = place
+        self._one_size = OneSize(place)
         self._hashes = np.zeros(len(paths), dtype=np.uint64)  # 0: not read yet
 
     def hashes(self, positions: Positions) -> Hashes:
@@ -39,7 +40,7 @@ class ImageFiles:
         for position in positions.tolist():
             with self._opened(position) as image:
                 images.append(to_pixels(image, steps))
-        return normalise(stack(images, lambda index: self._place(int(positions[index]))), steps)
+        return self._one_size.batch(images, positions.tolist(), steps)
 
     def shape(self, positions: Positions) -> ImageShape | None:
         channels, sizes = 1, set()

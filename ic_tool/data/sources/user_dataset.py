@@ -20,7 +20,7 @@ from ic_tool.core.progress import Progress
 from ic_tool.core.user_code import load_callable
 from ic_tool.data.hashing import Hashes, combine, hash_bytes, salt_repeats
 from ic_tool.data.labels import Labels
-from ic_tool.data.pixels import channels_of, image_steps, normalise, stack, to_pixels
+from ic_tool.data.pixels import OneSize, channels_of, image_steps, to_pixels
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import labels_of_array
@@ -45,6 +45,7 @@ class UserDataset(Source):
         self.name = reference
         self._warnings = warnings
         self._progress = progress
+        self._one_size = OneSize(self.place)
 
     @cached_property
     def kind(self) -> Kind:
@@ -76,7 +77,7 @@ class UserDataset(Source):
                 return _inputs_and_labels(self._items.collate(items))[0]
             steps = image_steps(self.name, preprocessing)
             images = [to_pixels(item[0], steps) for item in items]
-            return normalise(stack(images, lambda index: self.place(int(positions[index]))), steps)
+            return self._one_size.batch(images, positions.tolist(), steps)
 
     def ids(self, positions: Positions) -> Hashes:
         return self._survey[1][positions]

@@ -22,9 +22,13 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec) -> Labels:
     (name,) = names
     if pa.types.is_nested(cells.table.cells(name).type):
         return _lists(cells, name)
+    if {cell.strip().lower() for cell in texts(cells.table, name).unique().to_pylist()} <= {"false", "true"}:
+        return Labels(
+            _numbers(cells, name).astype(np.int64)[:, None], ("false", "true"), numbered=True, columns=(name,)
+        )
     words = cells.words(name, spec.classes or ()) if spec.classes or not cells.is_numeric(name) else None
     if spec.task is Task.MULTILABEL and not cells.is_numeric(name):
-        return Labels.of_sets([_split(cell) for cell in texts(cells.table, name).to_pylist()])
+        return Labels.of_sets(cells.table.name, [_split(cell) for cell in texts(cells.table, name).to_pylist()])
     if spec.task is Task.REGRESSION or words is None or _all_numbers(words.distinct, spec):
         return Labels(_numbers(cells, name)[:, None], columns=(name,))
     _refuse_gaps(cells, name, np.array([not word for word in words.distinct])[words.codes])
@@ -60,10 +64,10 @@ def _lists(cells: Cells, name: str) -> Labels:
         if not isinstance(row, list) or not all(isinstance(each, str | int | float) for each in row):
             raise InputError(f'{cells.table.place(place)}: "{name}" is not a plain list of labels or numbers. Mend it.')
     if any(isinstance(each, str) for row in rows for each in row):
-        return Labels.of_sets(rows)
+        return Labels.of_sets(cells.table.name, [list(map(str, row)) for row in rows])
     if len({len(row) for row in rows}) == 1 and rows[0]:
         return Labels(np.array(rows, dtype=np.float64))
-    return replace(Labels.of_sets([[spell(each) for each in row] for row in rows]), numbered=True)
+    return replace(Labels.of_sets(cells.table.name, [[spell(each) for each in row] for row in rows]), numbered=True)
 
 
 def _refuse_gaps(cells: Cells, name: str, gaps: np.ndarray) -> None:

@@ -1,0 +1,4 @@
+# Labelled sentences. The model's folder supplies the tokenizer and the class order. Needs the transformers extra.
+#   ictool calibrate files/reviews-model --data text.yaml
+test: files/reviews.csv
+text: {column: sentence, target: label}
