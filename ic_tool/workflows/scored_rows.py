@@ -38,11 +38,11 @@ class ScoredRows:
             order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(settings.seed))
             taken = order < min(MOST_ROWS, int(len(rows) * _SPARED_SHARE))
             self._spared, self.rows = rows.take(taken), sample(rows.take(~taken), settings.limit, settings.seed)
-            self._remarks.append(f"{len(self._spared):,} more chose the preprocessing, and are left out.")
+            self._remarks.append(f"Left out {len(self._spared):,} that chose the preprocessing.")
         return self._spared
 
     def describe(self) -> str:
-        return " ".join([f"Scored {len(self.rows):,} {self._split} rows.", *self._remarks])
+        return " ".join([f"Scored the {self._split} rows.", *self._remarks])
 
     def _named_split(self) -> Rows:
         self._source = self._split
