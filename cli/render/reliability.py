@@ -6,12 +6,10 @@ from rich.text import Text
 from ic_tool.core.choices import Task
 from ic_tool.metrics.numbers import quantity_text
 from ic_tool.metrics.values import Bin
-from ic_tool.report import sentences
 from ic_tool.report.report import Report, Result
-from ic_tool.report.tables import summary_table
 
 from .console import output, print_prose, safe
-from .table import print_table
+from .report import print_report
 
 _WIDTH = 80
 
@@ -19,22 +17,15 @@ _WIDTH = 80
 def print_reliability(report: Report) -> None:
     """Each result's diagram, then the table of their figures."""
     console = output()
-    for note in (*report.notes, sentences.scope(report)):
-        print_prose(console, note, "dim")
     for result in report.results:
-        console.print()
         console.print(Text(safe(console, result.name), "bold"))
         _print_diagram(console, report, result)
+        console.print()
     full, short, over = _glyphs(console)
     actual, predicted = ("mean target", "prediction") if report.task is Task.REGRESSION else ("accuracy", "confidence")
-    console.print()
     print_prose(console, f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
     console.print()
-    print_table(console, summary_table(report), intervals=True)
-    if findings := sentences.findings(report):
-        console.print()
-    for finding in findings:
-        print_prose(console, finding)
+    print_report(report, verbose=False)
 
 
 def _print_diagram(console: Console, report: Report, result: Result) -> None:

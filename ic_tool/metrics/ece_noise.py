@@ -21,6 +21,7 @@ from ic_tool.metrics.values import Interval, NoiseFloor
 _DRAWS = 1000
 _GROUPS = 1024  # rows are pooled into this many random groups, so that the draws cost the same at any size
 _NOISE_EXPLAINS = 2.0  # variances of a squared gap
+_ROUNDING = 1e-12  # on few rows the measured ECE is often one of the drawn values itself
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ def ece_noise(outcomes: Outcomes, ece: float, bins: int, seed: int) -> EceNoise:
             error += np.abs(guess + noise).sum(axis=1) - np.abs(guess).sum()
         floors += _gaps_if_calibrated(confidence, place, generator)
     floors /= outcomes.confidence.size
-    floor = NoiseFloor(float(floors.mean()), float(np.quantile(floors, 0.975)))
+    floor = NoiseFloor(float(floors.mean()), float(np.quantile(floors, 0.975)) + _ROUNDING)
     return EceNoise(errors[[0, 2 if ece <= floor.high else 1]] / outcomes.confidence.size, floor)
 
 
