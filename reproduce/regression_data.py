@@ -20,19 +20,19 @@ def write_housing(source: Path, folder: Path) -> None:
     _divide(header, lines, folder, "housing")
 
 
-def write_shipment(folder: Path, voyages: int = VOYAGES) -> None:
+def write_shipment(folder: Path) -> None:
     """Days at sea are distance over speed, with a wait at each port and 10 % noise."""
     random = np.random.default_rng(0)
     places = random.normal(size=(PORTS, 3))
     places /= np.linalg.norm(places, axis=1, keepdims=True)
     waits = random.gamma(2.0, 0.5, PORTS)
 
-    origins, destinations = (random.permutation(np.arange(voyages) % PORTS) for _ in range(2))
+    origins, destinations = (random.permutation(np.arange(VOYAGES) % PORTS) for _ in range(2))
     distances = EARTH_RADIUS * np.arccos((places[origins] * places[destinations]).sum(axis=1).clip(-1, 1))
-    types = random.choice(list(KNOTS), voyages)
-    draughts, efficiencies = random.uniform(6, 16, voyages), random.uniform(0.7, 1.0, voyages)
+    types = random.choice(list(KNOTS), VOYAGES)
+    draughts, efficiencies = random.uniform(6, 16, VOYAGES), random.uniform(0.7, 1.0, VOYAGES)
     knots = np.array([KNOTS[each] for each in types]) * efficiencies * (1.2 - 0.02 * draughts)
-    days = (distances / knots / 24 + waits[origins] + waits[destinations]) * random.lognormal(0, 0.1, voyages)
+    days = (distances / knots / 24 + waits[origins] + waits[destinations]) * random.lognormal(0, 0.1, VOYAGES)
 
     rows = zip(distances, draughts, efficiencies, types, origins, destinations, days, strict=True)
     lines = ["{:.0f},{:.1f},{:.2f},{},port{:03},port{:03},{:.2f}".format(*row) for row in rows]
