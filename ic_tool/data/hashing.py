@@ -74,17 +74,25 @@ def salt_repeats(hashes: Hashes) -> Hashes:
     A row that repeats within one source is likely to turn up in another by chance, and must not pass for a row seen
     before. The sum names the source whatever the order of its rows.
     """
-    ordered = np.sort(hashes)
-    if not (same := ordered[1:] == ordered[:-1]).any():
+    repeated = _repeated(hashes)
+    if not len(repeated):
         return hashes
-    repeats = np.append(same, False) | np.append(False, same)
-    repeated = ordered[repeats]
-    occurrence = (np.arange(len(repeated)) - np.searchsorted(repeated, repeated)).astype(np.uint64)
-    places = np.argsort(hashes)[repeats]
-    places = places[np.lexsort((places, repeated))]
+    blocks = np.array_split(hashes, 1 + len(hashes) // _WORDS_AT_ONCE)
+    places = np.flatnonzero(
+        np.concatenate([repeated.take(np.searchsorted(repeated, block), mode="clip") == block for block in blocks])
+    )
+    places = places[np.argsort(hashes[places], kind="stable")]
+    ordered = hashes[places]
+    occurrence = (np.arange(len(ordered)) - np.searchsorted(ordered, ordered)).astype(np.uint64)
     salted = hashes.copy()
-    salted[places] = combine(repeated, occurrence, np.full(len(repeated), hashes.sum(), dtype=np.uint64))
+    salted[places] = combine(ordered, occurrence, np.full(len(ordered), hashes.sum(), dtype=np.uint64))
     return salted
+
+
+def _repeated(hashes: Hashes) -> Hashes:
+    """Those that occur more than once, sorted."""
+    ordered = np.sort(hashes)
+    return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]], dtype=np.uint64)
 
 
 def shuffle_keys(count: int, seed: int, purpose: str) -> Hashes:

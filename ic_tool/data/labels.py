@@ -62,16 +62,19 @@ class Labels:
             present[row, [places[fold(word)] for word in each]] = 1
         return Labels(present, words, sets=True)
 
-    def hashes(self) -> Hashes:
+    def hashes(self, rows: NDArray[np.int64] | slice = slice(None)) -> Hashes:
+        values = self.values[rows]
         if not self.words or (self.numbered and not self.sets):
-            return hash_words(hash_numbers(self.values))
+            return hash_words(hash_numbers(values))
         words = hash_texts(map(fold, self.words))
-        return np.einsum("ij,j->i", self.values, words) if self.sets else words[self.values[:, 0]]
+        return np.asarray(np.einsum("ij,j->i", values, words) if self.sets else words[values[:, 0]], dtype=np.uint64)
 
 
 def distinct(words: Sequence[str]) -> tuple[str, ...]:
     """Each word once, in its commonest spelling, sorted as torchvision and scikit-learn sort them."""
-    counts = Counter(word.strip() for word in words)
+    counts = Counter[str]()
+    for word, count in Counter(words).items():
+        counts[" ".join(unicodedata.normalize("NFC", word).split())] += count
     spellings: dict[str, str] = {}
     for word, _ in counts.most_common():
         spellings.setdefault(fold(word), word)

@@ -46,7 +46,7 @@ def read_yaml(path: Path, schema: type[Settings], *, version: int = 1) -> Settin
     if not isinstance(values, dict):
         raise InputError(f"{path}, line {_line(root, ())}: should hold `key: value` pairs, one a line.")
     stated = values.pop("version", version)
-    if type(stated) is not int or not 1 <= stated <= version:
+    if str(stated) not in map(str, range(1, version + 1)):
         raise InputError(
             f"{path}, line {_line(root, ('version',))}: version {str(stated)[:40]} is not one that this ictool reads. "
             f"Upgrade ictool, or write `version: {version}`."

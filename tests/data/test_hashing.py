@@ -68,6 +68,7 @@ def test_repeated_rows_are_salted_by_the_documented_formula():
 
 def test_stored_ids_and_seeded_draws_never_change():
     assert array_ids(np.float32([[1.5, -2, 3]]), [7]) == [0xC15C05C771E8D6B9]
+    assert sum(ids("poker")) == 0x186985A0EF7BFCDE54596
     assert ids("poker")[:2] == [0x12ED7F4A730B941E, 0xFD90A55248A9DA4E]
     assert np.argsort(shuffle_keys(8, 0, "halves")).tolist() == [3, 6, 5, 1, 4, 7, 2, 0]
 

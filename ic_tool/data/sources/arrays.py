@@ -18,7 +18,7 @@ from ic_tool.data.labels import Labels, fold, spell
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import Arrays
-from ic_tool.data.sources.stored_array import Array
+from ic_tool.data.sources.stored_array import Array, whole
 
 _HASHED_BYTES = 8 * 2**20
 
@@ -38,8 +38,8 @@ class ArraySource(Source):
     def labels(self) -> Labels:
         values = self._per_row("y")
         if self._named_classes:
-            names = self._arrays["classes"]()
-            return Labels(values[:, None], tuple(_texts(names[np.arange(names.shape[0])])), numbered=True)
+            names = whole(self._arrays["classes"]())
+            return Labels(values[:, None], tuple(_texts(names)), numbered=True)
         return labels_of_array(self.name, values)
 
     @property
@@ -71,10 +71,13 @@ class ArraySource(Source):
 
     @cached_property
     def _ids(self) -> Hashes:
-        step = max(1, _HASHED_BYTES // (math.prod(self._inputs.shape[1:]) * self._inputs.dtype.itemsize))
-        blocks = (np.arange(start, min(start + step, len(self))) for start in range(0, len(self), step))
-        inputs = np.concatenate([hash_rows(self._inputs[block]) for block in blocks])
-        return salt_repeats(combine(inputs, self.labels.hashes()))
+        row_bytes = math.prod(self._inputs.shape[1:]) * self._inputs.dtype.itemsize
+        step = max(1, _HASHED_BYTES // (row_bytes + 8 * self.labels.values.shape[1]))
+        hashes = np.empty(len(self), dtype=np.uint64)
+        for start in range(0, len(self), step):
+            block = np.arange(start, min(start + step, len(self)))
+            hashes[block] = combine(hash_rows(self._inputs[block]), self.labels.hashes(block))
+        return salt_repeats(hashes)
 
     @cached_property
     def _arrays(self) -> Arrays:
@@ -102,7 +105,7 @@ class ArraySource(Source):
                 f'{self.name}: "x" has {len(self):,} rows, but "{name}" has the shape {array.shape}. '
                 "Both need the rows as their first dimension."
             )
-        return array[np.arange(len(self))]
+        return whole(array)
 
     @cached_property
     def _image_shape(self) -> ImageShape | None:
@@ -146,7 +149,9 @@ def labels_of_array(name: str, values: NDArray[Any]) -> Labels:
             f"{name}: the labels are {values.dtype} of shape {values.shape}. Give each row one class, one number or "
             "one vector of numbers."
         )
-    return Labels(values.reshape(len(values), -1).astype(np.uint8 if values.dtype == bool else values.dtype))
+    return Labels(
+        values.reshape(len(values), -1).astype(np.uint8 if values.dtype == bool else values.dtype, copy=False)
+    )
 
 
 def _texts(values: NDArray[Any]) -> list[str]:

@@ -40,12 +40,13 @@ class StoredArray:
 
     def __getitem__(self, positions: Positions) -> NDArray[Any]:
         if self.shape[0] * self.row_bytes <= HELD_BYTES:
-            return self._whole[positions]
+            return self.whole[positions]
         return self._read(positions)
 
     @cached_property
-    def _whole(self) -> NDArray[Any]:
-        return self._read(np.arange(self.shape[0]))
+    def whole(self) -> NDArray[Any]:
+        with self.open() as file:
+            return self._widened(self._span(file, 0, self.shape[0]))
 
     def _read(self, positions: Positions) -> NDArray[Any]:
         rows = np.empty((len(positions), *self.shape[1:]), dtype=self.stored_dtype)
@@ -57,6 +58,9 @@ class StoredArray:
                 for places in np.split(order, np.flatnonzero(apart) + 1):
                     wanted = positions[places]
                     rows[places] = self._span(file, int(wanted[0]), int(wanted[-1]) + 1)[wanted - wanted[0]]
+        return self._widened(rows)
+
+    def _widened(self, rows: NDArray[Any]) -> NDArray[Any]:
         return (rows.astype(np.uint32) << 16).view(np.float32) if self.bfloat16 else rows
 
     def _span(self, file: io.BufferedIOBase, start: int, stop: int) -> NDArray[Any]:
@@ -64,7 +68,11 @@ class StoredArray:
         content = file.read((stop - start) * self.row_bytes)
         if len(content) != (stop - start) * self.row_bytes:
             raise InputError(f"{self.name}: is cut off. Copy or save it again.")
-        return np.frombuffer(content, dtype=self.stored_dtype).reshape(-1, *self.shape[1:])
+        return np.frombuffer(content, dtype=self.stored_dtype).reshape(stop - start, *self.shape[1:])
 
 
 Array = NDArray[Any] | StoredArray
+
+
+def whole(array: Array) -> NDArray[Any]:
+    return array.whole if isinstance(array, StoredArray) else array

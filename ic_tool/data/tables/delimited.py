@@ -1,7 +1,7 @@
 """CSV and its relatives."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ from ic_tool.data.tables.layout import Layout, find_layout
 from ic_tool.data.tables.table import Table, name_key, positional_names
 
 _BLOCK_BYTES = 16 * 2**20  # no row may be longer
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
@@ -31,7 +32,10 @@ def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], warning
     columns, lines = _parse(path, text[layout.start :], layout, first=text.count("\n", 0, layout.start) + 1)
     if not len(lines):
         raise InputError(f"{path}: has a header but no rows. Check that it was saved whole.")
+    _refuse_totals(path, columns, lines)
     own_names = layout.header or ()
+    if not own_names and re.search(r"\w", text[: layout.start].replace("sep=", "")):
+        warnings.append(f"{path}: has no header, and what stands above line {lines[0]} is taken for a title.")
     # The file's own header wins where it has the same names, because their order may differ.
     renamed = given_names and set(map(name_key, given_names)) != set(map(name_key, own_names))
     names = (given_names if renamed else own_names) or positional_names(layout.width)
@@ -81,6 +85,16 @@ def _parse(path: Path, body: str, layout: Layout, first: int) -> tuple[list[pa.C
             )
     filled = _filled_rows(table)
     return (table if filled.all() else table.filter(filled)).columns, lines[regular][filled]
+
+
+def _refuse_totals(path: Path, columns: Sequence[pa.ChunkedArray], lines: NDArray[np.int64]) -> None:
+    """A spreadsheet's last row would pass for one very large example."""
+    column = next((each for each in columns if each[-1].as_py().strip()), columns[0])
+    cell = column[-1].as_py()
+    if _TOTAL.fullmatch(cell.strip()) and pc.sum(pc.equal(column, cell)).as_py() == 1:
+        raise InputError(
+            f'{path}, line {lines[-1]}: "{cell.strip()}" starts a row of totals, not an example. Remove it.'
+        )
 
 
 def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:

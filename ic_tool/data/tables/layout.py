@@ -102,23 +102,19 @@ def _matches(record: _Record, keys: set[str]) -> int:
 
 
 def _named_header(records: Sequence[_Record], keys: set[str], width: int) -> int | None:
-    """It cannot lie below the first row of data, where a cell may happen to spell a name."""
-    candidates = []
-    for place, record in enumerate(records):
-        if _is_title(record, width):
-            candidates.append(place)
-        elif (
-            candidates
-            and 2 * sum(map(looks_numeric, record.filled)) > len(record.filled)
-            and not _matches(record, keys)
-        ):
-            break
-        else:
-            candidates.append(place)
-            if not any(not cell for cell in record.cells):
-                break
-    best = max(candidates, key=lambda place: (_matches(records[place], keys), not _is_title(records[place], width)))
-    return best if _matches(records[best], keys) and len(records[best].filled) > 1 else None
+    """A row of data may spell a name by chance, so look no lower than the first row that is plainly data."""
+    is_data = [len(each.cells) == width and 2 * sum(map(looks_numeric, each.filled)) > width for each in records]
+    matches = [
+        _matches(record, keys) * (len(record.filled) > 1) for record in records[: [*is_data, True].index(True) + 1]
+    ]
+    best = max(range(len(matches)), key=lambda place: (matches[place], len(records[place].cells) == width))
+    if matches[best] != 1:
+        return best if matches[best] else None
+    cells = records[best].cells
+    column = next(place for place, cell in enumerate(cells) if name_key(cell) in keys)
+    recurs = any(each.cells != cells and each.cells[column : column + 1] == (cells[column],) for each in records)
+    below_rows = any(len(each.cells) == width and all(each.cells) for each in records[:best])
+    return None if recurs or below_rows else best
 
 
 def _is_title(record: _Record, width: int) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.data.labels import as_number, distinct
+from ic_tool.data.labels import as_number, distinct, fold
 from ic_tool.data.scales import measure_scale, without_training
 from ic_tool.data.spec import Scale, TableSpec
 from ic_tool.data.tables.cells import Cells
@@ -54,12 +54,20 @@ class EncoderRecipe:
         cells = (self.training or self.scored)()
         if cells.is_numeric(name):
             return ()
-        words = distinct([word for word in cells.words(name).rows() if word])
+        rows = cells.words(name).rows()
+        words = distinct([word for word in rows if word])
         if len(words) > min(MOST_CATEGORIES, max(50, len(cells.table) // 2)):
             raise InputError(
                 f'{cells.table.name}: column "{name}" has {len(words):,} different values, too many for categories. '
                 'List the model\'s inputs as "features" under "table" in a spec; for a text model, set "text".'
             )
+        keys = set(map(fold, words))
+        for word in words:
+            if word[-1] in ".,;" and fold(word[:-1]) in keys:
+                raise InputError(
+                    f'{cells.table.place([*map(fold, rows)].index(fold(word)))}: "{word}" in column "{name}" looks '
+                    f'like a slip for "{word[:-1]}". Mend it, or list both under "categories" in the spec.'
+                )
         if self.training is None:
             example = json.dumps(words if len(words) <= 12 else [*words[:3], "..."], ensure_ascii=False)
             raise without_training(

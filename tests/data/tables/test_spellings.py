@@ -123,6 +123,26 @@ def test_bare_numbers_lose_no_row(text):
     assert load(text, "target: column3")[:2] == ([[1.5, 2], [3, 4]], [0, 1])
 
 
+@pytest.mark.parametrize("title", ["Export, final", "2024", "By,Ann\nRows,2", "y by x,,,,"])
+def test_a_title_of_any_width_is_passed_over(title):
+    assert load(f"{title}\nx,y\n1,0\n2,1\n3,1\n", "target: y, features: x")[:2] == ([[1], [2], [3]], [0, 1, 1])
+
+
+def test_a_label_that_spells_a_usual_name_does_not_make_its_row_a_header():
+    assert load("1,y\n2,n\n3,y", "")[:2] == ([[1], [2], [3]], [1, 0, 1])
+
+
+def test_lines_passed_over_where_there_is_no_header_are_reported():
+    Path("rows.csv").write_text("one,\n2,0\n3,1")
+    dataset = open_dataset("rows.csv")
+    assert len(dataset.split(Split.TEST)) == 2
+    assert "above line 2" in dataset.warnings[0]
+
+
+def test_two_ways_to_store_an_accent_are_one_label_in_one_place():
+    assert load("x,y\n1,Zoë\n2,Zoe\u0308\n3,ant", "")[1] == load("x,y\n1,Zoë\n2,Zoë\n3,ant", "")[1]
+
+
 def test_a_mark_that_could_be_either_is_refused_until_the_spec_says():
     with pytest.raises(InputError, match=r'line 2: "1,234" in column "x" could hold a decimal mark or a thousands'):
         load("x;y\n1,234;0\n5;1", "")
@@ -148,6 +168,7 @@ def test_quotes_in_tab_separated_text_may_be_plain_characters():
         ("3,c", "line 8: the table has 3 columns, but this line has 2"),
         ("3,c,d,1", "line 8: the table has 3 columns, but this line has 4"),
         ('3,c,"1\n4,d,0', "line 8: a cell opens a quote"),
+        ("Total,,1", 'line 8: "Total" starts a row of totals'),
         ("3,\0,1", "line 8: holds a zero byte"),
     ],
 )
@@ -169,6 +190,7 @@ def test_a_bad_cell_is_named_by_its_line_in_the_file(last, message):
         ('{"x": 1, "y": 0}\n\n{"x": 2,', "line 3: is not valid JSON"),
         ('{"x": 1, "y": 0}\n{"x": 1, "y": 0}\n{"x": [2], "y": 1}', r'line 3: "\[2\]" in column "x"'),
         (b"PAR1 cut off", "cannot be read as Parquet"),
+        ("x,y\nmale,0\nmale.,1", "line 3: .* looks like a slip"),
         ("a,b\n1,0", "which column is the target"),
     ],
 )
