@@ -69,6 +69,8 @@ def run_command(arguments: Sequence[str]) -> int:
             status = int(command.main(list(arguments) or ["--help"], "ictool", standalone_mode=False) or Status.DONE)
     except InputError as error:
         return _fail(arguments, Status.BAD_INPUT, str(error))
+    except MemoryError:
+        return _fail(arguments, Status.BAD_INPUT, "Memory ran out. Lower --max-memory or --batch-size, or use --limit.")
     except typer.TyperException as error:
         return _fail(arguments, Status.BAD_INPUT, f"{error.format_message()} See `ictool {_topic(arguments)}--help`.")
     except (KeyboardInterrupt, typer.Abort):
