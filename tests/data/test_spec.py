@@ -139,10 +139,14 @@ def mutate(text, chance):
         "---\n",
     ]
     values = ["[]", "{}", "null", "true", "-1", "0", "1e308", "''", "[[a]]", "{1: 2}", "age", "*names", '"\\ud800"']
-    if chance.random() < 0.5:
+    if chance.random() < 0.4:
+        lines = text.splitlines(keepends=True)
+        lines.pop(chance.randrange(len(lines)))
+        return "".join(lines)
+    if chance.random() < 0.4:
         place = chance.randrange(len(text))
         return text[:place] + chance.choice(pieces) + text[place + chance.randrange(4) :]
-    word = chance.choice(list(re.finditer(r"\[[^]]*\]|[\w.]+", text)))
+    word = chance.choice(list(re.finditer(r"\[[^]]*\]|[\w.]++(?!:)", text)))
     return text[: word.start()] + chance.choice(values) + text[word.end() :]
 
 
@@ -161,4 +165,4 @@ def test_fuzzed_specs_are_read_or_cleanly_refused():
             assert next(rows.batches(8, Preprocessing())).isfinite().all()
         except InputError:
             refused += 1
-    assert 200 < refused < 400
+    assert 200 < refused < 350

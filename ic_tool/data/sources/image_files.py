@@ -12,6 +12,7 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.data.hashing import Hashes, hash_bytes
 from ic_tool.data.pixels import MOST_PIXELS, OneSize, channels_of, to_pixels
+from ic_tool.data.plain_png import decode_plain_png
 from ic_tool.data.source import ImageShape, Positions
 
 IMAGE_SUFFIXES = (
@@ -54,7 +55,7 @@ class ImageFiles:
     def _opened(self, position: int) -> Iterator[Image.Image]:
         content = self._content(position)
         try:
-            image = Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = decode_plain_png(content) or Image.open(io.BytesIO(content), formats=_FORMATS)
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"{image.width:,} × {image.height:,} is past the limit of {MOST_PIXELS:,} pixels")
             yield image

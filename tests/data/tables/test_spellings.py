@@ -257,3 +257,28 @@ def test_real_tables_give_scikit_learns_inputs_in_every_spelling(name, real_data
         assert metrics["e_avg"] == pytest.approx((targets - outputs).mean().item())
     for spelling, spell in SPELLINGS.items():
         assert load(spell([header, *rows]), settings, outputs=1) == clean, spelling
+
+
+def random_table(chance):
+    """Its rows as text, the names of its numeric columns, and the right inputs and targets for those."""
+    words = ["red", "dark blue", "a, b", "c;d", 'say "hi"', "é", "x|y", "two\nlines", "", "#1", "12 Main St"]
+    makers = {
+        "whole": lambda: str(chance.randint(-5, 5000)),
+        "real": lambda: f"{chance.uniform(-3, 3000):.{chance.choice([1, 2, 4])}f}",
+        "word": lambda: chance.choice(words),
+    }
+    kinds = ["real", *chance.choices(list(makers), k=chance.randint(0, 4))]
+    chance.shuffle(kinds)
+    names = [f"{kind}_{place}" for place, kind in enumerate(kinds)]
+    rows = [[*(makers[kind]() for kind in kinds), chance.choice("01")] for _ in range(chance.choice([1, 2, 5, 30]))]
+    numeric = [place for place, kind in enumerate(kinds) if kind != "word"]
+    truth = [[float(row[place]) for place in numeric] for row in rows], [int(row[-1]) for row in rows]
+    return [[*names, "kind"], *rows], [names[place] for place in numeric], truth
+
+
+def test_random_tables_in_random_spellings_are_never_misread():
+    for seed in range(300):
+        chance = random.Random(seed)
+        rows, features, truth = random_table(chance)
+        spelling = chance.choice([name for name in SPELLINGS if name != "thousands"])
+        assert load(SPELLINGS[spelling](rows), f"target: kind, features: {features}")[:2] == truth, (seed, spelling)
