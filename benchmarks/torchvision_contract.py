@@ -2,7 +2,7 @@
 
     python -m benchmarks.torchvision_contract [NAME...]
 
-The largest networks need about 13 GB of memory and 6 GB of temporary files.
+The largest networks write 5 GB of temporary files.
 """
 
 import contextlib
@@ -14,10 +14,10 @@ from pathlib import Path
 
 import torch
 import torchvision
-from ictool_cli.main import run_command
 
+from ictool_cli.main import run_command
 from tests.command import Outcome
-from tests.contract import check_contract, pictures, saved_classifier
+from tests.contract import BRIEF_REFIT, check_contract, pictures, saved_classifier
 
 ROWS = 12
 CLASSES = 3
@@ -42,8 +42,8 @@ def check(name: str) -> str:
     inputs = pictures(ROWS, smallest_size(name))
     with tempfile.TemporaryDirectory() as folder:
         saved, head = saved_classifier(name, CLASSES, inputs, Path(folder, f"{name}.pth"))
-        result, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)
-    assert changed == {f"{head}.weight", f"{head}.bias"}, changed
+        result, changed = check_contract(ictool, saved, inputs, BRIEF_REFIT, tolerance=1e-3)
+        assert changed == {key for key in saved.tensors(saved.path) if key.startswith(f"{head}.")}, changed
     return str(result["mode"])
 
 

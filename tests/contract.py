@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 OVERCONFIDENCE = 3.0
+BRIEF_REFIT = ("--mode", "O", "--solver", "sgd", "--epochs", "5")  # any new head will do, and wide ones cost seconds
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ def saved_classifier(name, classes, inputs, path):
     ]
 
 
-def check_contract(ictool, saved, inputs, mode="O", tolerance=1e-4):
+def check_contract(ictool, saved, inputs, fit=("--mode", "O"), tolerance=1e-4):
     """The result that the command printed, and the names of the tensors that it changed."""
     before = logits_of(saved.load(saved.path), inputs)
     labels = torch.multinomial((before / OVERCONFIDENCE).softmax(1), 1)[:, 0]
@@ -90,7 +91,7 @@ def check_contract(ictool, saved, inputs, mode="O", tolerance=1e-4):
     np.savez(rows, x=inputs.numpy(), y=labels.numpy())
     original = _digests(saved.path)
 
-    fit = ("--mode", mode, "--fit-split", "all", "--l2", "1", "--allow-mismatch")
+    fit = (*fit, "--fit-split", "all", "--l2", "1", "--allow-mismatch")
     result = ictool("calibrate", saved.path, "--data", rows, *fit, "--no-cache", "--json", *saved.flags).json
     [output] = map(Path, result["outputs"])
 

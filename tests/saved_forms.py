@@ -186,6 +186,17 @@ def exported(network, path, batch=None, decomposed=False, dtype=torch.float32):
     return Saved(path, load, lambda path: torch.export.load(path).state_dict)
 
 
+def exported_by_keyword(network, path):
+    path = path.with_suffix(".pt2")
+    torch.export.save(torch.export.export(network, (), {"x": torch.randn(8, 5)}), path)
+
+    def load(path):
+        program = torch.export.load(path).module()
+        return lambda x: program(x=x)
+
+    return Saved(path, load, lambda path: torch.export.load(path).state_dict)
+
+
 LEGACY = {"_use_new_zipfile_serialization": False}
 FORMS = {
     "state dict": state_dict,
@@ -222,5 +233,7 @@ FORMS = {
     "exported, fixed batch": exported,
     "exported, dynamic batch": partial(exported, batch=torch.export.Dim("batch")),
     "exported, bounded batch": partial(exported, batch=torch.export.Dim("batch", min=4, max=12)),
+    "exported, even batch": partial(exported, batch=2 * torch.export.Dim("half")),
+    "exported, keyword argument": exported_by_keyword,
     "exported, decomposed": partial(exported, decomposed=True),
 }

@@ -46,7 +46,7 @@ def choose_copy(
     if not rest or chosen not in copies:
         return chosen, ()
     return chosen, (
-        f'{path.name} holds several sets of weights. "{chosen.name}" is used, and {listing(rest)} left alone; '
+        f'{path.name} holds several sets of weights. "{chosen.name}" is used, not {listing(rest)}; '
         "--weights NAME chooses.",
     )
 

@@ -66,6 +66,8 @@ def _refuse_code(pickle: Pickle, path: Path, trust: bool) -> None:
 
 
 def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region], weights: str | None) -> Checkpoint:
+    if any(isinstance(node, Inert) and node.maker.name == "_rebuild_qtensor" for _, node in walk(root)):
+        raise InputError(f"{path}: holds quantised weights. Calibrate the model before quantising it.")
     containers = _containers(root)
     if not containers:
         raise InputError(

@@ -8,7 +8,7 @@ from torch import nn
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.folder import CONFIGURATION, WEIGHT_FILES
-from ic_tool.core.errors import InputError, listing
+from ic_tool.core.errors import listing
 from ic_tool.core.user_code import load_callable
 from ic_tool.models.architectures import TIMM_PREFIX, build_architecture, construct, is_user_code, uninitialised
 from ic_tool.models.code_digest import code_digest
@@ -85,8 +85,6 @@ def _how_to_name(checkpoint: Checkpoint) -> str:
 
 
 def _load_as(checkpoint: Checkpoint, arch: str, arguments: Arguments) -> Model:
-    if any("_packed_params" in name or name.endswith(".zero_point") for name in checkpoint.stored):
-        raise InputError(f"{checkpoint.path}: holds quantised weights. Calibrate the model before quantising it.")
     if is_user_code(arch):
         factory = load_callable(arch)
         return assemble(construct(arch, factory.call, arguments), checkpoint, arch, factory.module.__file__)

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_structure, treespec_dumps
 
 from ic_tool.checkpoints.archive import Archive
 from ic_tool.checkpoints.checkpoint import Checkpoint
@@ -73,8 +74,12 @@ def _on_the_cpu(entry: dict[str, Any]) -> dict[str, Any]:
 def _deserialise(description: dict[str, Any], checkpoint: Checkpoint) -> Any:
     from torch._export.serde import schema, serialize
 
+    graph = description["graph_module"]
+    inputs = graph["signature"]["input_specs"]
+    if sum("user_input" in given for given in inputs) == 1:  # it may have been exported as a keyword argument
+        graph["module_call_graph"][0]["signature"]["in_spec"] = treespec_dumps(tree_structure(((0,), {})))
     state: dict[str, Tensor] = {}
-    for given in description["graph_module"]["signature"]["input_specs"]:
+    for given in inputs:
         if parameter := given.get("parameter"):
             name = parameter["parameter_name"]
             state[name] = nn.Parameter(checkpoint.tensors[name], requires_grad=False)
@@ -93,8 +98,9 @@ def _has(module: nn.Module, path: str) -> bool:
 def _fixed_batch(size: Any, program: Any) -> int | None:
     if isinstance(size, int):
         return size
+    if not size.node.expr.is_symbol:  # such as an even number; the example's size is one that fits
+        return int(size.node.hint)
     bounds = program.range_constraints[size.node.expr]
-    is_free = bounds.lower <= 2 and bounds.upper > 2**31 and size.node.expr.is_symbol  # torch takes 1 where it says 2
-    if is_free:
+    if bounds.lower <= 2 and bounds.upper > 2**31:  # torch takes one row where it says two
         return None
-    return int(max(bounds.lower, min(bounds.upper, _BOUNDED_BATCH)) if size.node.expr.is_symbol else bounds.lower)
+    return int(max(bounds.lower, min(bounds.upper, _BOUNDED_BATCH)))

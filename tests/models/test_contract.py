@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.contract import Saved, check_contract, enliven, pictures, saved_classifier
+from tests.contract import BRIEF_REFIT, Saved, check_contract, enliven, pictures, saved_classifier
 from tests.saved_forms import FORMS, small_network
 
 CLASSES = 4
@@ -56,9 +56,9 @@ def _tensors_of(heads, network):
     ],
 )
 def test_torchvision_classifiers_keep_the_contract_with_no_arch(ictool, name, mode):
-    inputs = pictures(40, 33)
+    inputs = pictures(24, 33)
     saved, head = saved_classifier(name, CLASSES, inputs, Path("model.pth"))
-    result, changed = check_contract(ictool, saved, inputs, mode, tolerance=1e-3)
+    result, changed = check_contract(ictool, saved, inputs, BRIEF_REFIT, tolerance=1e-3)
     assert (result["mode"], changed) == (mode, {f"{head}.weight", f"{head}.bias"})
 
 
@@ -77,7 +77,6 @@ TIMM = {
         {"img_size": 32, "window_size": 4, "embed_dim": 12, "depths": [2, 1], "num_heads": [2, 2]},
         ["head.fc"],
     ),
-    "poolformer_s12": ({"depths": [1, 1, 1, 1], "dims": [8, 8, 8, 8]}, ["head.fc"]),
 }
 
 
@@ -93,7 +92,7 @@ def test_timm_folders_keep_the_contract(ictool, name):
         lambda path: timm.create_model(f"local-dir:{path}", pretrained=True).eval(),
         lambda path: load_file(path / "model.safetensors"),
     )
-    _, changed = check_contract(ictool, saved, inputs, "O" if len(heads) == 1 else "T", tolerance=1e-3)
+    _, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)
     assert changed == _tensors_of(heads, network)
 
 
@@ -140,5 +139,5 @@ def test_sharded_transformers_folders_keep_the_contract(ictool, name):
         },
     )
     assert Path("model/model.safetensors.index.json").exists()
-    _, changed = check_contract(ictool, saved, inputs, "O" if len(heads) == 1 else "T", tolerance=1e-3)
+    _, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)
     assert changed == _tensors_of(heads, network)

@@ -229,7 +229,7 @@ def test_a_program_exported_on_a_gpu_runs_without_one(evaluate):
     torch.testing.assert_close(load().module(inputs), network(inputs))
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_quantised_state_dict_says_to_calibrate_first(evaluate):
-    state = small_network().state_dict() | {"fc.scale": torch.tensor(0.1), "fc.zero_point": torch.tensor(0)}
-    torch.save(state, "model.pt")
-    assert "before quantising" in evaluate(*ARCH).refusal
+    torch.save(torch.ao.quantization.quantize_dynamic(small_network()).state_dict(), "model.pt")
+    assert "before quantising" in evaluate().refusal
