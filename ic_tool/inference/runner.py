@@ -54,7 +54,7 @@ class Runner:
             if is_out_of_memory(error):
                 raise
             raise InputMismatchError(
-                f"{self.name}: does not run on {_describe(placed)}: {_last_line(error)} "
+                f"{self.name}: does not run on {_describe(placed)}: {_cause(error)} "
                 "Check that the data is this model's: its features, --resize, --crop and --arch."
             ) from error
         return _named_tensors(result, "output")
@@ -106,7 +106,9 @@ def _describe(inputs: Inputs) -> str:
     return row(inputs) if isinstance(inputs, Tensor) else f"the inputs {', '.join(inputs)}"
 
 
-def _last_line(error: Exception) -> str:
-    """TorchScript puts its own traceback before the cause."""
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    return lines[-1 if "TorchScript" in lines[0] else 0][:300].rstrip(".") + "."
+def _cause(error: Exception) -> str:
+    """TorchScript puts its own traceback first."""
+    text = str(error).strip()
+    if "TorchScript" in text.partition("\n")[0]:
+        text = text.rpartition("Error:")[2].strip()
+    return (text.partition("\n")[0][:300] or type(error).__name__).rstrip(".") + "."

@@ -11,7 +11,7 @@ from torch._ops import OpOverload
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.inference.interception import Interception, identity, is_plain, operation_name
 from ic_tool.inference.operations import REARRANGEMENTS
-from ic_tool.inference.runner import Runner, count_rows, input_tensors
+from ic_tool.inference.runner import InputMismatchError, Runner, count_rows, input_tensors
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,11 @@ class Trace:
 def record(runner: Runner, inputs: Inputs) -> Trace:
     placed = runner.place(inputs)
     recorder = _Recorder(runner.model.live_tensors(), input_tensors(placed))
-    outputs = runner.run(placed, recorder)
+    try:
+        outputs = runner.run(placed, recorder)
+    except InputMismatchError:
+        runner.run(runner.place(inputs))  # under interception, TorchScript loses the error's message
+        raise
     values = {name: recorder.value_of(tensor) for name, tensor in outputs.items()}
     return Trace(tuple(recorder.calls), values, count_rows(inputs))
 

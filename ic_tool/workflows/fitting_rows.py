@@ -21,7 +21,7 @@ from ic_tool.workflows.run import Run
 from ic_tool.workflows.subject import Subject
 
 _SAMPLE_ROWS = 2000
-_NOTABLE_OVERLAP = 0.01
+_NOTABLE_OVERLAP = {"images": 0.01, "text": 0.01, "tensors": 0.05}  # short rows of numbers also agree by chance
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def warn_of_overlap(run: Run, splits: Splits, train: Rows | None) -> None:
     if splits.validation is None or splits.in_sample:
         return
     validation, test = splits.validation.ids(), splits.test.ids()
-    if (count := int(among(test, validation).sum())) > max(1, _NOTABLE_OVERLAP * len(test)):
+    if (count := int(among(test, validation).sum())) > max(1, _NOTABLE_OVERLAP[run.dataset.kind] * len(test)):
         run.warnings.append(
             f"{count:,} test rows duplicate validation rows, so the figures flatter. Remove them from one."
         )
@@ -93,7 +93,7 @@ def _warn_of_training_duplicates(run: Run, whole: Rows, read: Rows | None, held_
     read = read or sample(whole, _SAMPLE_ROWS, run.settings.seed)
     count = int(among(held_out, read.ids()).sum())
     estimate = min(len(held_out), round(count * len(whole) / len(read)))
-    if count and estimate >= _NOTABLE_OVERLAP * len(held_out):
+    if count and estimate >= _NOTABLE_OVERLAP[run.dataset.kind] * len(held_out):
         run.warnings.append(
             f"{'About ' if len(read) < len(whole) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
             "duplicate training rows. The model is too sure of those, so both the calibration and its figures are off. "

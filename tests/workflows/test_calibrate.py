@@ -190,3 +190,10 @@ def test_the_python_functions_do_what_the_commands_do(ictool, net):
 def test_on_the_demo_network_a_refit_beats_a_temperature_by_a_quarter(ictool):
     command = ("calibrate", DEMO, "--data", "poker", "--limit", 60_000, "--dry-run", "--json", "--mode")
     assert ictool(*command, "O").metrics["nll"] < 0.75 * ictool(*command, "T").metrics["nll"]
+
+
+@pytest.mark.parametrize("kind", ["scripted", "traced"])
+def test_torchscript_names_the_cause_of_a_misfit(ictool, net, kind):
+    save_rows("narrow.npz", torch.randn(20, 4), torch.arange(20) % 3)
+    refusal = ictool("evaluate", save_model(net, "copy.pt", kind), "--data", "narrow.npz").refusal
+    assert "shapes cannot be multiplied" in refusal
