@@ -11,7 +11,7 @@ from ic_tool.report.tables import Table
 from .console import safe
 
 _GAP = 2
-_INTERVAL_LABEL = "  95% interval"
+_INTERVAL_LABEL = "  95% CI"
 _TONES = {"better": "green", "worse": "red"}
 
 _Line = tuple[str, Sequence[tuple[str, str]], str]  # a label, each cell's text and style, the label's style

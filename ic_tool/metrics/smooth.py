@@ -1,4 +1,4 @@
-"""Smooth ECE (Błasiok and Nakkiran, 2023): no bins, and no bandwidth to choose.
+"""Smooth ECE (Błasiok and Nakkiran, 2024): no bins, and no bandwidth to choose.
 
 error(σ) is the integral over [0, 1] of |mean of K_σ(t, confidence) · (confidence − correct)|, where K_σ is a Gaussian
 reflected at 0 and 1. It falls as σ grows, and the figure is its fixed point, error(σ) = σ.

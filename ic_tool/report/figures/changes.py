@@ -23,7 +23,7 @@ def draw_changes(report: Report, results: Sequence[Result]) -> Figure:
         axes.axvline(mean, color=RED, linestyle=(0, (3, 2)), linewidth=1.1, label=label)
         axes.set(xlabel=f"Change in {what}", ylabel="Rows", xlim=(edges[0], edges[-1]))
         axes.set_title(f"{short_name(result.name)}\nminus {short_name(report.reference.name, 30)}")
-        axes.xaxis.set_major_locator(MaxNLocator(5, symmetric=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(6, symmetric=True, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(tick_format(edges[-1]))
         axes.yaxis.set_major_formatter(tick_format(max(counts)))
         axes.legend(loc="upper right" if mean <= 0 else "upper left", handlelength=1.4, borderaxespad=0.1)

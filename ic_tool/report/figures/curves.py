@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ic_tool.core.curves import Curve
 from ic_tool.metrics.catalogue import METRICS
-from ic_tool.report.figures.style import PALETTE, panels, short_name, tick_format
+from ic_tool.report.figures.style import PALETTE, panels, percent_ticks, short_name, tick_format
 from ic_tool.report.report import Report
 
 _AXIS_LABELS = {"epoch": "Epoch", "passes": "Forward passes", "members": "Ensemble size"}
@@ -28,7 +28,7 @@ def curve_panels(report: Report) -> list[Panel]:
 
 
 def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
-    figure, places = panels(len(shown), height=2.5)
+    figure, places = panels(len(shown), height=2.5, most_across=3)
     for place, panel in zip(places, shown, strict=True):
         _draw_panel(figure.add_subplot(place), panel, [curve for curve in report.curves if curve.axis == panel.axis])
     return figure
@@ -47,6 +47,6 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Sequence[Curve]) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     largest = max(map(abs, axes.get_ylim()))
-    axes.yaxis.set_major_formatter(PercentFormatter(1) if metric and metric.percent else tick_format(largest))
+    axes.yaxis.set_major_formatter(percent_ticks() if metric and metric.percent else tick_format(largest))
     axes.grid(axis="y", color="#e3e7ec", linewidth=0.6)
     axes.legend(lines, names)

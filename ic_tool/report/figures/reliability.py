@@ -6,12 +6,23 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from ic_tool.core.choices import Task
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
-from ic_tool.report.figures.style import BLUE, GREY, INK, PALE_BLUE, RED, annotate, panels, short_name, tick_format
+from ic_tool.report.figures.style import (
+    BLUE,
+    GREY,
+    INK,
+    PALE_BLUE,
+    RED,
+    annotate,
+    panels,
+    percent_ticks,
+    short_name,
+    tick_format,
+)
 from ic_tool.report.report import Report, Result
 
 _OVER, _UNDER = "#f2b58a", BLUE
@@ -67,8 +78,8 @@ def _draw_histogram(axes: Axes, result: Result, tallest: float) -> None:
         label = f"{METRICS[name].label} {result.metrics[name]:.1%}"
         axes.axvline(result.metrics[name], color=colour, linestyle=dashes, linewidth=1.1, label=label, clip_on=False)
     axes.set(xlabel="Confidence", ylabel="Rows", ylim=(0, tallest * 1.05))
-    axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0 if tallest > 0.1 else 1))
+    axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    axes.yaxis.set_major_formatter(percent_ticks())
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, borderaxespad=0, borderpad=0.2)
 
 

@@ -10,7 +10,7 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
-from matplotlib.ticker import EngFormatter, Formatter, ScalarFormatter
+from matplotlib.ticker import EngFormatter, Formatter, FuncFormatter, ScalarFormatter
 
 from ic_tool.report.text import visible
 
@@ -49,9 +49,9 @@ def house_style() -> Iterator[None]:
         yield
 
 
-def panels(count: int, height: float) -> tuple[Figure, list[SubplotSpec]]:
-    """Room for `count` panels, in even rows of up to four."""
-    rows = math.ceil(count / 4)
+def panels(count: int, height: float, most_across: int = 4) -> tuple[Figure, list[SubplotSpec]]:
+    """Room for `count` panels, in even rows."""
+    rows = math.ceil(count / most_across)
     columns = math.ceil(count / rows)
     figure = Figure(figsize=(_PANEL_WIDTH * columns, height * rows), layout="constrained")
     grid = figure.add_gridspec(rows, columns)
@@ -72,6 +72,10 @@ def annotate(axes: Axes, text: str) -> None:
 def tick_format(largest: float) -> Formatter:
     """200k rather than 200000, whose labels collide."""
     return EngFormatter(sep="") if largest >= 10_000 else ScalarFormatter()
+
+
+def percent_ticks() -> Formatter:
+    return FuncFormatter(lambda share, _: f"{100 * share:.5g}%")
 
 
 def encode(figure: Figure, file_format: str) -> bytes:
