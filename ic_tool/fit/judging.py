@@ -11,10 +11,7 @@ from ic_tool.fit.parameterisations import Layer
 from ic_tool.fit.table import Table
 from ic_tool.fit.temperature import Scale, fit_scale
 
-# A gain in held-out log likelihood, in nats. If the simpler head is right, a given rival gains x with chance < e⁻ˣ.
-NOISE_NATS = 1.0
-_LEAST_GAIN = 5e-4  # of the loss: with very many rows, a smaller gain is real but not worth a richer fit
-_CAUTION = 4.0  # a prior against sharpening, which a few lucky rows can take much too far
+CAUTION = 4.0  # the precision of a prior on log(1 / T) against sharpening, which a few lucky rows can take much too far
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +34,18 @@ class Judge:
         logits = _held_out_logits(parts)
         scale, charge = Scale(), 0.0
         if temperature and self.temperature and isinstance(self.loss, LogLoss):
-            scale = fit_scale(self.loss, logits, caution=_CAUTION * self.loss.nat(0.0, self.outputs))
+            scale = fit_scale(self.loss, logits, caution=CAUTION * self.loss.nat(0.0, self.outputs))
             if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
                 charge = self.loss.nat(0.0, self.outputs) / logits.rows
         losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
         return Score(torch.cat(losses).double() + charge, scale)
 
     def noise(self, mean_loss: float, rows: int) -> float:
-        """The gain in mean loss on that many rows that a richer fit has to exceed."""
-        return max(NOISE_NATS * self.loss.nat(mean_loss, self.outputs) / rows, _LEAST_GAIN * mean_loss)
+        """One nat of held-out log likelihood, as a gain in the mean loss of that many rows.
+
+        If the simpler of two heads is right, the other gains x nats with a chance below e⁻ˣ.
+        """
+        return self.loss.nat(mean_loss, self.outputs) / rows
 
 
 def _held_out_logits(parts: Sequence[tuple[Layer, Table]]) -> Table:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ic_tool.core.head import Head
 from ic_tool.fit import curvature
-from ic_tool.fit.curvature import Curvature, Samples
+from ic_tool.fit.curvature import Curvature, Dense, Samples
 from ic_tool.fit.standardisation import Standardisation
 
 
@@ -59,12 +59,19 @@ class Parameterisation(ABC):
     def origin(self) -> Tensor:
         return torch.zeros_like(self.stiffness)
 
+
+class OnEveryInput(Parameterisation):
+    """Each output depends on all the inputs."""
+
+    @abstractmethod
+    def exact_curvature(self, samples: Samples) -> Dense: ...
+
     def _standard_gradient(self, gradient: Layer) -> Tensor:
         """(outputs, width): the gradient in the weights on standardised inputs."""
         return torch.addr(gradient.weight, gradient.bias, self.standard.centre, alpha=-1).mul_(self.standard.gain)
 
 
-class Full(Parameterisation):
+class Full(OnEveryInput):
     """Every weight and bias: IC-O on features, and matrix scaling on logits."""
 
     def __init__(self, start: Layer, standard: Standardisation, stiffness: Tensor | None = None) -> None:
@@ -84,8 +91,11 @@ class Full(Parameterisation):
     def rough_curvature(self, samples: Samples) -> Curvature:
         return curvature.kronecker(samples)
 
+    def exact_curvature(self, samples: Samples) -> Dense:
+        return curvature.exact(samples)
 
-class PerFeature(Parameterisation):
+
+class PerFeature(OnEveryInput):
     """IC-A. A scale on a feature stretches its column of the weight; offsets move the bias within the columns' span."""
 
     def __init__(self, start: Layer, standard: Standardisation) -> None:
@@ -109,8 +119,17 @@ class PerFeature(Parameterisation):
         return torch.cat([self._standard_gradient(gradient).mul_(self._directions).sum(0), gradient.bias @ self._span])
 
     def rough_curvature(self, samples: Samples) -> Curvature:
+        return curvature.along_directions(samples, *self._effects())
+
+    def exact_curvature(self, samples: Samples) -> Dense:
+        directions, columns = self._effects()
+        jacobian = (directions[:, None] * (columns == torch.arange(samples.columns)[:, None])).flatten(0, 1)
+        return Dense(jacobian.T @ curvature.exact(samples).matrix @ jacobian)
+
+    def _effects(self) -> tuple[Tensor, Tensor]:
+        """The direction in which each parameter moves the logits, and the input column that it multiplies."""
         columns = torch.arange(len(self.stiffness)).clamp(max=self.standard.width)
-        return curvature.along_directions(samples, torch.cat([self._directions, self._span], 1), columns)
+        return torch.cat([self._directions, self._span], 1), columns
 
     def affine(self, parameters: Tensor) -> tuple[Tensor, Tensor | None]:
         """The paper's d and b."""

@@ -8,20 +8,20 @@ from torch import Tensor
 
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
-from ic_tool.fit.judging import Judge, Score
+from ic_tool.fit.judging import CAUTION, Judge, Score
 from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.methods import NAMES, method_for
 from ic_tool.fit.objective import Objective
 from ic_tool.fit.parameterisations import Layer, PerFeature
 from ic_tool.fit.penalty_path import Step, best_step
 from ic_tool.fit.rows import Rows, missing_classes, unseen_outputs
-from ic_tool.fit.solver import Solution, minimise, solve
+from ic_tool.fit.solver import Solution, minimise
 from ic_tool.fit.temperature import Scale, fit_scale
 
 FOLDS = 5
 _FOLD_WORK = 2**31  # rows × weights beyond which only as many folds are run as give enough held-out rows
 _ENOUGH_HELD_OUT = 5000
-_PATH_TOLERANCE = 1e-5  # fits that are only compared need less precision than the one that is kept
+_PATH_TOLERANCE = 2e-4  # fits that are only compared need less precision than the one that is kept
 _SCALE_ROWS = 20_000
 
 
@@ -45,7 +45,7 @@ class Refit:
     ) -> None:
         self.mode, self.rows, self._validation = mode, rows, validation
         self._judge, self._penalty = judge, 0.0 if penalty is None and mode is Mode.LINEAR else penalty
-        self._scale = _best_scale(head, rows) if penalty is None and judge.temperature else 1.0
+        self._scale = _starting_scale(head, rows, validation) if penalty is None and judge.temperature else 1.0
         start = head.scaled(self._scale)
         if mode is Mode.AFFINE and rows is not validation:  # d and b cannot scale the bias
             start = replace(start, bias=head.bias)
@@ -74,14 +74,18 @@ class Refit:
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
-            return Step(penalty, solutions, score, *table.agree((score.mean(), pull)))
+            charge = self._charge(penalty, score) if held_out and self._penalty is None else 0.0
+            return Step(penalty, solutions, score, charge, *table.agree((score.mean() + charge, pull)))
 
-        return best_step(fit, self._judge) if self._penalty is None else fit(self._penalty, None)
+        if self._penalty is not None:
+            return fit(self._penalty, None)
+        # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
+        return best_step(fit, self._judge, first=int(len(self._method.form.stiffness) > table.rows))
 
     def finish(self, step: Step | None = None) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
-        solution = solve(objective, self.rows.memory) if step is None else minimise(objective, step.solutions[0])
+        solution = minimise(objective, Solution(objective.form.origin()) if step is None else step.solutions[0])
         head, scale, stretch = self._method.head(solution.parameters), Scale(), self._scale
         if step is not None and self._validation is self.rows:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
@@ -97,6 +101,18 @@ class Refit:
             self.mode, head, objective.penalty, self.rows.name, affine, scale, self._doubts(objective, solution)
         )
 
+    def _charge(self, penalty: float, score: Score) -> float:
+        """A nat for each unit by which the penalty, read as a prior, lets a logit move.
+
+        With few mistakes among the rows, cross-validation favours weak penalties by luck, and they cost the most.
+        """
+        if not isinstance(self.rows.loss, LogLoss):
+            return 0.0
+        table = self._whole.table
+        freedom = float(self._method.form.stiffness.reciprocal().sum()) / table.outputs
+        variance = freedom * self._judge.noise(score.mean(), table.rows) / penalty
+        return math.sqrt(variance) * self._judge.noise(score.mean(), len(score.losses))
+
     def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
         if nearby is not None:
             starts = zip(objectives, nearby.solutions, strict=True)
@@ -104,7 +120,7 @@ class Refit:
         # Folds share a preconditioner but never a starting point, which would carry held-out rows with it.
         start = Solution(self._method.form.origin())
         first = minimise(objectives[0], start, _PATH_TOLERANCE)
-        start = replace(start, curvature=first.curvature)
+        start = Solution(start.parameters, first.curvature)
         return first, *(minimise(objective, start, _PATH_TOLERANCE) for objective in objectives[1:])
 
     def _score(self, solution: Solution) -> Score:
@@ -124,10 +140,16 @@ class Refit:
         return ()
 
 
+def _starting_scale(head: Head, rows: Rows, validation: Rows | None) -> float:
+    """As much of a scale as both sets of rows ask for. Memorised training rows alone would inflate it."""
+    factors = [1.0 if each is None else _best_scale(head, each) for each in dict.fromkeys([rows, validation])]
+    return rows.table.agree(min(max(min(factors), 1.0), max(factors)))
+
+
 def _best_scale(head: Head, rows: Rows) -> float:
-    if not isinstance(rows.loss, LogLoss):
-        return 1.0
-    return fit_scale(rows.loss, rows.table.first(_SCALE_ROWS).through(head).held(rows.memory), caution=4.0).factor
+    assert isinstance(rows.loss, LogLoss)
+    logits = rows.table.first(_SCALE_ROWS).through(head).held(rows.memory)
+    return fit_scale(rows.loss, logits, caution=CAUTION * rows.loss.nat(0.0, head.outputs)).factor
 
 
 def _folds(rows: int, most_held_out: int, weights: int) -> list[tuple[int, int]]:

@@ -16,6 +16,8 @@ from ic_tool.fit.rows import VALIDATION, Rows
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
 _LEAST_ROWS_TO_FOLD = 10
+# Shares of the loss. With many rows a smaller gain is real, but not worth a refit, or a second one.
+_WORTH_A_REFIT, _WORTH_A_SECOND = 0.002, 0.005
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class _Trial:
     score: Score
     finish: Callable[[], Recipe]  # only a winner is fitted on all the rows, to convergence
     penalty: float | None = None
+    handicap: float = 0.0  # what its richness must earn, in mean loss
 
 
 class Contest:
@@ -52,7 +55,7 @@ class Contest:
         if self._menu.temperature_alone and tempered.scale.factor != 1:
             trials.append(_Trial("T", VALIDATION, tempered, lambda: replace(plain, factor=tempered.scale.factor)))
         if self._train is not None:
-            trials += [self._try(mode, plain, self._train, advance) for mode in self._menu.on_training_rows]
+            trials += [self._try(mode, plain, 0.0, self._train, advance) for mode in self._menu.on_training_rows]
         winner = self._winner(trials)
         recipe = winner.finish()
 
@@ -62,8 +65,8 @@ class Contest:
             skipped = [Candidate(name, VALIDATION, None, None, f"not tried: {why_not}") for name in names]
             advance(len(skipped))
         elif self._menu.on_validation_rows:
-            base = recipe
-            trials += [self._try(mode, base, self._validation, advance) for mode in self._menu.on_validation_rows]
+            modes = self._menu.on_validation_rows
+            trials += [self._try(mode, recipe, winner.handicap, self._validation, advance) for mode in modes]
             if (rival := self._winner(trials)) is not winner:
                 winner, recipe = rival, rival.finish()
 
@@ -73,16 +76,20 @@ class Contest:
             warnings.append(obstacle.value)
         return replace(fit, candidates=(*self._candidates(winner, trials), *skipped), warnings=tuple(warnings))
 
-    def _try(self, mode: Mode, base: Recipe, rows: Rows, advance: Advance) -> _Trial:
+    def _try(self, mode: Mode, base: Recipe, handicap: float, rows: Rows, advance: Advance) -> _Trial:
         refit = Refit(mode, base.head, rows, self._validation, self._judge, None)
         step = refit.judged()
         advance(1)
+        # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
+        luck = self._judge.noise(step.loss, len(step.score.losses)) if rows is self._validation else 0.0
+        handicap += max(step.charge + luck, step.loss * (_WORTH_A_SECOND if base.refits else _WORTH_A_REFIT))
         return _Trial(
             name_of([*base.modes, mode], step.score.scale.factor != 1),
             "training and validation rows" if base.refits else rows.name,
             step.score,
             lambda: base.then(refit.finish(step)),
             step.penalty,
+            0.0 if self._menu.asked_for else handicap,
         )
 
     def _obstacle(self, head: Head) -> Obstacle | None:
@@ -99,7 +106,8 @@ class Contest:
 
     def _winner(self, trials: Sequence[_Trial]) -> _Trial:
         losses, noise = self._standings(trials)
-        index = next(index for index, loss in enumerate(losses) if loss <= min(losses) + noise)
+        charged = [loss + trial.handicap for loss, trial in zip(losses, trials, strict=True)]
+        index = next(index for index, loss in enumerate(charged) if loss <= min(charged) + noise)
         return trials[index if self._train is None else self._train.table.agree(index)]
 
     def _standings(self, trials: Sequence[_Trial]) -> tuple[list[float], float]:
@@ -115,9 +123,9 @@ class Contest:
         def verdict(trial: _Trial, loss: float) -> str:
             if trial is winner:
                 return "chosen"
-            if loss > won + noise:
-                return "higher loss"
-            return "no gain beyond noise" if trials.index(trial) > trials.index(winner) else "slightly higher loss"
+            if loss < won:
+                return "too small a gain to trust"
+            return "higher loss" if loss > won + noise else "no gain"
 
         return [
             Candidate(trial.name, trial.fitted_on, loss, trial.penalty, verdict(trial, loss))
@@ -134,5 +142,5 @@ class Contest:
         if won == min(losses):
             return f"Fitted on the {winner.fitted_on}, it has the lowest held-out loss: {figures}."
         return (
-            f"Fitted on the {winner.fitted_on}, it is the simplest within noise of the lowest held-out loss: {figures}."
+            f"Fitted on the {winner.fitted_on}, its held-out loss is {figures}, and nothing richer is clearly better."
         )

@@ -12,15 +12,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ic_tool.fit.curvature import Curvature, Inverse
-from ic_tool.fit.objective import Objective
+from ic_tool.fit.curvature import Curvature, Dense, Inverse
+from ic_tool.fit.objective import Objective, Point
+from ic_tool.fit.parameterisations import Full
 
 _MOST_STEPS = 500
 _STEPS_PER_ROUGH_HESSIAN = 25
 _HISTORY_BYTES = 2**28
-_REACH = 30.0  # the longest Newton step along a direction that the sample shows no curvature in
+_REACH = 300.0  # the longest Newton step along a direction that the sample shows no curvature in
 _SEPARATED = 1e-6  # a log loss below this only falls further by inflating the weights
-_WARM_UP_ROWS = 40_000
+_CHEAP = 10  # passes
+# With so many rows, classes that have a handful each give a long tail of steps that are worth a nat or less.
+_MANY_ROWS, _MANY_ROWS_TOLERANCE = 100_000, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,24 +31,18 @@ class Solution:
     parameters: Tensor
     curvature: Curvature | None = None  # near the parameters; it saves a later solve from finding its own
     converged: bool = True
-
-
-@dataclass(frozen=True, eq=False)
-class _Point:
-    parameters: Tensor
-    value: float
-    gradient: Tensor
+    evaluated: tuple[Objective, Point] | None = None  # saves a pass when only the penalty changes
 
 
 class _History:
     """The latest steps and changes of gradient, on top of a preconditioner that is applied once a step."""
 
-    def __init__(self, inverse: Inverse, point: _Point) -> None:
+    def __init__(self, inverse: Inverse, point: Point) -> None:
         self._inverse, self._point, self._solved = inverse, point, inverse(point.gradient)
         length = min(max(_HISTORY_BYTES // (24 * len(point.gradient)), 3), 12)
         self._pairs: deque[tuple[Tensor, Tensor, Tensor, float]] = deque(maxlen=length)
 
-    def move_to(self, point: _Point) -> None:
+    def move_to(self, point: Point) -> None:
         solved = self._inverse(point.gradient)
         step, change = point.parameters - self._point.parameters, point.gradient - self._point.gradient
         if (bend := float(step @ change)) > 0:
@@ -66,55 +63,67 @@ class _History:
         return solved.neg_()
 
 
-def solve(objective: Objective, memory: int) -> Solution:
-    """From the starting layer to convergence, by way of a sample where there are many rows."""
-    start = Solution(objective.form.origin())
-    rows = max(_WARM_UP_ROWS, 20 * len(start.parameters))
-    if objective.table.rows >= 4 * rows and not objective.quadratic:
-        # The added penalty keeps classes that are rare in the sample from running off.
-        sample = objective.table.first(rows).held(memory)
-        start = minimise(replace(objective, table=sample, penalty=objective.penalty + 0.1 / rows), start, 1e-3)
-    return minimise(objective, start)
-
-
 def minimise(objective: Objective, start: Solution, tolerance: float | None = None) -> Solution:
     """Stop when the gain that is left is below `tolerance` of the value; by default, near the dtype's precision."""
     if tolerance is None:
-        tolerance = 1e-12 if objective.table.dtype == torch.float64 else 1e-7
-    point = _Point(start.parameters, *objective.evaluate(start.parameters))
-    negligible = 1e-24 * point.value if objective.quadratic else _SEPARATED
+        tolerance = 1e-12 if objective.table.dtype == torch.float64 else 5e-7
+    point = (start.evaluated and objective.repriced(*start.evaluated)) or objective.evaluate(start.parameters)
     exact_cost = objective.passes_per_exact_hessian()
+    if objective.sampled and objective.table.rows > _MANY_ROWS and exact_cost < _CHEAP:
+        tolerance = max(tolerance, _MANY_ROWS_TOLERANCE)
+        if start.curvature is None:
+            point = _advance_on_samples(objective, point)
+    negligible = 1e-24 * point.value if objective.quadratic else _SEPARATED
     exact = math.isfinite(exact_cost)
-    patience = max(exact_cost, 2) if exact else _MOST_STEPS if objective.quadratic else _STEPS_PER_ROUGH_HESSIAN
-    curvature = start.curvature or objective.curvature(point.parameters, point.value, exact=exact_cost < 10)
+    patience = exact_cost if exact else _MOST_STEPS if objective.quadratic else _STEPS_PER_ROUGH_HESSIAN
+    curvature = start.curvature or objective.curvature(point, exact=exact_cost < _CHEAP)
     history, age = _History(_inverse(objective, curvature, point, exact), point), 0
-    for _ in range(_MOST_STEPS):
+    for steps in range(_MOST_STEPS):
         direction = history.direction()
         slope = float(point.gradient @ direction)
-        if objective.table.agree(-slope <= 2 * tolerance * point.value or point.value <= negligible):
-            return Solution(point.parameters, curvature)
-        reached = _line_search(objective, point, *objective.table.agree((direction, slope)))
+        # A loose tolerance still takes one step, so that neighbouring penalties give different fits.
+        enough = tolerance if steps else min(tolerance, 1e-8)
+        if objective.table.agree(-slope <= 2 * enough * point.value or point.value <= negligible):
+            return Solution(point.parameters, curvature, True, (objective, point))
+        reached = _line_search(objective, point, *objective.table.agree((direction, slope)), sample=age + 1 >= patience)
         if reached is None and age == 0:  # rounding hides whatever is left
-            return Solution(point.parameters, curvature)
+            return Solution(point.parameters, curvature, True, (objective, point))
         point, age = reached or point, age + 1
         if reached is None or age >= patience:
-            curvature = objective.curvature(point.parameters, point.value, exact=exact)
+            curvature = objective.curvature(point, exact=exact)
             history, age = _History(_inverse(objective, curvature, point, exact), point), 0
         else:
             history.move_to(point)
     return Solution(point.parameters, curvature, converged=False)
 
 
-def _inverse(objective: Objective, curvature: Curvature, point: _Point, exact: bool) -> Inverse:
-    damping = float(point.gradient.norm()) / _REACH if exact else 0.0
-    return curvature.inverse(objective.form.stiffness * objective.penalty + damping)
+def _advance_on_samples(objective: Objective, point: Point) -> Point:
+    """Cover the long way to the optimum on weighted samples, at one full pass for each, for as long as that pays."""
+    # The added penalty keeps a rare class from growing into the rows that the sample leaves out.
+    penalty = objective.penalty + 0.003 / objective.table.rows
+    while True:
+        on_sample = replace(objective, table=objective.sample_at(point), penalty=penalty)
+        direction = minimise(on_sample, Solution(point.parameters), 1e-3).parameters - point.parameters
+        direction, slope = objective.table.agree((direction, float(point.gradient @ direction)))
+        reached = _line_search(objective, point, direction, slope, sample=True) if slope < 0 else None
+        if reached is None or objective.table.agree(reached.value > 0.93 * point.value):
+            return reached or point
+        point = reached
 
 
-def _line_search(objective: Objective, point: _Point, direction: Tensor, slope: float) -> _Point | None:
+def _inverse(objective: Objective, curvature: Curvature, point: Point, exact: bool) -> Inverse:
+    ridge = objective.form.stiffness * objective.penalty
+    if exact and isinstance(curvature, Dense):  # damped class by class, so that a rare one moves at its own pace
+        by_class = (objective.table.outputs if isinstance(objective.form, Full) else 1, -1)
+        ridge.view(by_class).add_(point.gradient.view(by_class).norm(dim=1, keepdim=True) / _REACH)
+    return curvature.inverse(ridge)
+
+
+def _line_search(objective: Objective, point: Point, direction: Tensor, slope: float, *, sample: bool) -> Point | None:
     length = 1.0
-    for _ in range(30):
-        parameters = point.parameters + length * direction
-        value, gradient = objective.evaluate(parameters)
+    for _ in range(20):
+        reached = objective.evaluate(point.parameters + length * direction, point if sample else None)
+        value, gradient = reached.value, reached.gradient
         # The objective is convex, so a slope that still falls proves a gain that rounding may hide in the value.
         gained = value < point.value + 1e-4 * length * slope or (
             math.isfinite(value) and 0.9 * slope <= float(gradient @ direction) <= 0
@@ -123,5 +132,5 @@ def _line_search(objective: Objective, point: _Point, direction: Tensor, slope: 
         shrink = min(max(-length * slope / (2 * excess), 0.1), 0.5) if excess > 0 else 0.1
         gained, length = objective.table.agree((gained, length * shrink))
         if gained:
-            return _Point(parameters, value, gradient)
+            return reached
     return None

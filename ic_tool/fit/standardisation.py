@@ -23,8 +23,8 @@ class Standardisation:
     def of(table: Table, intercept: bool) -> "Standardisation":
         sums = torch.zeros(3, table.width, dtype=torch.float64)
         for block in table:
-            inputs = block.inputs.double()
-            sums += torch.stack([inputs.sum(0), inputs.square().sum(0), block.inputs.sign().abs_().sum(0)])
+            inputs = block.inputs.to(torch.float64, copy=True)
+            sums += torch.stack([inputs.sum(0), inputs.square_().sum(0), inputs.sign_().sum(0)])
         sums = table.total(sums)
         centre = sums[0] / table.rows if intercept else torch.zeros_like(sums[0])
         spread = (sums[1] / table.rows - centre.square()).clamp(min=0).sqrt()

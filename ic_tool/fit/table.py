@@ -4,7 +4,7 @@ Each row has a draw, its place in a seeded shuffle of the split. Samples and fol
 they do not depend on how the rows were chunked or sharded.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -25,12 +25,14 @@ class Block:
     inputs: Tensor  # (rows, width)
     targets: Tensor
     draws: Tensor  # (rows,) int64
+    weights: Tensor | None = None  # (rows,): in a sample, how many rows each one stands for
 
     def __len__(self) -> int:
         return self.draws.shape[0]
 
     def __getitem__(self, rows: Tensor | slice) -> "Block":
-        return Block(self.inputs[rows], self.targets[rows], self.draws[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return Block(self.inputs[rows], self.targets[rows], self.draws[rows], weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Table:
     outputs: int  # of the head that it is used with
     dtype: torch.dtype
     sharded: bool = False
+    weighted: bool = False  # a sample that stands for all of `rows`
 
     @staticmethod
     def of(inputs: Tensor, targets: Tensor, outputs: int) -> "Table":
@@ -94,6 +97,14 @@ class Table:
     def first(self, count: int) -> "Table":
         """A seeded sample of up to `count` rows."""
         return self.between(0, self.ranges[0][0] + count)
+
+    def represented_by(self, sample: Sequence[Block]) -> "Table":
+        """The table of these weighted blocks."""
+        if not sample:
+            return replace(self, source=lambda: iter(()), weighted=True)
+        parts = zip(*((block.inputs, block.targets, block.draws, block.weights) for block in sample), strict=True)
+        joined = Block(*map(torch.cat, parts))
+        return replace(self, source=joined[joined.draws.argsort()], weighted=True)
 
     def through(self, head: Head) -> "Table":
         """The table whose inputs are this head's logits."""
