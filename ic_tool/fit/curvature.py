@@ -1,7 +1,7 @@
 """Approximations to the Hessian of the mean loss. They only steer the solver: gradients are always exact."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 import torch
@@ -53,8 +53,14 @@ def _rounding(values: Tensor) -> float:
 @dataclass(frozen=True, eq=False)
 class Dense:
     matrix: Tensor
+    _latest: list[tuple[Tensor, Inverse]] = field(default_factory=list)  # the folds of one penalty share a factor
 
     def inverse(self, ridge: Tensor) -> Inverse:
+        if not (self._latest and torch.equal(self._latest[0][0], ridge)):
+            self._latest[:] = [(ridge, self._factorise(ridge))]
+        return self._latest[0][1]
+
+    def _factorise(self, ridge: Tensor) -> Inverse:
         jitter = _rounding(self.matrix.diagonal())
         for _ in range(12):
             shifted = self.matrix.to(torch.float64, copy=True)

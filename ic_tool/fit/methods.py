@@ -41,11 +41,12 @@ class Method:
         return Head(self.start.weight + weight, None if self.start.bias is None else self.start.bias + bias)
 
 
-def method_for(mode: Mode, start: Head, rows: Rows) -> Method:
+def method_for(mode: Mode, start: Head, rows: Rows, left_out: Tensor | None = None) -> Method:
     if mode is Mode.OUTPUT:
         return Method(Full(Layer.of(start), rows.standard), rows.table, start)
     if mode is Mode.AFFINE:
-        return Method(PerFeature(Layer.of(start), rows.standard), rows.table, start)
+        # A feature that serves only a class with no rows looks like noise, and shrinking it would erase the class.
+        return Method(PerFeature(Layer.of(start), rows.standard, left_out), rows.table, start)
     projection = _centred(start) if isinstance(rows.loss, Softmax) else start
     table = rows.table.through(projection).held(rows.memory)
     standard = Standardisation.of(table, start.bias is not None)

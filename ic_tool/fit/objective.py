@@ -101,7 +101,7 @@ class Objective:
             return float("inf")
         rows = _SAMPLE_ROWS if self.table.weighted else self.table.rows
         evaluation = rows * (2 * size + _LOGIT_COST * self.table.outputs) + _PASS_COST
-        return (min(rows, _SAMPLE_ROWS) + size / 3) * size**2 / 2 / evaluation
+        return (min(rows, _SAMPLE_ROWS) + size / 3) * size**2 / 2 / evaluation + 5 * _PASS_COST / evaluation
 
     def curvature(self, point: Point, *, exact: bool) -> Curvature:
         layer = self._layer(point.parameters)

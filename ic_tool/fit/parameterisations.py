@@ -98,11 +98,13 @@ class Full(OnEveryInput):
 class PerFeature(OnEveryInput):
     """IC-A. A scale on a feature stretches its column of the weight; offsets move the bias within the columns' span."""
 
-    def __init__(self, start: Layer, standard: Standardisation) -> None:
-        self.start, self.standard = start, standard
-        norms = start.weight.norm(dim=0)
+    def __init__(self, start: Layer, standard: Standardisation, fixed: Tensor | None = None) -> None:
+        """`fixed` marks outputs that keep their weights; the result is then no longer a map of the features alone."""
+        self.start, self.standard, self._fixed = start, standard, fixed
+        weight = start.weight if fixed is None else start.weight * ~fixed[:, None]
+        norms = weight.norm(dim=0)
         self._inverse_norms = torch.where(norms > 0, 1 / norms, 0.0)
-        self._directions = start.weight * self._inverse_norms  # (outputs, width), unit columns
+        self._directions = weight * self._inverse_norms  # (outputs, width), unit columns
         self._span = start.weight[:, :0]  # (outputs, rank), orthonormal
         self._span_offsets = start.weight.T[:, :0]  # (width, rank): the offsets that move the bias along each
         if standard.intercept:
@@ -131,8 +133,10 @@ class PerFeature(OnEveryInput):
         columns = torch.arange(len(self.stiffness)).clamp(max=self.standard.width)
         return torch.cat([self._directions, self._span], 1), columns
 
-    def affine(self, parameters: Tensor) -> tuple[Tensor, Tensor | None]:
+    def affine(self, parameters: Tensor) -> tuple[Tensor, Tensor | None] | None:
         """The paper's d and b."""
+        if self._fixed is not None:
+            return None
         stretch = parameters[: self.standard.width] * self.standard.gain * self._inverse_norms
         offset = self._span_offsets @ parameters[self.standard.width :] - stretch * self.standard.centre
         return 1 + stretch, offset if self.standard.intercept else None

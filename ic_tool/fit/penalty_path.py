@@ -21,7 +21,7 @@ class Step:
 
 
 def best_step(fit: Callable[[float, Step | None], Step], judge: Judge, first: int) -> Step:
-    """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; the best is then refined between its neighbours."""
+    """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined."""
     best = last = fit(10.0**first, None)
     losses, at = {first: best.loss}, first
     noise = judge.noise(best.loss, len(best.score.losses))

@@ -49,8 +49,8 @@ class Refit:
         start = head.scaled(self._scale)
         if mode is Mode.AFFINE and rows is not validation:  # d and b cannot scale the bias
             start = replace(start, bias=head.bias)
-        self._method = method_for(mode, start, rows)
         left_out = rows.unseen if penalty is None else None
+        self._method = method_for(mode, start, rows, left_out)
         self._whole = Objective(rows.loss, self._method.form, self._method.table, self._penalty or 0.0, left_out)
 
     def judged(self) -> Step:
@@ -74,7 +74,7 @@ class Refit:
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
-            charge = self._charge(penalty, score) if held_out and self._penalty is None else 0.0
+            charge = self._charge(penalty, score) if self._penalty is None else 0.0
             return Step(penalty, solutions, score, charge, *table.agree((score.mean() + charge, pull)))
 
         if self._penalty is not None:
@@ -94,24 +94,28 @@ class Refit:
         elif self._validation not in (None, self.rows) and self._judge.temperature:
             scale = self._score(solution).scale
         affine = None
-        if isinstance(self._method.form, PerFeature):
-            d, b = self._method.form.affine(solution.parameters)
+        if isinstance(self._method.form, PerFeature) and (factors := self._method.form.affine(solution.parameters)):
+            d, b = factors
             affine = d * stretch, None if b is None else b * stretch
         return Refitted(
             self.mode, head, objective.penalty, self.rows.name, affine, scale, self._doubts(objective, solution)
         )
 
     def _charge(self, penalty: float, score: Score) -> float:
-        """A nat for each unit by which the penalty, read as a prior, lets a logit move.
+        """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.
 
-        With few mistakes among the rows, cross-validation favours weak penalties by luck, and they cost the most.
+        On training rows it must gain up to a nat. On the validation rows themselves, it must gain a nat for each
+        unit by which the penalty, read as a prior, lets a logit move.
         """
+        nat = self._judge.noise(score.mean(), len(score.losses))
+        if self._validation is not self.rows:
+            return nat / math.sqrt(1 + 3 * penalty)
         if not isinstance(self.rows.loss, LogLoss):
             return 0.0
         table = self._whole.table
         freedom = float(self._method.form.stiffness.reciprocal().sum()) / table.outputs
         variance = freedom * self._judge.noise(score.mean(), table.rows) / penalty
-        return math.sqrt(variance) * self._judge.noise(score.mean(), len(score.losses))
+        return math.sqrt(variance) * nat
 
     def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
         if nearby is not None:

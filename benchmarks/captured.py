@@ -1,0 +1,105 @@
+"""The features of real models, captured once and kept under runs/features/.
+
+The ResNets and the data come from ICTOOL_DATA_ROOT; the other checkpoints from `make reproduce`.
+"""
+
+import csv
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from ic_tool.core.choices import Split, Task
+from ic_tool.core.head import Head
+from ic_tool.core.predictions import Labelling
+from ic_tool.core.progress import silent
+from ic_tool.data.splits import sample
+from ic_tool.models.loading import ModelOptions, load_model
+from ic_tool.workflows.run import start_run
+from ic_tool.workflows.settings import Settings
+from ic_tool.workflows.subject import prepare
+
+FOLDER = Path("runs/features")
+HELD_OUT_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Captured:
+    head: Head
+    train: tuple[Tensor, Tensor]  # features and targets
+    held_out: tuple[Tensor, Tensor]
+
+    @property
+    def labelling(self) -> Labelling:
+        task = Task.BINARY if self.head.outputs == 1 else Task.MULTICLASS
+        return Labelling(task, tuple(map(str, range(max(self.head.outputs, 2)))))
+
+
+def _given(name: str) -> Path:
+    return Path(os.environ.get("ICTOOL_DATA_ROOT", ".")) / name
+
+
+def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, normalize: str | None = None) -> Captured:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} is missing")
+    with start_run(data, Settings(normalize=normalize, device="cpu"), silent) as run:
+        model = load_model(path, ModelOptions())
+        train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
+        subject = prepare(run, [model], [None], test, lambda: train)[0]
+        splits = []
+        for rows in (sample(train, training_rows, 0), test):
+            chunks = list(subject.features(rows, path.name))
+            splits.append((torch.cat([each.features for each in chunks]), torch.cat([each.targets for each in chunks])))
+        return Captured(subject.network.head, *splits)
+
+
+def _dear_districts() -> Captured:
+    """A binary network with Dropout, trained here: is a district's median house value above the median?"""
+    with _given("housing.csv").open() as file:
+        rows = [[float(cell) for cell in row[:9]] for row in list(csv.reader(file))[1:] if all(row)]
+    torch.manual_seed(0)
+    table = torch.tensor(rows)[torch.randperm(len(rows))]
+    x, y = table[:, :8], (table[:, 8:] > table[:, 8].median()).float()
+    x = (x - x[HELD_OUT_ROWS:].mean(0)) / x[HELD_OUT_ROWS:].std(0)
+    body = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Dropout(), nn.Linear(64, 32), nn.ReLU(), nn.Dropout())
+    head = nn.Linear(32, 1)
+    optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], 3e-3)
+    for _ in range(30):
+        for batch in (torch.randperm(len(x) - HELD_OUT_ROWS) + HELD_OUT_ROWS).split(128):
+            optimiser.zero_grad()
+            nn.functional.binary_cross_entropy_with_logits(head(body(x[batch])), y[batch]).backward()
+            optimiser.step()
+    features, targets = body.eval()(x).detach(), y.double()
+    return Captured(
+        Head(head.weight.detach().double(), head.bias.detach().double()),
+        (features[HELD_OUT_ROWS:], targets[HELD_OUT_ROWS:]),
+        (features[:HELD_OUT_ROWS], targets[:HELD_OUT_ROWS]),
+    )
+
+
+# The two ResNets have memorised their training rows, so `calibrate` only ever runs a sample of 2,000.
+MODELS: dict[str, Callable[[], Captured]] = {
+    "resnet20": lambda: _from_checkpoint(_given("resnet20-12fca82f.th"), "cifar10", 2000, "imagenet"),
+    "resnet56": lambda: _from_checkpoint(_given("resnet56-4bfd9763.th"), "cifar10", 2000, "imagenet"),
+    "poker": lambda: _from_checkpoint(Path("demo/poker.pt"), "poker"),
+    "cifar10-shallow": lambda: _from_checkpoint(Path("runs/models/cifar10-shallow.pt"), "cifar10"),
+    "smallnet": lambda: _from_checkpoint(Path("runs/models/smallnet-0.pt"), "cifar100"),
+    "resnet50": lambda: _from_checkpoint(Path("runs/models/resnet50.pt"), "cifar10", 10_000),
+    "resnet18": lambda: _from_checkpoint(Path("runs/models/resnet18.pt"), "cifar10", 20_000),
+    "housing-binary": _dear_districts,
+}
+
+
+def captured(name: str) -> Captured:
+    path = FOLDER / f"{name}.safetensors"
+    if not path.exists():
+        made = MODELS[name]()
+        tensors = [made.head.weight, made.head.bias, *made.train, *made.held_out]
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        save_file({str(index): tensor.clone() for index, tensor in enumerate(tensors)}, path)
+    weight, bias, *rows = (tensor for _, tensor in sorted(load_file(path).items()))
+    return Captured(Head(weight, bias), (rows[0], rows[1]), (rows[2], rows[3]))
