@@ -18,7 +18,7 @@ class ConfigFile(Settings):
     model: tuple[str, ...] | str = ()
     data: str | None = None
     # One value may stand for a list of one.
-    arch_arg: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    arch_arg: tuple[str, ...] | str | dict[str, Any] = ()  # type: ignore[assignment]
     require: tuple[str, ...] | str = ()  # type: ignore[assignment]
     report: tuple[str, ...] | str = ()  # type: ignore[assignment]
     trust: bool | None = None
@@ -29,6 +29,8 @@ class ConfigFile(Settings):
             if getattr(self, name) is not None:
                 raise ValueError(f'"{name}" is too risky to leave in a file: pass --{name} on the command line')
         object.__setattr__(self, "model", (self.model,) if isinstance(self.model, str) else self.model)
+        if isinstance(self.arch_arg, dict):
+            object.__setattr__(self, "arch_arg", tuple(f"{key}={value!r}" for key, value in self.arch_arg.items()))
         try:
             super().__post_init__()
         except InputError as error:

@@ -64,7 +64,13 @@ class Dataset:
         task = task or self.task or (Task.REGRESSION if self.target_scale else None)
         task = task or (Task.BINARY if self.classes and outputs == 1 else None)
         labels = self._labels(outputs, task)
-        task = task or infer_task(self.name, labels, outputs, activation)
+        if task is None:
+            task = infer_task(self.name, labels, outputs, activation)
+            if task is Task.MULTILABEL and labels[0].values.shape[1] == 1 and not any(each.sets for each in labels):
+                self.warnings.append(
+                    f"{self.name}: has one class a row, but the model ends in a sigmoid, so each class is scored as "
+                    "a yes-or-no label and accuracy is not top-1. --task multilabel confirms this."
+                )
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.warnings
         )

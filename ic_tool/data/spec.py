@@ -81,6 +81,7 @@ class TableSpec(_Section):
     missing: Literal["median", "mean"] | dict[Word, Word | None] | None = None
     categories: dict[Word, Words] = {}
     encoding: Literal["onehot", "ordinal"] = "onehot"
+    unknown: Literal["refuse", "zeros"] = "refuse"
     target_scale: bool | Scale = False
     separator: str | None = None
     decimal: Literal[".", ","] | None = None

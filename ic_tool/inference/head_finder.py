@@ -21,7 +21,7 @@ from ic_tool.inference.operations import (
     REARRANGEMENTS,
     SCALE_PRESERVING,
 )
-from ic_tool.inference.readouts import LinearReadout, OutputReadout, Pooling, Readout
+from ic_tool.inference.readouts import Layout, LinearReadout, OutputReadout, Pooling, Readout
 from ic_tool.inference.runner import Runner
 from ic_tool.inference.taps import InterceptingTap
 from ic_tool.inference.trace import Call, Trace, Value, upstream
@@ -49,8 +49,11 @@ def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, Intercept
         calls = upstream(logits, stop=is_layer)
         tail = [call for call in calls if not is_layer(call)]
         layers = _changeable_layers(probe, [call for call in calls if is_layer(call)], tail)
-        if len(layers) == 1 and (found := _linear_readout(probe, *next(iter(layers.items())), tail)):
-            return found
+        if len(layers) == 1:
+            ((call, layer),) = layers.items()
+            for layout in _layouts(call):
+                if found := _linear_readout(probe, call, layer, layout, tail):
+                    return found
         return _scale_only_readout(probe, layers, tail), None
     except NoHeadError as reason:
         return OutputReadout((), probe.outputs, str(reason)), None
@@ -95,20 +98,27 @@ def _with_added_bias(probe: Probe, call: Call, tail: list[Call]) -> Layer:
     return layer
 
 
+def _layouts(call: Call) -> tuple[Layout, ...]:
+    if call.name in CONVOLUTIONS:
+        return ("rows, width, positions",)
+    return "rows, positions, width", "positions, rows, width"
+
+
 def _linear_readout(
-    probe: Probe, call: Call, layer: Layer, tail: list[Call]
+    probe: Probe, call: Call, layer: Layer, layout: Layout, tail: list[Call]
 ) -> tuple[LinearReadout, InterceptingTap] | None:
     source = _source(call)
-    convolutional = call.name in CONVOLUTIONS
     stored = layer.read(probe.runner.model.checkpoint.tensors)
     affine = _constant_affine(tail, layer, stored.outputs)
-    shapes_fit = stored.outputs == probe.outputs and stored.width == source.shape[1 if convolutional else -1]
+    shapes_fit = (
+        stored.outputs == probe.outputs and stored.width == source.shape[1 if call.name in CONVOLUTIONS else -1]
+    )
     if affine is None or not shapes_fit or source.numel() % (probe.trace.rows * stored.width):
         return None
     names = {each.name for each in tail}
     several = source.numel() > probe.trace.rows * stored.width
     pooling: Pooling = "mean" if names & POOLS or not several else "pick"
-    readout = LinearReadout(layer, convolutional, pooling, *affine)
+    readout = LinearReadout(layer, layout, pooling, *affine)
 
     later = probe.trace.calls[probe.trace.calls.index(call) + 1 :]
     stand_in = _random_head(stored, source, float(readout.scale.abs().max()))

@@ -12,6 +12,8 @@ from ic_tool.inference.layers import Layer
 
 # How the head's outputs at several positions (pixels, tokens) become one for the row.
 Pooling: TypeAlias = Literal["mean", "pick"]
+# The axes of the head's input.
+Layout: TypeAlias = Literal["rows, positions, width", "positions, rows, width", "rows, width, positions"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class LinearReadout:
     """logits = scale * layer(pooled input) + offset. Any new head can be stored exactly."""
 
     layer: Layer
-    convolutional: bool
+    layout: Layout
     pooling: Pooling
     scale: Tensor  # (outputs,)
     offset: Tensor  # (outputs,); zero where the layer has no bias
@@ -39,7 +41,9 @@ class LinearReadout:
 
     def by_position(self, layer_input: Tensor, rows: int) -> Tensor:
         """(rows, positions, width)"""
-        if self.convolutional:
+        if self.layout == "positions, rows, width":
+            return layer_input.reshape(-1, rows, layer_input.shape[-1]).transpose(0, 1)
+        if self.layout == "rows, width, positions":
             return layer_input.reshape(rows, layer_input.shape[1], -1).transpose(1, 2)
         return layer_input.reshape(rows, -1, layer_input.shape[-1])
 

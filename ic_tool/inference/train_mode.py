@@ -10,20 +10,19 @@ from ic_tool.inference.trace import Call, Trace
 
 
 def refuse_train_mode(runner: Runner, inputs: Inputs, trace: Trace) -> None:
+    remedy = "Make its forward obey `self.training`, as in `F.dropout(x, training=self.training)`."
     calls = [call for call in trace.calls if call.varying]
     if any(call.name in DROPOUTS and call.argument(1) and call.argument(2) for call in calls):
         fault = "Dropout is on, so it is random at inference"
     elif any(_uses_batch_statistics(call, trace.rows) for call in calls):
         fault = "BatchNorm uses each batch's statistics, so a row's output depends on the other rows"
+        remedy = "It needs running statistics (track_running_stats=True), and to use them in eval mode."
     elif any(call.random for call in trace.calls) and _differs_on_a_second_run(runner, inputs, trace):
         fault = "it draws random numbers, so it is random at inference"
     else:
         return
-    remedy = (
-        "Make its forward obey `self.training`, as in `F.dropout(x, training=self.training)`."
-        if runner.model.kind == "eager"
-        else "It was traced or exported in train mode: call `model.eval()`, then trace or export it again."
-    )
+    if runner.model.kind != "eager":
+        remedy = "It was traced or exported in train mode: call `model.eval()`, then trace or export it again."
     raise InputError(f"{runner.name}: {fault}. {remedy}")
 
 

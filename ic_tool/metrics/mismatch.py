@@ -12,7 +12,10 @@ from ic_tool.metrics.outcomes import Floats, outcomes_of
 from ic_tool.metrics.reordering import better_class_order, better_column_order, thinned
 
 _FEWEST_ROWS = 30  # to call a model no better than chance
-_CHECK_INPUTS = "Check the preprocessing (normalisation, image size, order of the features) and the labels."
+_FAR_WORSE = 5
+_CHECK_INPUTS = (
+    "Check the preprocessing (normalisation, standardising, image size, order of the features) and the labels."
+)
 
 
 def find_mismatch(predictions: Predictions, labelling: Labelling) -> str | None:
@@ -40,7 +43,10 @@ def find_doubts(predictions: Predictions) -> list[str]:
             return []
         return [f"The predictions hardly follow the targets (correlation {best:.2f}). {_CHECK_INPUTS}"]
     outcomes = outcomes_of(sample)
-    accuracy = float(outcomes.correct.mean())
+    accuracy, loss = float(outcomes.correct.mean()), float(outcomes.loss.mean())
+    guessing = float(np.log(sample.outputs.shape[1] if sample.task is Task.MULTICLASS else 2))
+    if loss > _FAR_WORSE * guessing:
+        return [f"The loss is {loss:.3g}, where an even guess gives {guessing:.2f}. {_CHECK_INPUTS}"]
     if sample.task is not Task.MULTICLASS or sample.outputs.shape[1] == 2:
         # A sound model may never predict a rare class, so judge how it ranks the rows.
         ranking = _ranking(sample)

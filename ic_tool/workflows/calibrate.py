@@ -1,6 +1,6 @@
 """`calibrate`: load, capture, fit, choose, report, write, verify."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.choices import FitSplit, Mode, Solver, Split
+from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
@@ -77,6 +77,7 @@ def calibrate(
             curves=refit.curves,
             calibration=summary,
         )
+        report = replace(report, warnings=(*report.warnings, *_doubts(report, settings)))
         if report.passed and destinations:
             members = zip(subjects, earlier, destinations, strict=True)
             write_models([_rewrite(run, splits, refit, options, *member) for member in members])
@@ -97,6 +98,19 @@ def _check_request(settings: Settings, models: int) -> None:
         raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
     if settings.curves and settings.solver is not Solver.SGD:
         raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
+
+
+def _doubts(report: Report, settings: Settings) -> Iterator[str]:
+    loss = "rmse" if report.task is Task.REGRESSION else "nll"
+    if (comparison := report.results[-1].comparison) and comparison.intervals[loss][0] > 0:
+        yield (
+            f"The result is worse than the original on the test rows ({loss} {comparison.differences[loss]:+.3g}). "
+            f"Do not ship it unchecked; --require '{loss}<=baseline' writes no such model."
+        )
+    if settings.solver is not Solver.SGD and (
+        settings.lr or settings.sgd_batch_size or settings.epochs != Settings.epochs
+    ):
+        yield "--epochs, --lr and --sgd-batch-size were ignored: they belong to --solver sgd."
 
 
 def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | None]) -> Splits:

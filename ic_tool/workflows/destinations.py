@@ -28,7 +28,9 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
     if output is None:
         destinations = [calibrated_path(model) for model in models]
     elif len(models) > 1 or (Path(output).is_dir() and not models[0].is_dir()):
-        destinations = [Path(output) / calibrated_path(model).name for model in models]
+        names = [calibrated_path(model).name for model in models]
+        distinct = len(set(names)) == len(names)
+        destinations = [Path(output, name if distinct else f"{place}-{name}") for place, name in enumerate(names, 1)]
     else:
         destinations = as_paths(output)
     for model, destination in zip(models, destinations, strict=True):

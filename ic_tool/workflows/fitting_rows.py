@@ -96,8 +96,8 @@ def _warn_of_training_duplicates(run: Run, whole: Rows, read: Rows | None, held_
     if count and estimate >= _NOTABLE_OVERLAP[run.dataset.kind] * len(held_out):
         run.warnings.append(
             f"{'About ' if len(read) < len(whole) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
-            "duplicate training rows. The model is too sure of those, so both the calibration and its figures are off. "
-            "Remove them."
+            "duplicate training rows. Unless they agree by chance, remove them: the model is too sure of rows that it "
+            "has seen, which skews both the calibration and its figures."
         )
 
 

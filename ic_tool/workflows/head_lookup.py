@@ -74,5 +74,5 @@ def _named_readout(checkpoint: Checkpoint, head: str) -> LinearReadout:
         raise InputError(f"{checkpoint.path}: its names do not tell which bias goes with {head}. Give --input-shape.")
     ones = torch.ones(shapes[weight][0], dtype=torch.float64)
     return LinearReadout(
-        Layer(weight, bias if bias in shapes else None), len(shapes[weight]) > 2, "mean", ones, 0 * ones
+        Layer(weight, bias if bias in shapes else None), "rows, positions, width", "mean", ones, 0 * ones
     )

@@ -24,6 +24,16 @@ def calibration_of(checkpoint: Checkpoint, warnings: list[str]) -> Calibration |
     return None
 
 
+def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]) -> Calibration | None:
+    """One that had this model as its original, and so knows its preprocessing."""
+    for calibration in calibrations:
+        if calibration and all(
+            layers_holding(checkpoint.tensors, each.old, each.dtype) for each in calibration.changes
+        ):
+            return calibration
+    return None
+
+
 def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
     """A mask of the rows that any of the calibrations was fitted or chosen on."""
     seen = torch.zeros(len(rows), dtype=torch.bool)

@@ -20,6 +20,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.inference.capture import Capturer, refuse_non_finite
 from ic_tool.inference.network import Network
 from ic_tool.models.model import Model
+from ic_tool.workflows.history import made_from
 from ic_tool.workflows.image_search import image_capturer
 from ic_tool.workflows.run import Run
 
@@ -70,7 +71,10 @@ def prepare(
     run: Run, models: Sequence[Model], calibrations: Sequence[Calibration | None], rows: Rows, spare: Callable[[], Rows]
 ) -> list[Subject]:
     """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
-    capturers = [prepare_capturer(run, *pair, rows, spare) for pair in zip(models, calibrations, strict=True)]
+    capturers = [
+        prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare)
+        for model, own in zip(models, calibrations, strict=True)
+    ]
     _require_alike(capturers, [f"{capturer.network.head.outputs} outputs" for capturer in capturers])
     subjects = [
         Subject(each, _labelling(run, each, known)) for each, known in zip(capturers, calibrations, strict=True)

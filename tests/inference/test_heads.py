@@ -48,6 +48,7 @@ REFITTABLE = {
     "mean after": (lambda net, h: net.head(h).mean(1), None),
     "index after": (lambda net, h: net.head(h)[:, -1], None),
     "index that varies": (lambda net, h: net.head(h)[torch.arange(h.shape[0]), h[..., 0].argmax(1)], None),
+    "time first": (lambda net, h: net.head(h.transpose(0, 1))[-1], None),
     "1x1 convolution": (lambda net, h: F.adaptive_avg_pool1d(net.conv(h.transpose(1, 2)), 1).flatten(1), None),
     "matmul": (lambda net, h: h.mean(1) @ net.matrix + net.shift, None),
     "embedding first": (lambda net, h: (h.mean(1), pooled(net, h)), lambda output: output[1]),

@@ -73,3 +73,13 @@ def test_members_that_differ_in_classes_are_refused(ictool):
     paths = [save_model(Net(outputs).eval(), f"{outputs}.pt", "scripted") for outputs in (3, 4)]
     refusal = ictool("evaluate", *paths, "--data", "spec.yaml", "--ensemble").refusal
     assert "4.pt: has 4 outputs, but 3.pt has 3 outputs" in refusal
+
+
+def test_members_of_one_name_are_numbered(ictool):
+    members = similar_members(2)
+    save_splits(members[0], test=200)
+    for folder, member in zip("ab", members, strict=True):
+        Path(folder).mkdir()
+        save_model(member, f"{folder}/best.pt", "scripted")
+    report = ictool("calibrate", "a/best.pt", "b/best.pt", "--data", "spec.yaml", "--ensemble", "-o", "out", "--json")
+    assert report.json["outputs"] == ["out/1-best.calibrated.pt", "out/2-best.calibrated.pt"]

@@ -197,3 +197,22 @@ def test_torchscript_names_the_cause_of_a_misfit(ictool, net, kind):
     save_rows("narrow.npz", torch.randn(20, 4), torch.arange(20) % 3)
     refusal = ictool("evaluate", save_model(net, "copy.pt", kind), "--data", "narrow.npz").refusal
     assert "shapes cannot be multiplied" in refusal
+
+
+def test_a_result_that_is_clearly_worse_draws_a_warning(ictool, net):
+    reckless = ("--mode", "O", "--solver", "sgd", "--epochs", 1, "--lr", 500, "--no-temperature")
+    assert "worse than the original" in ictool("calibrate", "model.pt", *SHARED, *reckless).json["warnings"][-1]
+
+
+def test_inputs_on_another_scale_draw_a_warning(ictool, net):
+    x, y = draw_rows(net, 300)
+    save_rows("raw.npz", 100 * x, y)
+    warnings = ictool("calibrate", "model.pt", *ARCH, "--data", "raw.npz", "--json").json["warnings"]
+    assert any("an even guess" in warning for warning in warnings)
+
+
+def test_one_class_a_row_under_a_sigmoid_is_said_to_be_multilabel(ictool, net):
+    torch.jit.script(torch.nn.Sequential(net, torch.nn.Sigmoid())).save("sigmoid.pt")
+    report = ictool("evaluate", "sigmoid.pt", *SHARED).json
+    assert report["task"] == "multilabel"
+    assert "not top-1" in report["warnings"][0]

@@ -49,3 +49,5 @@ def test_a_calibrated_model_remembers_its_preprocessing(ictool):
     report = ictool("evaluate", "model.calibrated.pt", "--data", "test.npz", "--json").json
     assert report["provenance"]["preprocessing"] == "--normalize 0.4:0.45"
     assert report["results"][0]["metrics"] == pytest.approx(calibrated)
+    both = ictool("evaluate", "model.calibrated.pt", "--baseline", "model.pt", "--data", "test.npz", "--json").json
+    assert (both["rows"], both["warnings"]) == (200, [])

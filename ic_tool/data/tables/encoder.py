@@ -12,7 +12,7 @@ from ic_tool.data.labels import fold, spell
 from ic_tool.data.spec import Scale
 from ic_tool.data.tables.cells import Cells
 
-NO_CATEGORY = -1.0  # one-hot: all zeros
+NO_CATEGORY, _UNKNOWN_CATEGORY = -1.0, -2.0  # one-hot: all zeros
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Feature:
     name: str
     categories: tuple[str, ...] = ()  # none for a number
     fill: float | None = None  # what a missing cell becomes: a number, or a place among the categories
+    allows_unknown: bool = False
 
     def parse(self, cells: Cells) -> NDArray[np.float64]:
         """Numbers, or places among the categories; NaN where a cell is missing."""
@@ -27,19 +28,22 @@ class Feature:
             return cells.numbers(self.name, 'Mend the cell, or list the column under "categories" in the spec.')
         words = cells.words(self.name, self.categories)
         places = {category_key(word): float(place) for place, word in enumerate(self.categories)} | {"": np.nan}
-        found = np.array([places.get(category_key(word), np.inf) for word in words.distinct])[words.codes]
+        unknown = _UNKNOWN_CATEGORY if self.allows_unknown else np.inf
+        found = np.array([places.get(category_key(word), unknown) for word in words.distinct])[words.codes]
         if np.isinf(found).any():
             row = int(np.isinf(found).argmax())
             raise InputError(
                 f'{cells.table.place(row)}: "{words.distinct[words.codes[row]][:60]}" is not among the categories of '
-                f'"{self.name}" ({listing(self.categories)}). Mend the cell, or set "categories" in the spec.'
+                f'"{self.name}" ({listing(self.categories)}). Mend the cell, or set "categories" in the spec. '
+                'If the model gets a one-hot row of zeros for such a value, set `unknown: zeros` under "table".'
             )
         return found
 
     def hashes(self, parsed: NDArray[np.float64]) -> Hashes:
         if not self.categories:
             return hash_numbers(parsed)
-        return hash_texts([*map(category_key, self.categories), ""])[np.nan_to_num(parsed, nan=-1).astype(np.int64)]
+        texts = [*map(category_key, self.categories), "\0", ""]  # the last two: unknown, and missing
+        return hash_texts(texts)[np.nan_to_num(parsed, nan=-1).astype(np.int64)]
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,7 @@ class Encoder:
             "features": [each.name for each in self.features],
             "categories": categories,
             "encoding": None if self.one_hot else "ordinal",
+            "unknown": "zeros" if any(each.allows_unknown for each in self.features) else None,
             "missing": fills,
             "standardize": self.scale and self.scale.model_dump(),
         }

@@ -36,7 +36,10 @@ class EncoderRecipe:
             if isinstance(self.spec.missing, str)
             else self._by_feature("missing", self.spec.missing or {}, names)
         )
-        features = [Feature(name, categories.get(name) or self._categories(name)) for name in names]
+        lenient = self.spec.unknown == "zeros"
+        if lenient and self.spec.encoding != "onehot":
+            raise InputError(f"{self.place}: `unknown: zeros` needs `encoding: onehot`. Remove one of the two.")
+        features = [Feature(name, categories.get(name) or self._categories(name), None, lenient) for name in names]
         features = [
             replace(each, fill=self._fill(each, fills[each.name])) if each.name in fills else each for each in features
         ]
@@ -100,7 +103,7 @@ class EncoderRecipe:
                 )
             return None
         values = feature.parse(self.training())
-        values = values[~np.isnan(values)]
+        values = values[values >= 0 if feature.categories else ~np.isnan(values)]
         if not len(values):
             raise InputError(
                 f'{self.training().table.name}: column "{feature.name}" is empty. Remove it from "features".'
