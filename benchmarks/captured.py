@@ -57,23 +57,25 @@ def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, no
         return Captured(subject.network.head, *splits)
 
 
-def _dear_districts() -> Captured:
-    """A binary network with Dropout, trained here: is a district's median house value above the median?"""
+def _districts(binary: bool) -> Captured:
+    """A network with Dropout, trained here: is a district dearer than the median, or how near is it to the ocean?"""
     with _given("housing.csv").open() as file:
-        rows = [[float(cell) for cell in row[:9]] for row in list(csv.reader(file))[1:] if all(row)]
+        rows = [row for row in list(csv.reader(file))[1:] if all(row)]
+    places = sorted({row[9] for row in rows})
     torch.manual_seed(0)
-    table = torch.tensor(rows)[torch.randperm(len(rows))]
-    x, y = table[:, :8], (table[:, 8:] > table[:, 8].median()).float()
+    table = torch.tensor([[*map(float, row[:9]), places.index(row[9])] for row in rows])[torch.randperm(len(rows))]
+    x, y = table[:, :8], (table[:, 8:9] > table[:, 8].median()).float() if binary else table[:, 9].long()
     x = (x - x[HELD_OUT_ROWS:].mean(0)) / x[HELD_OUT_ROWS:].std(0)
+    loss = nn.functional.binary_cross_entropy_with_logits if binary else nn.functional.cross_entropy
     body = nn.Sequential(nn.Linear(8, 64), nn.ReLU(), nn.Dropout(), nn.Linear(64, 32), nn.ReLU(), nn.Dropout())
-    head = nn.Linear(32, 1)
+    head = nn.Linear(32, 1 if binary else len(places))
     optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], 3e-3)
     for _ in range(30):
         for batch in (torch.randperm(len(x) - HELD_OUT_ROWS) + HELD_OUT_ROWS).split(128):
             optimiser.zero_grad()
-            nn.functional.binary_cross_entropy_with_logits(head(body(x[batch])), y[batch]).backward()
+            loss(head(body(x[batch])), y[batch]).backward()
             optimiser.step()
-    features, targets = body.eval()(x).detach(), y.double()
+    features, targets = body.eval()(x).detach(), y.double() if binary else y
     return Captured(
         Head(head.weight.detach().double(), head.bias.detach().double()),
         (features[HELD_OUT_ROWS:], targets[HELD_OUT_ROWS:]),
@@ -88,9 +90,9 @@ MODELS: dict[str, Callable[[], Captured]] = {
     "poker": lambda: _from_checkpoint(Path("demo/poker.pt"), "poker"),
     "cifar10-shallow": lambda: _from_checkpoint(Path("runs/models/cifar10-shallow.pt"), "cifar10"),
     "smallnet": lambda: _from_checkpoint(Path("runs/models/smallnet-0.pt"), "cifar100"),
-    "resnet50": lambda: _from_checkpoint(Path("runs/models/resnet50.pt"), "cifar10", 10_000),
     "resnet18": lambda: _from_checkpoint(Path("runs/models/resnet18.pt"), "cifar10", 20_000),
-    "housing-binary": _dear_districts,
+    "housing-binary": lambda: _districts(binary=True),
+    "housing-coast": lambda: _districts(binary=False),
 }
 
 

@@ -31,7 +31,7 @@ from ic_tool.fit.options import FitOptions
 FOLDER = Path("runs/comparison")
 SEEDS, SIZES, TEST_ROWS = range(5), (200, 5000), 5000
 ALONE, WITH_TRAINING = "auto, validation rows only", "auto, with training rows"
-_TRAINING_WORK = 2**29  # rows × weights: larger heads get only part of their training rows, to keep the run short
+_TRAINING_ROWS, _TRAINING_FEATURES = 50_000, 512 * 10_000  # at most, to keep the run short
 _LEAST_PROBABILITY = 1e-15  # isotonic regression predicts exact zeros
 
 Rows = tuple[Tensor, Tensor]
@@ -71,7 +71,9 @@ def run_auto(with_training: bool, model: Captured, validation: Rows, test: Rows)
     if with_training:  # as the command does: a sample first, and the rest only if it can help
         some = Features.of(*_some_training_rows(model, 2000))
         if training_rows_can_help(model.labelling.task, model.head, some, held_out):
-            train = Features.of(*_some_training_rows(model, _TRAINING_WORK // model.head.weight.numel()))
+            train = Features.of(
+                *_some_training_rows(model, min(_TRAINING_ROWS, _TRAINING_FEATURES // model.head.width))
+            )
     fit = calibrate_head(model.labelling, model.head, train, held_out, FitOptions())
     return _head_loss(fit.stages[-1].head if fit.stages else model.head, test), fit.chosen
 

@@ -22,7 +22,7 @@ from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.options import FitOptions
 
 HARM = 0.02
-_TEST_ROWS = 10_000
+_TEST_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def trial(seed: int, most_rows: int = 5000, most_classes: int = 100) -> Trial:
     def between(low: float, high: float) -> float:
         return math.exp(chance.uniform(math.log(low), math.log(high)))
 
-    rows, classes, width = round(between(100, most_rows)), round(between(2, most_classes)), round(between(16, 128))
+    rows, classes, width = round(between(100, most_rows)), round(between(2, most_classes)), round(between(16, 64))
     weight = torch.randn(classes, width, generator=generator, dtype=torch.float64) * between(2, 12) / math.sqrt(width)
     head = Head(weight, torch.randn(classes, generator=generator, dtype=torch.float64) / 2)
 

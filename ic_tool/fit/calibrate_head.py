@@ -186,5 +186,5 @@ def _unseen_warning(labelling: Labelling, rows: Rows | None, *, protected: bool)
     fact = f"The {rows.name} have no row of class {names}"
     if labelling.task is Task.MULTILABEL:
         fact = f"In the {rows.name}, label {names} never varies"
-    effect = "no refit learns from its absence" if protected else "a refit would learn never to predict it"
+    effect = "a refit may lower its recall" if protected else "a refit learns never to predict it"
     return [f"{fact}, so it cannot be calibrated, and {effect}. Add rows that cover it."]

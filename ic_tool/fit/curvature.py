@@ -83,7 +83,8 @@ class Diagonal:
     entries: Tensor
 
     def inverse(self, ridge: Tensor) -> Inverse:
-        return (self.entries + ridge + _rounding(self.entries)).reciprocal().mul
+        gains = (self.entries + ridge + _rounding(self.entries)).reciprocal()
+        return lambda vector: gains * vector
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,5 +209,5 @@ def _factors(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
 def _eigen(factor: Tensor) -> tuple[Tensor, Tensor | None]:
     if factor.dim() == 1:
         return factor, None
-    values, vectors = torch.linalg.eigh(factor.double())
-    return values.clamp(min=0).to(factor.dtype), vectors.to(factor.dtype)
+    values, vectors = torch.linalg.eigh(factor)
+    return values.clamp(min=0), vectors

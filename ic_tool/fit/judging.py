@@ -11,6 +11,8 @@ from ic_tool.fit.parameterisations import Layer
 from ic_tool.fit.table import Table
 from ic_tool.fit.temperature import Scale, fit_scale
 
+# Shares of the loss. With many rows a smaller gain is real, but not worth a refit, or a second one.
+WORTH_A_REFIT, WORTH_A_SECOND = 0.002, 0.005
 CAUTION = 4.0  # the precision of a prior on log(1 / T) against sharpening, which a few lucky rows can take much too far
 
 

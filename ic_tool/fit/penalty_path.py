@@ -22,7 +22,7 @@ class Step:
 
 def best_step(fit: Callable[[float, Step | None], Step], judge: Judge, first: int) -> Step:
     """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined."""
-    best = last = fit(10.0**first, None)
+    best = last = strongest = fit(10.0**first, None)
     losses, at = {first: best.loss}, first
     noise = judge.noise(best.loss, len(best.score.losses))
     for exponent in range(first - 1, _WEAKEST - 1, -1):
@@ -39,11 +39,15 @@ def best_step(fit: Callable[[float, Step | None], Step], judge: Judge, first: in
         if turned or flat:
             break
         last = step
-    while at == max(losses) < _STRONGEST and losses[at - 1] - losses[at] > noise / 4:
-        step = fit(10.0 ** (at + 1), best)
-        losses[at + 1] = step.loss
-        if step.loss < best.loss:
-            best, at = step, at + 1
+    for exponent in range(first + 1, _STRONGEST + 1):
+        # A stronger penalty may win if the losses fall toward it, or by shedding its charge.
+        falling = strongest is best and losses[exponent - 2] - best.loss > noise / 4
+        if not falling and strongest.loss - strongest.charge > best.loss - noise / 4:
+            break
+        strongest = fit(10.0**exponent, strongest)
+        losses[exponent] = strongest.loss
+        if strongest.loss < best.loss:
+            best, at = strongest, exponent
     if at - 1 in losses and at + 1 in losses and (shift := _vertex(losses[at - 1], losses[at], losses[at + 1], noise)):
         step = fit(float(f"{10.0 ** (at + shift):.2g}"), best)
         best = step if step.loss < best.loss else best

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
-from ic_tool.fit.judging import CAUTION, Judge, Score
+from ic_tool.fit.judging import CAUTION, WORTH_A_REFIT, Judge, Score
 from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.methods import NAMES, method_for
 from ic_tool.fit.objective import Objective
@@ -104,12 +104,12 @@ class Refit:
     def _charge(self, penalty: float, score: Score) -> float:
         """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.
 
-        On training rows it must gain up to a nat. On the validation rows themselves, it must gain a nat for each
-        unit by which the penalty, read as a prior, lets a logit move.
+        On training rows it must gain a nat, and enough to be worth a refit. On the validation rows themselves,
+        it must gain a nat for each unit by which the penalty, read as a prior, lets a logit move.
         """
         nat = self._judge.noise(score.mean(), len(score.losses))
         if self._validation is not self.rows:
-            return nat / math.sqrt(1 + 3 * penalty)
+            return max(nat, WORTH_A_REFIT * score.mean()) / math.sqrt(1 + 3 * penalty)
         if not isinstance(self.rows.loss, LogLoss):
             return 0.0
         table = self._whole.table

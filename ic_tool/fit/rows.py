@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.fit.losses import LogLoss, Loss
+from ic_tool.fit.losses import LogLoss, Loss, Softmax
+from ic_tool.fit.parameterisations import Layer
 from ic_tool.fit.standardisation import Standardisation
 from ic_tool.fit.table import Table
 
@@ -16,6 +17,9 @@ TRAINING, VALIDATION = "training rows", "validation rows"
 _DOUBLE_WORK = 2**21  # rows × weights up to which float64 costs nothing to speak of
 _MOST_OFFSET = 100.0  # in standard deviations: beyond it, float32 sums cancel too many digits
 _JUDGED_ROWS, _JUDGED_LOGITS = 200_000, 2**25
+_EXPECTATION_ROWS = 20_000
+_SURPRISING_ROWS = 5  # expecting this many and finding none has a chance below 1 %
+_REAL_SHARE = 0.02  # of an even share
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +52,17 @@ class Rows:
     @property
     def unseen(self) -> Tensor | None:
         return unseen_outputs(self.missing)
+
+    def lack_an_expected_class(self, head: Head) -> bool:
+        """Whether a class has no row though the head gives it real probability: left out, then, and not just rare."""
+        if self.unseen is None or not isinstance(self.loss, Softmax):
+            return False
+        sample, layer = self.table.first(_EXPECTATION_ROWS), Layer.of(head).to(self.table.dtype)
+        expected = torch.zeros(head.outputs, dtype=torch.float64)
+        for block in sample:
+            expected += layer.logits(block.inputs).softmax(0).sum(1)
+        share = float(sample.total(expected)[self.unseen].max()) / sample.rows
+        return self.table.agree(share * self.table.rows > _SURPRISING_ROWS and share * head.outputs > _REAL_SHARE)
 
 
 def missing_classes(loss: Loss, table: Table) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
 from ic_tool.core.progress import Advance
-from ic_tool.fit.judging import Judge, Score
+from ic_tool.fit.judging import WORTH_A_REFIT, WORTH_A_SECOND, Judge, Score
 from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.parameterisations import Layer
 from ic_tool.fit.recipe import Recipe, name_of
@@ -16,8 +16,7 @@ from ic_tool.fit.rows import VALIDATION, Rows
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
 _LEAST_ROWS_TO_FOLD = 10
-# Shares of the loss. With many rows a smaller gain is real, but not worth a refit, or a second one.
-_WORTH_A_REFIT, _WORTH_A_SECOND = 0.002, 0.005
+_MISSING_CLASS = "a class that the model expects has no rows, and a refit could harm it"
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,13 @@ class _Trial:
     handicap: float = 0.0  # what its richness must earn, in mean loss
 
 
+def _not_tried(base: Recipe, modes: Sequence[Mode], rows: Rows, why: str, advance: Advance) -> list[Candidate]:
+    advance(len(modes))
+    return [
+        Candidate(name_of([*base.modes, mode], False), rows.name, None, None, f"not tried: {why}") for mode in modes
+    ]
+
+
 class Contest:
     def __init__(self, head: Head, train: Rows | None, validation: Rows, judge: Judge, menu: Menu) -> None:
         self._head, self._train, self._validation, self._judge, self._menu = head, train, validation, judge, menu
@@ -54,16 +60,18 @@ class Contest:
         tempered = self._judge.score(logits)
         if self._menu.temperature_alone and tempered.scale.factor != 1:
             trials.append(_Trial("T", VALIDATION, tempered, lambda: replace(plain, factor=tempered.scale.factor)))
-        if self._train is not None:
-            trials += [self._try(mode, plain, 0.0, self._train, advance) for mode in self._menu.on_training_rows]
+        skipped: list[Candidate] = []
+        if self._train is not None and self._menu.on_training_rows:
+            if self._would_harm_a_class(self._train, self._head.scaled(tempered.scale.factor)):
+                skipped += _not_tried(plain, self._menu.on_training_rows, self._train, _MISSING_CLASS, advance)
+            else:
+                trials += [self._try(mode, plain, 0.0, self._train, advance) for mode in self._menu.on_training_rows]
         winner = self._winner(trials)
         recipe = winner.finish()
 
-        obstacle, skipped = self._obstacle(recipe.head), []
-        if why_not := self._why_not_on_validation(obstacle):
-            names = [name_of([*recipe.modes, mode], False) for mode in self._menu.on_validation_rows]
-            skipped = [Candidate(name, VALIDATION, None, None, f"not tried: {why_not}") for name in names]
-            advance(len(skipped))
+        obstacle = self._obstacle(recipe.head)
+        if why_not := self._why_not_on_validation(recipe, obstacle):
+            skipped += _not_tried(recipe, self._menu.on_validation_rows, self._validation, why_not, advance)
         elif self._menu.on_validation_rows:
             modes = self._menu.on_validation_rows
             trials += [self._try(mode, recipe, winner.handicap, self._validation, advance) for mode in modes]
@@ -82,7 +90,7 @@ class Contest:
         advance(1)
         # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
         luck = self._judge.noise(step.loss, len(step.score.losses)) if rows is self._validation else 0.0
-        handicap += max(step.charge + luck, step.loss * (_WORTH_A_SECOND if base.refits else _WORTH_A_REFIT))
+        handicap += max(step.charge + luck, step.loss * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT))
         return _Trial(
             name_of([*base.modes, mode], step.score.scale.factor != 1),
             "training and validation rows" if base.refits else rows.name,
@@ -97,7 +105,13 @@ class Contest:
             return None
         return fit_scale(self._judge.loss, self._validation.judged.through(head).held(self._validation.memory)).obstacle
 
-    def _why_not_on_validation(self, obstacle: Obstacle | None) -> str | None:
+    def _would_harm_a_class(self, rows: Rows, head: Head) -> bool:
+        """Even with that class's weights fixed, the others' move, and nothing shows what that does to its rows."""
+        return not self._menu.asked_for and rows.lack_an_expected_class(head)
+
+    def _why_not_on_validation(self, recipe: Recipe, obstacle: Obstacle | None) -> str | None:
+        if self._would_harm_a_class(self._validation, recipe.head.scaled(recipe.factor)):
+            return _MISSING_CLASS
         if obstacle is Obstacle.SEPARABLE:
             return "every validation row is right already, so a refit could only inflate the logits"
         if self._validation.table.rows < _LEAST_ROWS_TO_FOLD:

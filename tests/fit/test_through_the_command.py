@@ -84,7 +84,7 @@ def test_class_with_no_fitting_row_is_named_and_keeps_its_recall(ictool, mode, s
     before, after = (
         (each.logits(test[0][test[1] == 3]).argmax(1) == 3).double().mean() for each in (head, written_head())
     )
-    assert after > 0.8 * before
+    assert after == before if mode == "auto" else after > 0.8 * before
 
 
 def test_many_noisy_features_and_few_rows_do_no_worse_than_a_temperature(ictool):
