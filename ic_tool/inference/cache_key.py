@@ -16,7 +16,9 @@ def network_digest(network: Network) -> str:
     head = readout.layer.tensor_names if isinstance(readout, LinearReadout) else ()
     code = (VERSION, str(torch.__version__), model.code_digest, model.input_dtype, network.runner.device.type)
     weights = model.checkpoint.digest(leaving_out=head)
-    digest = hashlib.sha256(repr((code, weights, network.output, head, network.head.width)).encode())
+    digest = hashlib.sha256(
+        repr((code, weights, network.output, network.activation, head, network.head.width)).encode()
+    )
     for _, tensor in sorted((network.stand_ins or {}).items()):
         digest.update(tensor.double().numpy().tobytes())
     return digest.hexdigest()

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.choices import Task
+from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
@@ -19,9 +19,11 @@ from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
 from ic_tool.inference.capture import Capturer, refuse_non_finite
 from ic_tool.inference.network import Network
+from ic_tool.inference.readouts import OutputReadout
 from ic_tool.models.model import Model
 from ic_tool.workflows.history import made_from
 from ic_tool.workflows.image_search import image_capturer
+from ic_tool.workflows.image_settings import pinning_flags
 from ic_tool.workflows.run import Run
 
 
@@ -81,7 +83,32 @@ def prepare(
     ]
     _require_alike(capturers, [f"a {subject.labelling.task} task" for subject in subjects])
     _require_alike(capturers, [subject.labelling.names for subject in subjects])
-    return subjects
+    if len(flags := {pinning_flags(images) for each in capturers if (images := each.preprocessing.images)}) > 1:
+        run.warnings.append(
+            f"The models get different preprocessing ({'; '.join(sorted(flags))}), which is part of any difference "
+            "between them. Pass those flags to give them all the same."
+        )
+    return [_read_as_its_task(run, subject) for subject in subjects]
+
+
+def _read_as_its_task(run: Run, subject: Subject) -> Subject:
+    """A stated task may not be the one that the model's last step implies."""
+    network, task = subject.network, subject.labelling.task
+    activation = network.activation
+    implied = (Task.BINARY, Task.MULTILABEL) if activation is Activation.SIGMOID else (Task.MULTICLASS,)
+    if activation is Activation.NONE or task in implied:
+        return subject
+    if task is Task.REGRESSION:
+        readout = OutputReadout((), network.head.outputs, f"its predictions pass through a {activation}")
+        bare = replace(network, activation=Activation.NONE, readout=readout, tap=None)
+        return replace(subject, capturer=replace(subject.capturer, network=bare))
+    if task is not Task.MULTICLASS:
+        raise InputError(f"{network.name}: ends in a softmax, so it picks one class a row. Use --task multiclass.")
+    run.warnings.append(
+        f"{network.name}: ends in a sigmoid, but as a multiclass model it is scored and calibrated by the softmax of "
+        "its logits. Only its accuracy is that of its own outputs."
+    )
+    return subject
 
 
 def prepare_capturer(

@@ -216,3 +216,17 @@ def test_one_class_a_row_under_a_sigmoid_is_said_to_be_multilabel(ictool, net):
     report = ictool("evaluate", "sigmoid.pt", *SHARED).json
     assert report["task"] == "multilabel"
     assert "not top-1" in report["warnings"][0]
+
+
+def test_a_regression_that_ends_in_a_sigmoid_is_scored_on_its_outputs(ictool):
+    model = torch.nn.Sequential(torch.nn.Linear(5, 1), torch.nn.Sigmoid())
+    x = torch.randn(100, 5)
+    torch.jit.script(model).save("model.pt")
+    save_rows("rows.npz", x, model(x).detach() + 0.01)
+    shared = ("model.pt", "--data", "rows.npz", "--task", "regression", "--json")
+    assert ictool("evaluate", *shared).metrics["rmse"] == pytest.approx(0.01, abs=1e-6)
+    assert "pass through a sigmoid" in ictool("calibrate", *shared).refusal
+
+
+def test_an_output_name_that_promises_another_format_is_refused(ictool, net):
+    assert "converts nothing" in ictool("calibrate", "model.pt", *SHARED, "-o", "model.safetensors").refusal
