@@ -75,7 +75,7 @@ class Refit:
                 score = self._score(solutions[0])
             pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
             charge = self._charge(penalty, score) if self._penalty is None else 0.0
-            return Step(penalty, solutions, score, charge, *table.agree((score.mean() + charge, pull)))
+            return Step(penalty, solutions, score, *table.agree((charge, score.mean() + charge, pull)))
 
         if self._penalty is not None:
             return fit(self._penalty, None)
