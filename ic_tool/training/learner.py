@@ -30,7 +30,7 @@ class Learner:
         self.network = network.to(device)
         # Channels-last convolutions are faster, but break `view`, which a user's own class may call.
         if not is_user_code(config.arch):
-            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.to(memory_format=torch.channels_last)
         self.optimizer = _optimizer(config, [each for each in network.parameters() if each.requires_grad])
         self.concrete_layers = [layer for layer in network.modules() if isinstance(layer, ConcreteDropout)]
         self.target_mean = torch.tensor(labelling.target_mean or 0.0, dtype=torch.float64)
