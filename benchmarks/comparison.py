@@ -79,8 +79,8 @@ def run_auto(with_training: bool, model: Captured, validation: Rows, test: Rows)
 
 
 def run_peer(peer: str, model: Captured, validation: Rows, test: Rows) -> tuple[float, str]:
-    if peer == "netcal logistic" and model.head.outputs > 10:
-        return math.nan, "not run: too slow with this many classes"
+    if peer == "netcal logistic" and model.head.outputs > 10 and len(validation[0]) > 1000:
+        return math.nan, "not run: too slow with this many classes and rows"
     (logits, labels), (test_logits, test_labels) = _as_classes(model.head, validation), _as_classes(model.head, test)
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):

@@ -114,8 +114,12 @@ def poker() -> list[str]:
 
 def wide(rows: int = 45_000, penalty: float = 1e-3) -> list[str]:
     """Both start from zero on standardised features, so the two objectives are the same."""
-    x, y = Simulation(512, 100).rows(rows)
-    x = (x - x.mean(0)) / x.std(0, correction=0)
+    try:
+        source, (x, y) = "SmallNet", (part[:rows] for part in captured("smallnet").train)
+    except FileNotFoundError:  # `make reproduce` trains it
+        source, (x, y) = "simulated", Simulation(512, 100).rows(rows)
+    x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-30)
+    x[:, (x != x.median(0).values).sum(0) < 20] = 0  # all but dead: ictool would standardise these more cautiously
     zero = Head(torch.zeros(100, 512, dtype=torch.float64), None)
     fit, seconds = _fit(zero, Features.of(x, y), None, replace(PAPERS, l2=penalty))
     peak = _peak()
@@ -131,7 +135,9 @@ def wide(rows: int = 45_000, penalty: float = 1e-3) -> list[str]:
         if objective(head) <= ours * 1.0001:
             break
     check = f"objective {ours:.5f} against {objective(head):.5f}"
-    return [_row(f"One penalised fit, {rows:,} × 512 × 100", seconds, "scikit-learn, lbfgs", theirs, peak, check)]
+    return [
+        _row(f"One penalised fit, {source}, {rows:,} × 512 × 100", seconds, "scikit-learn, lbfgs", theirs, peak, check)
+    ]
 
 
 def temperature(rows: int = 50_000) -> list[str]:
@@ -140,18 +146,23 @@ def temperature(rows: int = 50_000) -> list[str]:
     for part, drawn in zip(logits.split(2048), labels.split(2048), strict=True):
         drawn.copy_(((part / 1.7).softmax(1).cumsum(1)[:, :-1] < torch.rand(len(part), 1)).sum(1))
     scale, seconds = _timed(lambda: fit_scale(Softmax(), Table.of(logits, labels, 1000)))
-    peak, probe, lines = _peak(), np.eye(2, 1000, dtype=np.float32), []
+    peak, probe, lines = _peak(), 4 * np.eye(2, 1000, dtype=np.float32), []
     peers = {"scikit-learn": PEERS["scikit-learn temperature"]}
     if find_spec("probmetrics"):
         peers["probmetrics"] = _probmetrics_on_logits
     if find_spec("netcal"):
-        peers["netcal"] = PEERS["netcal temperature"]
+        peers["netcal"] = _netcal_in_float64
     for name, peer in peers.items():
         peer(logits[:2000].numpy(), np.arange(2000) % 1000, probe)  # its imports are not timed
         probabilities, theirs = _timed(partial(peer, logits.numpy(), labels.numpy(), probe))
-        check = f"T {1 / scale.factor:.4f} against {1 / math.log(probabilities[0, 0] / probabilities[0, 1]):.4f}"
+        check = f"T {1 / scale.factor:.4f} against {4 / math.log(probabilities[0, 0] / probabilities[0, 1]):.4f}"
         lines.append(_row(f"Temperature, {rows:,} × 1,000 logits", seconds, name, theirs, peak, check))
     return lines
+
+
+def _netcal_in_float64(logits: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
+    """On float32 input it leaves T at 1."""
+    return PEERS["netcal temperature"](logits.astype(np.float64), labels, test.astype(np.float64))
 
 
 def _probmetrics_on_logits(logits: np.ndarray, labels: np.ndarray, test: np.ndarray) -> np.ndarray:
