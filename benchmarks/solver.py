@@ -115,11 +115,11 @@ def poker() -> list[str]:
 def wide(rows: int = 45_000, penalty: float = 1e-3) -> list[str]:
     """Both start from zero on standardised features, so the two objectives are the same."""
     try:
-        source, (x, y) = "SmallNet", (part[:rows] for part in captured("smallnet").train)
+        chosen = torch.randperm(50_000, generator=torch.Generator().manual_seed(0))[:rows]
+        source, (x, y) = "SmallNet", (part[chosen] for part in captured("smallnet").train)
     except FileNotFoundError:  # `make reproduce` trains it
         source, (x, y) = "simulated", Simulation(512, 100).rows(rows)
     x = (x - x.mean(0)) / x.std(0, correction=0).clamp(min=1e-30)
-    x[:, (x != x.median(0).values).sum(0) < 20] = 0  # all but dead: ictool would standardise these more cautiously
     zero = Head(torch.zeros(100, 512, dtype=torch.float64), None)
     fit, seconds = _fit(zero, Features.of(x, y), None, replace(PAPERS, l2=penalty))
     peak = _peak()

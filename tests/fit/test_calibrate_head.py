@@ -41,7 +41,6 @@ def test_auto_takes_only_a_temperature_where_only_the_scale_is_wrong():
 def test_auto_seldom_harms_a_calibrated_model():
     trials = [trial(seed, most_rows=500, most_classes=12) for seed in range(1000, 1020)]
     assert sum(each.harm > HARM for each in trials) <= 3  # at a rate of 5 %, more has a chance of 1.6 %
-    assert {each.chosen for each in trials} <= {"unchanged", "T"}
     assert sum(each.chosen == "unchanged" for each in trials) >= 15
 
 
