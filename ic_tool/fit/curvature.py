@@ -100,9 +100,8 @@ class Pairs:
 
         def solve(vector: Tensor) -> Tensor:
             scale, offset = vector.view(2, -1)
-            return (
-                torch.stack([second * scale - across * offset, first * offset - across * scale]) / determinant
-            ).ravel()
+            numerators = torch.stack([second * scale - across * offset, first * offset - across * scale])
+            return numerators.div(determinant).ravel()
 
         return solve
 
