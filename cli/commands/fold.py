@@ -48,5 +48,5 @@ def fold(
         force=force,
         trust=trust,
     )
-    pairs = [("Changed", ", ".join(folded.head)), ("Wrote", str(folded.output))]
+    pairs = [("Layer changed", ", ".join(folded.head)), ("Wrote", str(folded.output))]
     show_facts("fold", {"head": folded.head, "outputs": [str(folded.output)]}, pairs, folded.warnings, as_json)

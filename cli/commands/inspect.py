@@ -51,9 +51,11 @@ def _pairs(found: "Inspection") -> list[tuple[str, str]]:
         "Classes": found.classes and listing(found.classes),
         "Preprocessing": found.preprocessing,
         "Head": _head(found.head) if found.head else "unknown",
-        "Dropout": "unknown" if found.dropout_rates is None else dropout or "none",
-        "Learned rates": "\n".join(f"{rate:.3f}  {name}" for name, rate in found.learned_dropout_rates.items()),
-        "BatchNorm": f"{found.batch_norm_layers} layers" if found.batch_norm_layers else "none",
+        "Dropout": "unknown"
+        if found.dropout_rates is None
+        else dropout or ("learned" if found.learned_dropout_rates else "none"),
+        "Learned rates": "\n".join(f"{rate:.3f} in layer {name}" for name, rate in found.learned_dropout_rates.items()),
+        "BatchNorm layers": str(found.batch_norm_layers or "none"),
         "Calibrated": f"yes, in mode {found.calibrated}" if found.calibrated else "no",
         "Modes": ", ".join(found.modes) or ("none" if found.head else "unknown"),
         "Next": found.next_command,

@@ -123,7 +123,13 @@ def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | Non
     splits = plan_splits(
         run.dataset, fit_split=fit_split, seed=settings.seed, limit=settings.limit, held_out_ids=held_out
     )
-    run.notes.append(splits.rule)
+    on_validation_alone = settings.ensemble or settings.mode in (Mode.TEMPERATURE, Mode.VECTOR, Mode.MATRIX)
+    unused = (
+        " This method fits on the rows that choose."
+        if on_validation_alone and splits.list_train and not splits.in_sample
+        else ""
+    )
+    run.notes.append(splits.rule + unused)
     for model, calibration in zip(models, earlier, strict=True):
         if calibration:
             run.warnings.append(

@@ -20,7 +20,7 @@ from ic_tool.workflows.run import Run
 
 MOST_ROWS = 1000
 _LEAST_ROWS = 50
-_ROUNDS = ((48, 6), (200, 3), (MOST_ROWS, 1))  # rows, and the most entrants that go on
+_ROUNDS = ((48, 6), (200, 3), (MOST_ROWS, 3))  # rows, and the most entrants that go on
 _CLEARLY_WORSE = 2.5  # standard errors
 
 RowLosses = Callable[[Capturer, Rows], Tensor]
@@ -49,16 +49,19 @@ def image_capturer(
             f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
             "Give what production uses, such as --normalize imagenet --resize 256 --crop 224."
         )
-    sized = _race(starts, pool, run.settings.seed, losses)
+    sized, *other_sizes = _race(starts, pool, run.settings.seed, losses)
     images = _images(sized)
     geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
     options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
-    best = _race(
+    best, *others = _race(
         [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
     )
+    rivals = "; ".join(pinning_flags(_images(each)) for each in (*others, *other_sizes))
+    doubt = f" These rows cannot tell it from: {rivals}" if rivals else ""
     run.warnings.append(
         f"{model.checkpoint.path}: its preprocessing was not given, so the usual ones were tried on up to "
-        f"{len(pool):,} rows. If the best is what production uses, pin it: {pinning_flags(_images(best))}"
+        f"{len(pool):,} rows. If the best is what production uses, pin it with `{pinning_flags(_images(best))}`."
+        + doubt
     )
     return best
 
@@ -91,8 +94,8 @@ def _running_geometries(
     raise refusals[0]
 
 
-def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> Capturer:
-    """Rounds of more rows and fewer entrants. They come in order of how usual they are, which settles a tie."""
+def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
+    """Rounds of more rows and fewer entrants. Those left are tied, and keep their order: the most usual first."""
     for count, places in _ROUNDS:
         if len(entrants) == 1:
             break
@@ -103,4 +106,4 @@ def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) ->
         tied = (behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / len(rows) ** 0.5).nonzero().flatten().tolist()
         kept = {tied[0], *[index for index in order if index in tied][: places - 1]}
         entrants = [entrants[index] for index in sorted(kept)]
-    return entrants[0]
+    return entrants

@@ -122,7 +122,8 @@ def _next_command(
 ) -> str:
     command = "evaluate" if calibration or (head and not head.layers) else "calibrate"
     words = ["ictool", command, str(lookup.checkpoint.path), "--data", str(data or "DATA")]
-    arch = settings.arch or (None if lookup.model else "file.py:MyNetwork")
+    record = lookup.checkpoint.training
+    arch = settings.arch or (None if lookup.model else record.architecture if record else "file.py:MyNetwork")
     flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
     flags += [("--weights", settings.weights), ("--head", settings.head)]
     words += [word for flag, value in flags if value for word in (flag, value)]

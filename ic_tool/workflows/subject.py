@@ -26,6 +26,8 @@ from ic_tool.workflows.image_search import image_capturer
 from ic_tool.workflows.image_settings import pinning_flags
 from ic_tool.workflows.run import Run
 
+_FACTORS = tuple(2 ** (step / 4) for step in range(-12, 5))
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -117,7 +119,13 @@ def prepare_capturer(
     run.warnings.extend(model.notices)
     if run.dataset.kind == "images":
         own = (calibration and calibration.images) or model.images or (model.training and model.training.images) or None
-        return image_capturer(run, model, own, rows, spare, partial(_row_losses, run))
+        capturer = image_capturer(run, model, own, rows, spare, partial(_row_losses, run))
+        if calibration and calibration.images and calibration.images != capturer.preprocessing.images:
+            run.warnings.append(
+                f"{model.checkpoint.path}: its calibration was fitted with {pinning_flags(calibration.images)}, and "
+                "holds only for that. If production differs, calibrate the original again."
+            )
+        return capturer
     settings = run.settings
     if settings.normalize or settings.resize or settings.crop:
         run.warnings.append(
@@ -147,10 +155,12 @@ def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
     subject = Subject(replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer))
     predictions = subject.predict(rows, "Trying a preprocessing")
     outputs, targets = predictions.outputs, predictions.targets
-    if predictions.task is Task.MULTICLASS:
-        return F.cross_entropy(outputs, targets, reduction="none")
-    loss = F.mse_loss if predictions.task is Task.REGRESSION else F.binary_cross_entropy_with_logits
-    return loss(outputs, targets, reduction="none").mean(1)
+    if predictions.task is Task.REGRESSION:
+        return F.mse_loss(outputs, targets, reduction="none").mean(1)
+    loss = F.cross_entropy if predictions.task is Task.MULTICLASS else F.binary_cross_entropy_with_logits
+    # At its best temperature, or an over-confident model would favour whatever shrinks its inputs.
+    tempered = [loss(outputs * factor, targets, reduction="none").view(len(rows), -1).mean(1) for factor in _FACTORS]
+    return min(tempered, key=lambda losses: float(losses.mean()))
 
 
 def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:

@@ -51,3 +51,17 @@ def test_a_calibrated_model_remembers_its_preprocessing(ictool):
     assert report["results"][0]["metrics"] == pytest.approx(calibrated)
     both = ictool("evaluate", "model.calibrated.pt", "--baseline", "model.pt", "--data", "test.npz", "--json").json
     assert (both["rows"], both["warnings"]) == (200, [])
+
+
+def test_an_over_confident_model_does_not_favour_smaller_inputs(ictool):
+    save_task("half", train=1000, test=200)
+    assert ictool("fold", "model.pt", "--temperature", 0.2, "--input-shape", "3,4,4", "-o", "sure.pt").status == 0
+    report = ictool("evaluate", "sure.pt", "--data", "spec.yaml", "--json").json
+    assert report["provenance"]["preprocessing"] == "--normalize half"
+
+
+def test_another_preprocessing_than_the_calibrations_draws_a_warning(ictool):
+    save_task("half", test=400)
+    ictool("calibrate", "model.pt", "--data", "test.npz", "--normalize", "half")
+    report = ictool("evaluate", "model.calibrated.pt", "--data", "test.npz", "--normalize", "0.5:0.4", "--json").json
+    assert "fitted with --normalize half" in report["warnings"][0]
