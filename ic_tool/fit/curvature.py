@@ -208,5 +208,9 @@ def _factors(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
 def _eigen(factor: Tensor) -> tuple[Tensor, Tensor | None]:
     if factor.dim() == 1:
         return factor, None
-    values, vectors = torch.linalg.eigh(factor)
+    try:
+        values, vectors = torch.linalg.eigh(factor)
+    except RuntimeError:
+        # Single precision can fail to converge where many features are dead.
+        values, vectors = (part.to(factor.dtype) for part in torch.linalg.eigh(factor.double()))
     return values.clamp(min=0), vectors
