@@ -13,12 +13,12 @@ from typing import Annotated
 import typer
 
 from ic_tool.core.errors import InputError, first_line
-from ic_tool.version import VERSION
+from ic_tool.version import SCHEMA_VERSION, VERSION
 
 from .commands import cache, calibrate, evaluate, fold, inspect, train
 from .process import skip_last_collection, tune_process
 from .render.console import print_error
-from .results import SCHEMA_VERSION
+from .results import speaks
 
 
 class Status(IntEnum):
@@ -99,7 +99,7 @@ def _explain_fault(error: Exception) -> str:
 
 def _fail(arguments: Sequence[str], status: Status, message: str) -> int:
     print_error(message)
-    if _has_flag(arguments, "--json") and os.environ.get("RANK", "0") == "0":
+    if _has_flag(arguments, "--json") and speaks():
         print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message}))
     return status
 

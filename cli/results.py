@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import typer
 
 from ic_tool.core.progress import Progress
+from ic_tool.version import SCHEMA_VERSION
 
 from .render.console import print_warning, progress_bars
 
 if TYPE_CHECKING:
     from ic_tool.report.report import Report
 
-SCHEMA_VERSION = 1
 _GATE_FAILED = 1
 
 
@@ -28,18 +28,19 @@ def progress_for(quiet: bool) -> Progress:
 
 
 def show_report(report: "Report", as_json: bool, verbose: bool, draw: Callable[["Report"], None] | None = None) -> None:
-    if speaks():
-        from .render.report import print_report
+    if not speaks():
+        return
+    from .render.report import print_report
 
-        for warning in report.warnings:
-            print_warning(warning)
-        if as_json:
-            print(report.to_json())
-        elif draw:
-            draw(report)
-        else:
-            print_report(report, verbose=verbose)
-    if not report.passed and speaks():
+    for warning in report.warnings:
+        print_warning(warning)
+    if as_json:
+        print(report.to_json())
+    elif draw:
+        draw(report)
+    else:
+        print_report(report, verbose=verbose)
+    if not report.passed:
         raise typer.Exit(_GATE_FAILED)
 
 

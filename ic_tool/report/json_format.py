@@ -7,9 +7,7 @@ from dataclasses import asdict
 
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.report import CalibrationSummary, Report, Result
-from ic_tool.version import VERSION
-
-SCHEMA_VERSION = 1
+from ic_tool.version import SCHEMA_VERSION, VERSION
 
 
 def to_json(report: Report) -> str:
