@@ -31,8 +31,8 @@ STAND_INS = {
     "cifar10-shallow": "CIFAR-10 shallow (stand-in: 10 epochs)",
     "resnet18": "ResNet-18 (stand-in: 1 epoch)",
     "vgg16": "ResNet-50 (stand-in for VGG-16)",
-    "smallnet": "SmallNet (stand-in: 3 epochs)",
-    "bignet": "BigNet (stand-in: ⅛ width, 2 epochs)",
+    "smallnet": "SmallNet (stand-in: 10 epochs)",
+    "bignet": "BigNet (stand-in: ¼ width, 10 epochs)",
 }
 TOYS = {name: f"{name} (toy)" for name in TOY_EXPERIMENTS}
 

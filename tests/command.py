@@ -1,6 +1,10 @@
 """Running the command as a user would, and the smallest files to run it on."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +44,21 @@ def run(capsys, *arguments):
     capsys.readouterr()
     status = run_command([str(argument) for argument in arguments])
     return Outcome(status, *capsys.readouterr())
+
+
+def torchrun(ranks, *arguments, device="cpu"):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    launcher = [
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    command = [sys.executable, "-m", *launcher, "-m", "ictool_cli", *arguments, "--device", device]
+    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment, check=False)
 
 
 def save_linear(path, weight, bias=None, dtype=torch.float32):

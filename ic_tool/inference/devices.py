@@ -1,6 +1,8 @@
 """Where the forward pass runs."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -8,11 +10,11 @@ from ic_tool.core.errors import InputError, first_line
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` is CUDA, then MPS, then the CPU. Under torchrun each rank takes its own GPU."""
+    """`auto` is CUDA, then MPS, then the CPU. Under torchrun the ranks take the GPUs in turn."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     if name == "cuda":
-        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+        name = f"cuda:{int(os.environ.get('LOCAL_RANK', '0')) % max(1, torch.cuda.device_count())}"
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).cpu()
@@ -22,6 +24,22 @@ def choose_device(name: str) -> torch.device:
         torch.cuda.set_device(device)
         torch.backends.cudnn.allow_tf32 = False  # its ten bits of precision would show in reported figures
     return device
+
+
+def each_rank_has_a_gpu(name: str) -> bool:
+    return name in ("auto", "cuda") and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
+
+
+@contextmanager
+def fast_convolutions() -> Iterator[None]:
+    """For training on CUDA, where rounding matters less than the noise of a batch."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.allow_tf32, cudnn.benchmark
+    cudnn.allow_tf32 = cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        cudnn.allow_tf32, cudnn.benchmark = before
 
 
 def is_out_of_memory(error: BaseException) -> bool:

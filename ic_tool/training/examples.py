@@ -1,7 +1,7 @@
 """The rows that a run learns from and stops on, as batches in any order."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -39,12 +39,18 @@ class Examples:
 
     def batches(self, order: Tensor, size: int) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs and targets of the rows at these positions."""
-        parts = order.split(size)
+        parts = order.to(self.targets.device).split(size)
         if self.inputs is None:
             inputs = _read(self.rows.take(order), size, self.preprocessing)
         else:
             inputs = (self.inputs.index_select(0, part) for part in parts)
         return zip(inputs, (self.targets[part] for part in parts), strict=True)
+
+    def kept_near(self, device: torch.device) -> "Examples":
+        """On a GPU with room to spare, so that no step waits for a copy."""
+        if device.type != "cuda" or self.inputs is None or 4 * self.inputs.nbytes > torch.cuda.mem_get_info(device)[0]:
+            return self
+        return replace(self, inputs=self.inputs.to(device), targets=self.targets.to(device))
 
 
 def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None) -> TrainingRows:

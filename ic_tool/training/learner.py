@@ -18,6 +18,7 @@ from ic_tool.training.examples import Examples
 
 MOST_ROWS_SCORED = 50_000  # for the training curve
 WARM_UP = 0.15  # share of the steps
+STEPS_BETWEEN_CHECKS = 256  # looking at a loss makes the CPU wait for the GPU
 
 
 class NonFiniteLossError(ArithmeticError):
@@ -51,14 +52,15 @@ class Learner:
         steps, size = self.steps(examples), self.config.batch_size
         order = torch.randperm(len(examples))[: steps * size]
         stride = math.ceil(len(order) / MOST_ROWS_SCORED)
-        seen = []
+        seen, losses = [], torch.zeros(steps, device=self.device)
         for step, (inputs, targets) in enumerate(examples.batches(order, size)):
             outputs = forward(self.network, inputs.to(self.device))
             loss = self._loss(outputs, targets)
             for layer in self.concrete_layers:
                 loss = loss + layer.regulariser(len(examples), self.config.lengthscale)
-            if not loss.isfinite():
-                raise NonFiniteLossError(f"the loss became {loss.item()} in step {step + 1} of epoch {epoch}")
+            losses[step] = loss.detach()
+            if step % STEPS_BETWEEN_CHECKS == 0 or step == steps - 1:
+                _refuse_non_finite(losses, epoch)
             for group in self.optimizer.param_groups:
                 group["lr"] = learning_rate(self.config, (epoch - 1 + (step + 0.5) / steps) / self.config.epochs)
             self.optimizer.zero_grad()
@@ -86,7 +88,7 @@ class Learner:
         if self.labelling.task is Task.MULTICLASS:
             return F.cross_entropy(outputs, targets.to(self.device))
         if self.labelling.task is Task.REGRESSION:
-            return F.mse_loss(outputs, ((targets - self.target_mean) / self.target_std).to(outputs)) / 2
+            return F.mse_loss(outputs, ((targets.cpu() - self.target_mean) / self.target_std).to(outputs)) / 2
         return F.binary_cross_entropy_with_logits(outputs, targets.to(outputs))
 
     def _predictions(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Predictions:
@@ -99,6 +101,11 @@ def forward(network: nn.Module, inputs: Tensor) -> Tensor:
     result = network(inputs)
     outputs: Tensor = result if isinstance(result, Tensor) else result[0]
     return outputs.reshape(len(inputs), -1)
+
+
+def _refuse_non_finite(losses: Tensor, epoch: int) -> None:
+    if failed := (~losses.isfinite()).nonzero().flatten().tolist():
+        raise NonFiniteLossError(f"the loss became {losses[failed[0]].item()} in step {failed[0] + 1} of epoch {epoch}")
 
 
 def learning_rate(config: TrainingConfig, done: float) -> float:

@@ -59,7 +59,7 @@ class Run:
 def start_run(data: Path | str, settings: Settings, progress: Progress) -> Iterator[Run]:
     device = choose_device(settings.device)
     store = ChunkStore(int(memory_budget(settings) * MEMORY_SHARE), feature_cache(settings).directory)
-    with joined_job(device):
+    with joined_job(settings.device):
         yield Run(settings, open_dataset(str(data), progress=progress), device, store, progress)
 
 

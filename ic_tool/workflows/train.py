@@ -14,7 +14,7 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.dataset import open_dataset
-from ic_tool.inference.devices import choose_device
+from ic_tool.inference.devices import choose_device, fast_convolutions
 from ic_tool.report.build import Entry, build_report
 from ic_tool.report.report import Report
 from ic_tool.training.config import TrainingConfig, read_config
@@ -61,7 +61,9 @@ def train(
     if state_path(output).exists() and not force:
         state = read_state(state_path(output), state.fingerprint)
     notes = [f"Resumed after epoch {state.epoch}."] if state.epoch else []
-    state = _train_and_save(learner, training, validation, state, record, output, progress)
+    training, validation = training.kept_near(hardware), validation.kept_near(hardware)
+    with fast_convolutions():
+        state = _train_and_save(learner, training, validation, state, record, output, progress)
 
     network.load_state_dict(state.best_weights)
     notes += [

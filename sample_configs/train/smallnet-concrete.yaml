@@ -1,9 +1,9 @@
-# Stand-in for full/smallnet-concrete.yaml: the same network, but three epochs of Adam.
+# Stand-in for full/smallnet-concrete.yaml: the same network, but ten epochs of Adam.
 version: 1
 arch: smallnet
 arch_args: {concrete: true}
 data: cifar100
-epochs: 3
+epochs: 10
 batch_size: 64
 learning_rate: 0.002
 schedule: one-cycle

@@ -1,33 +1,15 @@
 """Real processes under torchrun, on the loopback address."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
 
+from tests.command import torchrun
 from tests.networks import ARCH, Net, save_model, save_splits
 
 CALIBRATE = ("calibrate", "model.pt", *ARCH, "--data", "spec.yaml", "--mode", "O", "--use-training-rows", "--json")
-
-
-def torchrun(ranks, *arguments):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launcher = [
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    command = [sys.executable, "-m", *launcher, "-m", "ictool_cli", *arguments, "--device", "cpu"]
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, env=environment, check=False)
 
 
 @pytest.fixture(autouse=True)

@@ -61,6 +61,15 @@ def test_curves_get_a_panel_for_each_figure():
     assert [text.get_text() for text in panels[0].get_legend().get_texts()] == ["_", "b"]
 
 
+def test_learning_curves_mark_the_epoch_with_the_lowest_validation_loss():
+    rows = calibrated(Task.BINARY, 20)
+    losses = {"train": (0.9, 0.5, 0.1), "validation": (0.8, 0.6, 0.7)}
+    curves = [Curve(name, "epoch", (1, 2, 3), {"nll": values}) for name, values in losses.items()]
+    [axes] = drawn(build_report("train", [Entry("net", "model", rows)], labelling_for(rows), curves=curves), "curves")
+    assert list(axes.lines[-1].get_xdata()) == [2, 2]
+    assert axes.get_legend().get_texts()[-1].get_text() == "kept: epoch 2"
+
+
 @pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("task", [Task.BINARY, Task.REGRESSION])
 def test_one_row_and_a_name_that_looks_like_a_formula_still_draw(task):

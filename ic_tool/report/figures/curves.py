@@ -30,11 +30,21 @@ def curve_panels(report: Report) -> list[Panel]:
 def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
     figure, places = panels(len(shown), height=2.5, most_across=3)
     for place, panel in zip(places, shown, strict=True):
-        _draw_panel(figure.add_subplot(place), panel, [curve for curve in report.curves if curve.axis == panel.axis])
+        curves = [curve for curve in report.curves if curve.axis == panel.axis]
+        _draw_panel(figure.add_subplot(place), panel, curves, _kept_epoch(report))
     return figure
 
 
-def _draw_panel(axes: Axes, panel: Panel, curves: Sequence[Curve]) -> None:
+def _kept_epoch(report: Report) -> int | None:
+    """The one whose weights a training run wrote."""
+    if report.command != "train":
+        return None
+    [curve] = (each for each in report.curves if each.name == "validation")
+    losses = curve.metrics.get("nll") or curve.metrics["rmse"]
+    return curve.steps[losses.index(min(losses))]
+
+
+def _draw_panel(axes: Axes, panel: Panel, curves: Sequence[Curve], kept_epoch: int | None) -> None:
     lines, names = [], []
     for curve, colour, dashes in zip(curves, cycle(PALETTE), cycle(("-", "--", "-.", ":"))):
         if panel.metric in curve.metrics:
@@ -42,6 +52,9 @@ def _draw_panel(axes: Axes, panel: Panel, curves: Sequence[Curve]) -> None:
             values = curve.metrics[panel.metric]
             lines += axes.plot(curve.steps, values, color=colour, linestyle=dashes, lw=1.3, marker=marker, ms=3)
             names.append(short_name(curve.name, 28))
+    if kept_epoch is not None:
+        lines.append(axes.axvline(kept_epoch, color="#6b7480", linestyle=":", lw=1))
+        names.append(f"kept: epoch {kept_epoch}")
     metric = METRICS.get(panel.metric)
     axes.set(xlabel=_AXIS_LABELS.get(panel.axis, panel.axis), ylabel=metric.label if metric else panel.metric)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
