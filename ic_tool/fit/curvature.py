@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Inverse: TypeAlias = Callable[[Tensor], Tensor]
-_LARGEST_FACTOR = 4200  # a wider matrix costs more to decompose than it saves, and only its diagonal is used
+LARGEST_FACTOR = 4200  # a wider matrix costs more to decompose than it saves, and only its diagonal is used
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,13 +20,26 @@ class Sample:
     coupling: Tensor | None  # (outputs, rows): c, where the entries off the diagonal are -c cᵀ
 
 
+@dataclass(frozen=True, eq=False)
+class Steadied:
+    """Some rows and their `Loss.steadied_curvature`, weighted so that sums over all rows give the mean."""
+
+    inputs: Tensor  # (rows, width), standardised
+    curvature: Tensor  # (outputs, rows)
+    lots: Tensor  # (rows,): seeded, and uniform between 0 and 1
+
+
 @dataclass(frozen=True)
 class Samples:
     read: Callable[[torch.dtype], Iterator[Sample]]
+    read_every_row: Callable[[], Iterator[Steadied]]
+    drawn_per_mass: float | None  # rows to draw for a unit of curvature; None to take them all
     total: Callable[[Tensor], Tensor]  # sums over ranks
     outputs: int
-    columns: int
+    width: int
+    columns: int  # the width, and one for an intercept
     dtype: torch.dtype
+    tied: Tensor | None  # (outputs,): ones for a softmax's outputs, whose common shift changes no loss
 
 
 def _sums(
@@ -45,7 +58,7 @@ class Curvature(Protocol):
         """Multiplication by about (Hessian + diag(ridge))⁻¹."""
 
 
-def _rounding(values: Tensor) -> float:
+def rounding(values: Tensor) -> float:
     """What to add to eigenvalues so that rounding in a flat direction is not magnified into a long step."""
     return float(values.max()) * (1e-13 if values.dtype == torch.float64 else 1e-6) + 1e-30
 
@@ -61,7 +74,7 @@ class Dense:
         return self._latest[0][1]
 
     def _factorise(self, ridge: Tensor) -> Inverse:
-        jitter = _rounding(self.matrix.diagonal())
+        jitter = rounding(self.matrix.diagonal())
         for _ in range(12):
             shifted = self.matrix.to(torch.float64, copy=True)
             shifted.diagonal().add_(ridge + jitter)
@@ -83,7 +96,7 @@ class Diagonal:
     entries: Tensor
 
     def inverse(self, ridge: Tensor) -> Inverse:
-        gains = (self.entries + ridge + _rounding(self.entries)).reciprocal()
+        gains = (self.entries + ridge + rounding(self.entries)).reciprocal()
         return lambda vector: gains * vector
 
 
@@ -94,7 +107,7 @@ class Pairs:
     moments: Tensor  # (3, outputs): scale with scale, scale with offset, offset with offset
 
     def inverse(self, ridge: Tensor) -> Inverse:
-        first, second = self.moments[::2] + ridge.view(2, -1) + _rounding(self.moments)
+        first, second = self.moments[::2] + ridge.view(2, -1) + rounding(self.moments)
         across = self.moments[1].double()
         determinant = first * second - across.square()
 
@@ -102,32 +115,6 @@ class Pairs:
             scale, offset = vector.view(2, -1)
             numerators = torch.stack([second * scale - across * offset, first * offset - across * scale])
             return numerators.div(determinant).ravel()
-
-        return solve
-
-
-@dataclass(frozen=True, eq=False)
-class Kronecker:
-    """(mean Hessian in the logits) ⊗ (weighted covariance of the inputs), in the eigenbasis of each."""
-
-    left: Tensor | None  # (outputs, outputs); None for the identity
-    right: Tensor | None  # (columns, columns)
-    values: Tensor  # (outputs, columns)
-    diagonal: Tensor  # (outputs * columns,): of the Hessian itself
-
-    def inverse(self, ridge: Tensor) -> Inverse:
-        common = float(ridge.max()) + _rounding(self.values)
-        gains = (self.values + common).reciprocal()
-        # The eigenbasis holds one ridge for all; entries with a lighter one get the difference on the diagonal.
-        lighter = 1 / (self.diagonal + ridge + _rounding(self.values)) - 1 / (self.diagonal.double() + common)
-
-        def solve(vector: Tensor) -> Tensor:
-            matrix = vector.view_as(gains).to(gains.dtype)
-            matrix = matrix if self.left is None else self.left.T @ matrix
-            matrix = (matrix if self.right is None else matrix @ self.right) * gains
-            matrix = matrix if self.left is None else self.left @ matrix
-            matrix = matrix if self.right is None else matrix @ self.right.T
-            return torch.addcmul(matrix.ravel().double(), lighter, vector)
 
         return solve
 
@@ -151,17 +138,11 @@ def exact(samples: Samples) -> Dense:
     return Dense(_sums(samples, torch.float64, [(hessian, (outputs * columns,) * 2)])[0])
 
 
-def kronecker(samples: Samples) -> Kronecker:
-    in_logits, in_inputs, diagonal = _factors(samples)
-    (left_values, left), (right_values, right) = _eigen(in_logits), _eigen(in_inputs)
-    return Kronecker(left, right, torch.outer(left_values, right_values), diagonal.ravel())
-
-
 def along_directions(samples: Samples, directions: Tensor, columns: Tensor) -> Dense | Diagonal:
     """For parameters that each move the logits along one of `directions`, times one of the input `columns`."""
     in_logits, in_inputs, diagonal = _factors(samples)
     directions = directions.to(diagonal.dtype)
-    if max(samples.outputs, samples.columns, len(columns) // 2) > _LARGEST_FACTOR:
+    if max(samples.outputs, samples.columns, len(columns) // 2) > LARGEST_FACTOR:
         return Diagonal((directions.square() * diagonal[:, columns]).sum(0))
     return Dense((directions.T @ in_logits @ directions).mul_(in_inputs[columns][:, columns]))
 
@@ -181,8 +162,8 @@ def per_output(samples: Samples) -> Pairs | Diagonal:
 def _factors(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
     """The two Kronecker factors, each as a matrix or, if too large, as its diagonal; and the Hessian's diagonal."""
     outputs, columns = samples.outputs, samples.columns
-    logits_shape = (outputs,) * (2 if outputs <= _LARGEST_FACTOR else 1)
-    inputs_shape = (columns,) * (2 if columns <= _LARGEST_FACTOR else 1)
+    logits_shape = (outputs,) * (2 if outputs <= LARGEST_FACTOR else 1)
+    inputs_shape = (columns,) * (2 if columns <= LARGEST_FACTOR else 1)
 
     def in_logits(sample: Sample) -> Tensor:
         diagonal = sample.diagonal.sum(1)
@@ -203,14 +184,3 @@ def _factors(samples: Samples) -> tuple[Tensor, Tensor, Tensor]:
     left, right, diagonal = _sums(samples, samples.dtype, list(terms))
     trace = left.trace() if left.dim() == 2 else left.sum()
     return left / trace.clamp(min=1e-30), right, diagonal
-
-
-def _eigen(factor: Tensor) -> tuple[Tensor, Tensor | None]:
-    if factor.dim() == 1:
-        return factor, None
-    try:
-        values, vectors = torch.linalg.eigh(factor)
-    except RuntimeError:
-        # Single precision can fail to converge where many features are dead.
-        values, vectors = (part.to(factor.dtype) for part in torch.linalg.eigh(factor.double()))
-    return values.clamp(min=0), vectors

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from ic_tool.fit.curvature import Curvature, Sample, Samples
-from ic_tool.fit.losses import LogLoss, Loss
+from ic_tool.fit.curvature import Curvature, Sample, Samples, Steadied
+from ic_tool.fit.losses import LogLoss, Loss, Softmax
 from ic_tool.fit.parameterisations import Layer, OnEveryInput, Parameterisation
 from ic_tool.fit.table import Block, Table
 
@@ -104,19 +104,27 @@ class Objective:
         return (min(rows, _SAMPLE_ROWS) + size / 3) * size**2 / 2 / evaluation + 5 * _PASS_COST / evaluation
 
     def curvature(self, point: Point, *, exact: bool) -> Curvature:
-        layer = self._layer(point.parameters)
+        layer, standard, table = self._layer(point.parameters), self.form.standard, self.table
         step = max(1024, _SAMPLE_BYTES // (8 * min(layer.weight.numel(), _MOST_EXACT_PARAMETERS)))
 
-        sample = self.sample_at(point)
+        def parts(rows: Table, dtype: torch.dtype) -> Iterator[tuple[Block, Tensor]]:
+            for part in (block[start : start + step] for block in rows for start in range(0, len(block), step)):
+                yield part, (torch.ones(1) if part.weights is None else part.weights).to(dtype) / table.rows
 
         def read(dtype: torch.dtype) -> Iterator[Sample]:
-            for part in (block[start : start + step] for block in sample for start in range(0, len(block), step)):
-                weights = (torch.ones(1) if part.weights is None else part.weights).to(dtype) / self.table.rows
+            for part, weights in parts(self.sample_at(point), dtype):
                 diagonal, coupling = self.loss.hessian(self._logits(layer, part).to(dtype))
-                inputs = self.form.standard.apply(part.inputs.to(dtype))
+                inputs = standard.apply(part.inputs.to(dtype))
                 yield Sample(inputs, diagonal * weights, None if coupling is None else coupling * weights.sqrt())
 
-        samples = Samples(read, self.table.total, self.table.outputs, self.form.standard.columns, self.table.dtype)
+        def read_every_row() -> Iterator[Steadied]:
+            for part, weights in parts(table, table.dtype):
+                curvature = self.loss.steadied_curvature(self._logits(layer, part), part.targets).mul_(weights)
+                yield Steadied(standard.without_ones(part.inputs), curvature, (part.draws + 0.5) / table.ranges[-1][1])
+
+        drawn_per_mass = 2 * _SAMPLE_ROWS / max(float(point.residuals.sum()), 1e-30) if self.sampled else None
+        shape = table.outputs, standard.width, standard.columns
+        samples = Samples(read, read_every_row, drawn_per_mass, table.total, *shape, table.dtype, self._tied())
         if exact and isinstance(self.form, OnEveryInput):
             return self.form.exact_curvature(samples)
         return self.form.rough_curvature(samples)
@@ -125,6 +133,12 @@ class Objective:
         if self.sampled and point.sample is None:
             point = self.evaluate(point.parameters, point)
         return point.sample or self.table
+
+    def _tied(self) -> Tensor | None:
+        if not isinstance(self.loss, Softmax):
+            return None
+        tied = torch.ones(self.table.outputs, dtype=torch.float64)
+        return tied if self.left_out is None else tied * ~self.left_out
 
     def _layer(self, parameters: Tensor) -> Layer:
         return self.form.layer(parameters).to(self.table.dtype)

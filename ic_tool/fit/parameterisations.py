@@ -13,6 +13,7 @@ from ic_tool.core.head import Head
 from ic_tool.fit import curvature
 from ic_tool.fit.curvature import Curvature, Dense, Samples
 from ic_tool.fit.standardisation import Standardisation
+from ic_tool.fit.wide_curvature import shared_correlations
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +90,7 @@ class Full(OnEveryInput):
         return (torch.cat([weight, gradient.bias[:, None]], 1) if self.standard.intercept else weight).ravel()
 
     def rough_curvature(self, samples: Samples) -> Curvature:
-        return curvature.kronecker(samples)
+        return shared_correlations(samples)
 
     def exact_curvature(self, samples: Samples) -> Dense:
         return curvature.exact(samples)

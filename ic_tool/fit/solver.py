@@ -17,8 +17,10 @@ from ic_tool.fit.objective import Objective, Point
 from ic_tool.fit.parameterisations import Full
 
 _MOST_STEPS = 500
-_STEPS_PER_ROUGH_HESSIAN = 25
+_STEPS_PER_ROUGH_HESSIAN = 30
+_STEPS_ON_A_FIRST_HESSIAN = 7  # the start may be far from the optimum
 _HISTORY_BYTES = 2**28
+_PAIRS_CARRIED_OVER = 3
 _REACH = 300.0  # the longest Newton step along a direction that the sample shows no curvature in
 _SEPARATED = 1e-6  # a log loss below this only falls further by inflating the weights
 _CHEAP = 10  # passes
@@ -49,6 +51,13 @@ class _History:
             self._pairs.append((step, change, solved - self._solved, bend))
         self._point, self._solved = point, solved
 
+    def precondition_with(self, inverse: Inverse) -> None:
+        """The latest pairs stay: they hold what a rough Hessian never does."""
+        latest = list(self._pairs)[-_PAIRS_CARRIED_OVER:]
+        self._inverse, self._solved = inverse, inverse(self._point.gradient)
+        self._pairs.clear()
+        self._pairs.extend((step, change, inverse(change), bend) for step, change, _, bend in latest)
+
     def direction(self) -> Tensor:
         rest, solved, shares = self._point.gradient.clone(), self._solved.clone(), []
         for step, change, solved_change, bend in reversed(self._pairs):
@@ -66,7 +75,7 @@ class _History:
 def minimise(objective: Objective, start: Solution, tolerance: float | None = None) -> Solution:
     """Stop when the gain that is left is below `tolerance` of the value; by default, near the dtype's precision."""
     if tolerance is None:
-        tolerance = 1e-12 if objective.table.dtype == torch.float64 else 5e-7
+        tolerance = 1e-12 if objective.table.dtype == torch.float64 else 1e-6
     point = (start.evaluated and objective.repriced(*start.evaluated)) or objective.evaluate(start.parameters)
     exact_cost = objective.passes_per_exact_hessian()
     if objective.sampled and objective.table.rows > _MANY_ROWS and exact_cost < _CHEAP:
@@ -75,7 +84,8 @@ def minimise(objective: Objective, start: Solution, tolerance: float | None = No
             point = _advance_on_samples(objective, point)
     negligible = 1e-24 * point.value if objective.quadratic else _SEPARATED
     exact = math.isfinite(exact_cost)
-    patience = exact_cost if exact else _MOST_STEPS if objective.quadratic else _STEPS_PER_ROUGH_HESSIAN
+    lifetime = exact_cost if exact else _MOST_STEPS if objective.quadratic else _STEPS_PER_ROUGH_HESSIAN
+    patience = lifetime if exact or objective.quadratic or start.curvature else _STEPS_ON_A_FIRST_HESSIAN
     curvature = start.curvature or objective.curvature(point, exact=exact_cost < _CHEAP)
     history, age = _History(_inverse(objective, curvature, point, exact), point), 0
     for steps in range(_MOST_STEPS):
@@ -89,11 +99,14 @@ def minimise(objective: Objective, start: Solution, tolerance: float | None = No
         if reached is None and age == 0:  # rounding hides whatever is left
             return Solution(point.parameters, curvature, True, (objective, point))
         point, age = reached or point, age + 1
-        if reached is None or age >= patience:
-            curvature = objective.curvature(point, exact=exact)
+        if reached is None or (exact and age >= patience):
+            curvature, patience = objective.curvature(point, exact=exact), lifetime
             history, age = _History(_inverse(objective, curvature, point, exact), point), 0
-        else:
-            history.move_to(point)
+            continue
+        history.move_to(point)
+        if age >= patience:
+            curvature, patience, age = objective.curvature(point, exact=False), lifetime, 1
+            history.precondition_with(_inverse(objective, curvature, point, exact))
     return Solution(point.parameters, curvature, converged=False)
 
 

@@ -45,5 +45,7 @@ class Standardisation:
 
     def apply(self, inputs: Tensor) -> Tensor:
         """(rows, width) to (rows, columns)."""
-        standard = (inputs - self.centre.to(inputs.dtype)).mul_(self.gain.to(inputs.dtype))
-        return torch.nn.functional.pad(standard, (0, int(self.intercept)), value=1.0)
+        return torch.nn.functional.pad(self.without_ones(inputs), (0, int(self.intercept)), value=1.0)
+
+    def without_ones(self, inputs: Tensor) -> Tensor:
+        return (inputs - self.centre.to(inputs.dtype)).mul_(self.gain.to(inputs.dtype))

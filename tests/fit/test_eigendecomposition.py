@@ -1,6 +1,6 @@
 import torch
 
-from ic_tool.fit.curvature import _eigen
+from ic_tool.fit.wide_curvature import _eigen
 
 
 def test_a_factor_that_fails_in_single_precision_is_decomposed_in_double(monkeypatch):
