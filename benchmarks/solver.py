@@ -23,6 +23,7 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from benchmarks.captured import captured
@@ -129,11 +130,12 @@ def wide(rows: int = 45_000, penalty: float = 1e-3) -> list[str]:
 
     ours = objective(fit.stages[-1].head)
     for tolerance in (1e-4, 1e-5, 1e-6):  # the loosest that comes within 0.01 % counts
-        head, theirs = _logistic_regression(
-            x, y, C=1 / (penalty * rows), fit_intercept=False, tol=tolerance, max_iter=1000
-        )
+        settings = {"C": 1 / (penalty * rows), "fit_intercept": False, "tol": tolerance, "max_iter": 1000}
+        head, theirs = _logistic_regression(x, y, **settings)
         if objective(head) <= ours * 1.0001:
             break
+    with threadpool_limits(1):  # its two thread pools can get in each other's way
+        theirs = min(theirs, _logistic_regression(x, y, **settings)[1])
     check = f"objective {ours:.5f} against {objective(head):.5f}"
     return [
         _row(f"One penalised fit, {source}, {rows:,} × 512 × 100", seconds, "scikit-learn, lbfgs", theirs, peak, check)

@@ -1,8 +1,10 @@
 """Keeping chunks of features in memory while a budget lasts, and on disk after that."""
 
+import ctypes
 import tempfile
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
@@ -12,6 +14,8 @@ from torch import Tensor
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Chunk
+
+_BYTES_BETWEEN_TRIMS = 2**28
 
 
 class ChunkStore:
@@ -32,6 +36,8 @@ class ChunkStore:
                 f"{self._directory}: cannot hold the features that exceed --max-memory ({error.strerror}). "
                 "Free some space, choose another --cache-dir, or raise --max-memory."
             ) from error
+        if (start + features.nbytes) // _BYTES_BETWEEN_TRIMS > start // _BYTES_BETWEEN_TRIMS:
+            _release_freed_memory()
         return partial(self._load, start, features.shape, features.dtype, chunk.targets, chunk.positions)
 
     def _release(self, size: int) -> None:
@@ -59,3 +65,9 @@ class ChunkStore:
                 raise OSError("the file of spilled features ends early")
             space = space[size:]
         return Chunk(features, targets, positions)
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps the holes that spilled chunks leave between small objects, so memory would grow with the rows."""
+    with suppress(AttributeError, OSError, TypeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)

@@ -1,9 +1,9 @@
-# Stand-in for full/bignet-concrete.yaml: a quarter of the width, and ten epochs of Adam.
+# Stand-in for full/bignet-concrete.yaml: an eighth of the width, and two epochs of Adam.
 version: 1
 arch: bignet
-arch_args: {width: 16, concrete: true}
+arch_args: {width: 8, concrete: true}
 data: cifar100
-epochs: 10
+epochs: 2
 batch_size: 64
-learning_rate: 0.002
+learning_rate: 0.004
 schedule: one-cycle

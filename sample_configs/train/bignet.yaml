@@ -1,9 +1,9 @@
-# Stand-in for full/bignet.yaml: a quarter of the width, a quarter of the convolutions' dropout, and ten epochs of Adam.
+# Stand-in for full/bignet.yaml: an eighth of the width, a quarter of the convolutions' dropout, and two epochs of Adam.
 version: 1
 arch: bignet
-arch_args: {width: 16, dropout_scale: 0.25}
+arch_args: {width: 8, dropout_scale: 0.25}
 data: cifar100
-epochs: 10
+epochs: 2
 batch_size: 64
-learning_rate: 0.002
+learning_rate: 0.004
 schedule: one-cycle

@@ -1,0 +1,77 @@
+"""The preconditioner of wide heads: exact where its model is, and never uphill."""
+
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+
+from ic_tool.core.choices import Mode, Task
+from ic_tool.core.features import Features
+from ic_tool.core.head import Head
+from ic_tool.fit.losses import loss_for
+from ic_tool.fit.methods import method_for
+from ic_tool.fit.objective import Objective
+from ic_tool.fit.rows import Rows
+from ic_tool.fit.solver import Solution, minimise
+from ic_tool.fit.wide_curvature import _eigen
+from tests.fit.simulated import simulate, torch_loss
+
+
+def objective_of(task, head, x, y, penalty, mode=Mode.OUTPUT):
+    rows = Rows.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
+    method = method_for(mode, head, rows)
+    return Objective(rows.loss, method.form, method.table, penalty)
+
+
+def inverse_at(objective, point):
+    return objective.curvature(point, exact=False).inverse(objective.form.stiffness * objective.penalty)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("penalty", [0.0, 0.3])
+def test_one_step_solves_a_regression(bias, penalty):
+    objective = objective_of(Task.REGRESSION, *simulate(Task.REGRESSION, 200, width=7, bias=bias), penalty)
+    start = objective.evaluate(objective.form.origin())
+    reached = objective.evaluate(-inverse_at(objective, start)(start.gradient))
+    assert reached.gradient.norm() < 1e-9 * start.gradient.norm()
+
+
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.MATRIX])
+@pytest.mark.parametrize("task", [Task.MULTICLASS, Task.MULTILABEL])
+def test_it_is_symmetric_and_positive(task, mode, bias):
+    objective = objective_of(task, *simulate(task, 80, width=6, bias=bias), 0.01, mode)
+    inverse = inverse_at(objective, objective.evaluate(torch.randn_like(objective.form.origin())))
+    matrix = torch.stack([inverse(unit) for unit in torch.eye(len(objective.form.stiffness)).double()])
+    torch.testing.assert_close(matrix, matrix.T)
+    assert torch.linalg.eigvalsh(matrix).min() > 0
+
+
+def test_sparse_features_that_mark_classes_take_few_passes(monkeypatch):
+    y = torch.randint(30, (9000,))
+    x = (torch.randn(30, 80)[y] + 2 * torch.randn(9000, 80) - torch.linspace(0, 8, 80)).relu()
+    x = x[:, x.std(0) > 0]
+    x = (x - x.mean(0)) / x.std(0, correction=0)
+    objective = objective_of(Task.MULTICLASS, Head(torch.zeros(30, x.shape[1]).double(), None), x, y, 1e-3)
+    passes, evaluate = [], Objective.evaluate
+    monkeypatch.setattr(Objective, "evaluate", lambda *arguments: passes.append(1) or evaluate(*arguments))
+    solution = minimise(objective, Solution(objective.form.origin()))
+    assert len(passes) <= 30
+
+    peer = LogisticRegression(C=1 / 9, fit_intercept=False, tol=1e-7, max_iter=1000).fit(x.double(), y)
+    weight = torch.tensor(peer.coef_)
+    best = torch_loss(Task.MULTICLASS, Head(weight, None), x, y) + 5e-4 * float(weight.square().sum())
+    assert evaluate(objective, solution.parameters).value == pytest.approx(best, rel=1e-5)
+
+
+def test_a_factor_that_fails_in_single_precision_is_decomposed_in_double(monkeypatch):
+    eigh = torch.linalg.eigh
+
+    def only_in_double(matrix):
+        if matrix.dtype != torch.float64:
+            raise torch.linalg.LinAlgError("failed to converge")
+        return eigh(matrix)
+
+    monkeypatch.setattr(torch.linalg, "eigh", only_in_double)
+    factor = torch.tensor([[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 0.0]])
+    values, vectors = _eigen(factor)
+    torch.testing.assert_close(vectors * values @ vectors.T, factor)
