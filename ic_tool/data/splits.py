@@ -84,7 +84,7 @@ def _training_and_held_out(
         return list_train, held_out
     # A lone source is the training split too, if it holds the rows that were kept out of it.
     rows = list_train() if list_train else held_out[0][1]
-    kept_out = torch.from_numpy(np.isin(rows.ids().numpy(), held_out_ids.numpy()))
+    kept_out = among(rows.ids(), held_out_ids)
     if int(kept_out.sum()) < (1 if list_train else len(held_out_ids) / 2):
         return list_train, held_out
     others = held_out if list_train else []
@@ -105,3 +105,12 @@ def _draw(rows: int, count: int, seed: int, purpose: str) -> Tensor:
     """A mask that holds `count` of the rows."""
     keys = shuffle_keys(rows, seed, purpose)
     return torch.from_numpy(keys < np.partition(keys, count)[count])
+
+
+def among(ids: Tensor, others: Tensor) -> Tensor:
+    """Which of these row ids are among the others."""
+    ordered = np.sort(others.numpy())
+    if not len(ordered):
+        return torch.zeros(len(ids), dtype=torch.bool)
+    places = np.searchsorted(ordered, ids.numpy()).clip(max=len(ordered) - 1)
+    return torch.from_numpy(ordered[places] == ids.numpy())

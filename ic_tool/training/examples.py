@@ -12,7 +12,7 @@ from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import sample
+from ic_tool.data.splits import among, sample
 
 MOST_BYTES_IN_MEMORY = 4 * 2**30
 READING_BATCH = 1024
@@ -63,7 +63,7 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
 
     ids = rows.ids()
     chosen = torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))[: max(1, round(share * len(ids)))]
-    held_out = torch.isin(ids, ids[chosen])  # copies of an image share its id, and go with it
+    held_out = among(ids, ids[chosen])  # copies of an image share its id, and go with it
     if (~held_out).sum() < 2:
         raise InputError(
             f'{dataset.name}: too few distinct rows are left to train on. Lower "validation", or add rows.'

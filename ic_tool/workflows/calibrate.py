@@ -12,14 +12,14 @@ from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import Splits, plan_splits, sample
+from ic_tool.data.splits import Splits, among, plan_splits, sample
 from ic_tool.inference.readouts import OutputReadout
 from ic_tool.models.loading import ModelOptions, load_model
 from ic_tool.models.model import Model
 from ic_tool.report.report import CalibrationSummary, Report
 from ic_tool.workflows.delivery import check_files, checked_gates, deliver, grouping, measure, provenance
 from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting
-from ic_tool.workflows.history import among, calibration_of, seen_before
+from ic_tool.workflows.history import calibration_of, seen_before
 from ic_tool.workflows.refit import Refit, refit_ensemble, refit_model
 from ic_tool.workflows.run import Run, model_options, start_run
 from ic_tool.workflows.settings import Settings

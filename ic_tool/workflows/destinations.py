@@ -7,7 +7,7 @@ from pathlib import Path
 from ic_tool.checkpoints.calibration_file import calibration_path
 from ic_tool.core.errors import InputError
 
-_TELLING_SUFFIXES = {".safetensors", ".pt2"}
+TELLING_SUFFIXES = {".safetensors", ".pt2"}  # loaders go by these
 
 
 def as_paths(models: Path | str | Sequence[Path | str]) -> list[Path]:
@@ -39,7 +39,7 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
         refuse_overwriting(destination, models)
         if model.is_dir() and destination.resolve().is_relative_to(model.resolve()):
             raise InputError(f"{destination}: is inside {model}, and the input is never written to. Choose another -o.")
-        if destination.suffix != model.suffix and {destination.suffix, model.suffix} & _TELLING_SUFFIXES:
+        if destination.suffix != model.suffix and {destination.suffix, model.suffix} & TELLING_SUFFIXES:
             raise InputError(
                 f"{destination}: would be in the format of {model}, since ictool converts nothing, and loaders go by "
                 f'the suffix. End the name in "{model.suffix}".'

@@ -11,12 +11,11 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.features import Features
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import Splits, sample
+from ic_tool.data.splits import Splits, among, sample
 from ic_tool.fit.calibrate_head import needs_training_rows
 from ic_tool.fit.memorisation import training_rows_can_help
 from ic_tool.fit.options import FitOptions
 from ic_tool.metrics.mismatch import find_doubts, find_mismatch, looks_memorised
-from ic_tool.workflows.history import among
 from ic_tool.workflows.run import Run
 from ic_tool.workflows.subject import Subject
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +9,7 @@ from ic_tool.checkpoints.calibration_file import calibration_path, read_calibrat
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.calibration import Calibration
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import among
 from ic_tool.workflows.head_matching import layers_holding
 
 
@@ -43,11 +43,3 @@ def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tenso
             # A row that was reported on stays so, even if a fitted row happens to equal it.
             seen |= among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
     return seen
-
-
-def among(ids: Tensor, others: Tensor) -> Tensor:
-    ordered = np.sort(others.numpy())
-    if not len(ordered):
-        return torch.zeros(len(ids), dtype=torch.bool)
-    places = np.searchsorted(ordered, ids.numpy()).clip(max=len(ordered) - 1)
-    return torch.from_numpy(ordered[places] == ids.numpy())

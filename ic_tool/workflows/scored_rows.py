@@ -7,9 +7,9 @@ import torch
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Split
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import sample
+from ic_tool.data.splits import among, sample
 from ic_tool.models.model import Model
-from ic_tool.workflows.history import among, seen_before
+from ic_tool.workflows.history import seen_before
 from ic_tool.workflows.image_search import MOST_ROWS
 from ic_tool.workflows.run import Run
 

@@ -23,7 +23,7 @@ from ic_tool.training.learner import Learner, NonFiniteLossError, forward
 from ic_tool.training.loop import run_epochs
 from ic_tool.training.network import starting_network
 from ic_tool.training.state import RunState, read_state, save, state_path, write_state
-from ic_tool.workflows.destinations import check_writable, refuse_overwriting
+from ic_tool.workflows.destinations import TELLING_SUFFIXES, check_writable, refuse_overwriting
 
 
 def train(
@@ -117,7 +117,7 @@ def _train_and_save(
 def _check_output(output: Path, force: bool, inputs: Sequence[Path]) -> None:
     if output.is_dir():
         raise InputError(f"{output}: is a folder. Give -o the name of a file.")
-    if output.suffix in (".safetensors", ".pt2"):
+    if output.suffix in TELLING_SUFFIXES:
         raise InputError(f"{output}: training writes with torch.save, not in that format. End the name in .pt.")
     refuse_overwriting(output, inputs)
     check_writable(output)
