@@ -169,7 +169,9 @@ def _by_sgd(
     elif judge.temperature and held_out is not None:
         refitted = replace(refitted, scale=judge.score([(Layer.of(refitted.head), held_out.judged)]).scale)
     fit = Recipe(head).then(refitted).to_fit(f"{options.epochs} epochs of SGD on the {rows.name}, as asked.")
-    return _with_its_candidate(replace(fit, epochs=epochs, warnings=tuple(notes)), rows, refitted.scale.obstacle)
+    return _with_its_candidate(
+        replace(fit, epochs=epochs, warnings=(*fit.warnings, *notes)), rows, refitted.scale.obstacle
+    )
 
 
 def _with_its_candidate(fit: Fit, rows: Rows, obstacle: Obstacle | None) -> Fit:

@@ -11,6 +11,8 @@ from ic_tool.fit.losses import LogLoss, Loss, Softmax
 from ic_tool.fit.parameterisations import Layer, OnEveryInput, Parameterisation
 from ic_tool.fit.table import Block, Table
 
+# With none at all, a fit explains the labels by the rounding errors of collinear features, at enormous weights.
+_LEAST_PENALTY = 1e-9
 _SAMPLE_ROWS = 8000
 _SAMPLE_BYTES = 2**24  # of the products that the exact Hessian forms at once
 _MOST_EXACT_PARAMETERS = 2000
@@ -35,6 +37,11 @@ class Objective:
     penalty: float
     # (outputs,) bool: classes left out of the loss, so that having no rows does not push them down.
     left_out: Tensor | None = None
+
+    @property
+    def ridge(self) -> Tensor:
+        """(parameters,): the penalty's second derivatives."""
+        return self.form.stiffness * max(self.penalty, _LEAST_PENALTY)
 
     @property
     def quadratic(self) -> bool:
@@ -63,7 +70,7 @@ class Objective:
                 if nearby is not None:
                     sample.append(self._draw(block, residuals, nearby.residuals))
         value, bias, spread, weight = self.table.total(sums).div_(self.table.rows).split(sizes)
-        pull = self.form.stiffness * parameters * self.penalty
+        pull = self.ridge * parameters
         gradient = self.form.pull_back(Layer(weight.view_as(layer.weight), bias)) + pull
         value = value + pull @ parameters / 2
         drawn = self.table.represented_by(sample) if nearby is not None and self.sampled else None
@@ -73,7 +80,7 @@ class Objective:
         """A point of another objective as a point of this one, if they differ only in their penalty."""
         if other.table is not self.table or other.form is not self.form or other.left_out is not self.left_out:
             return None
-        pull = self.form.stiffness * point.parameters * (self.penalty - other.penalty)
+        pull = (self.ridge - other.ridge) * point.parameters
         return replace(point, value=point.value + float(pull @ point.parameters) / 2, gradient=point.gradient + pull)
 
     def _draw(self, block: Block, residuals: Tensor, usual: Tensor) -> Block:

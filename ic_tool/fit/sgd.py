@@ -17,6 +17,7 @@ from ic_tool.fit.refit import Refitted
 from ic_tool.fit.rows import Rows
 
 BATCH_SIZE = 256
+_OVERSHOT = 1.1  # times the starting loss: more than the noise of its last steps
 LEARNING_RATE = 0.01
 
 
@@ -89,7 +90,22 @@ def run_sgd(
                 )
             advance(1)
     affine = variables.factors() if variables.affine else None
-    return Refitted(mode, heads[-1], penalty, rows.name, affine), tuple(heads)
+    before, after = _mean_loss(head, rows), _mean_loss(heads[-1], rows)
+    warnings = []
+    if after > _OVERSHOT * before + 1e-6:
+        warnings.append(
+            f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
+            f"{rate:g} is too high. Lower --lr, or use --solver exact."
+        )
+    return Refitted(mode, heads[-1], penalty, rows.name, affine, warnings=tuple(warnings)), tuple(heads)
+
+
+def _mean_loss(head: Head, rows: Rows) -> float:
+    sample, layer = rows.judged, Layer.of(head).to(rows.table.dtype)
+    total = torch.zeros(1, dtype=torch.float64)
+    for block in sample:
+        total += rows.loss.of_rows(layer.logits(block.inputs), block.targets).sum()
+    return float(sample.total(total)) / sample.rows
 
 
 def _penalty_gradient(change: Layer, rows: Rows) -> Layer:

@@ -125,7 +125,7 @@ def _advance_on_samples(objective: Objective, point: Point) -> Point:
 
 
 def _inverse(objective: Objective, curvature: Curvature, point: Point, exact: bool) -> Inverse:
-    ridge = objective.form.stiffness * objective.penalty
+    ridge = objective.ridge
     if exact and isinstance(curvature, Dense):  # damped class by class, so that a rare one moves at its own pace
         by_class = (objective.table.outputs if isinstance(objective.form, Full) else 1, -1)
         ridge.view(by_class).add_(point.gradient.view(by_class).norm(dim=1, keepdim=True) / _REACH)

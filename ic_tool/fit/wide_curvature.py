@@ -13,6 +13,7 @@ from torch import Tensor
 from ic_tool.fit.curvature import LARGEST_FACTOR, Inverse, Samples, Steadied, rounding
 
 _TINY = 1e-30
+_FLAT = 0.25  # of a feature's usual variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +43,7 @@ class SharedCorrelations:
         if self.tied is None:
             return lambda vector: solve_each(vector.view(outputs, -1)).ravel()
 
-        # Only the ridge resists a shift of all the tied outputs, and with no ridge they should not drift.
+        # Only the ridge resists a shift of all the tied outputs, and under a slight one they should not drift.
         tied = self.tied
         shares = tied / tied.sum()
         shift_gain = shares @ ridge / (shares @ ridge + floor).square()
@@ -60,24 +61,29 @@ class SharedCorrelations:
         width = self.means.shape[1]
         common = float(ridge.max()) + floor
         stretch = ((self.mass * self.variances + common) / (self.scatter + ridge[:, :width] + floor)).sqrt_()
-        gains = (self.mass * self.values + common).rsqrt_()
         pull = self.mass
         if ridge.shape[1] > width:
             pull = self.mass * (ridge[:, width:] + floor) / (self.mass + ridge[:, width:] + floor)
 
-        def rotated(matrix: Tensor, *, back: bool = False) -> Tensor:
-            if self.vectors is None:
-                return matrix
-            return (matrix.to(self.vectors.dtype) @ (self.vectors.T if back else self.vectors)).double()
+        # Collinear features are so for every output, and stretching would tilt that flat direction into a steep
+        # one. So the stretched gains are capped, and flat directions get the rest of theirs unstretched.
+        capped = (self.mass * self.values.maximum(_FLAT * self.variances.mean()) + common).reciprocal_()
+        rest = (self.mass * self.values + common).reciprocal_().sub_(capped)
+        gains = torch.stack([capped, rest]).sqrt_().to(self.values.dtype)
+        stretches = torch.stack([stretch, torch.ones_like(stretch)]).to(gains.dtype)
+
+        def whiten(matrix: Tensor) -> Tensor:
+            stretched = stretches * matrix.to(gains.dtype)
+            return (stretched if self.vectors is None else stretched @ self.vectors).mul_(gains).double()
 
         # Sherman and Morrison's formula, in whitened coordinates so that rounding cannot turn a step uphill.
-        offsets = rotated(self.means * stretch).mul_(gains).mul_(pull.sqrt())
+        offsets = whiten(self.means).mul_(pull.sqrt())
         offsets /= (1 + _dots(offsets, offsets)).sqrt()
 
         def solve(gradient: Tensor) -> Tensor:
-            whitened = rotated(gradient * stretch).mul_(gains)
-            whitened.addcmul_(offsets, _dots(offsets, whitened), value=-1)
-            return rotated(whitened.mul_(gains), back=True).mul_(stretch)
+            whitened = whiten(gradient)
+            step = whitened.addcmul_(offsets, _dots(offsets, whitened), value=-1).to(gains.dtype).mul_(gains)
+            return (step if self.vectors is None else step @ self.vectors.T).mul_(stretches).sum(0).double()
 
         return solve
 
@@ -123,7 +129,8 @@ def _draw(part: Steadied, sizes: Tensor, drawn_per_mass: float | None) -> tuple[
 
 
 def _dots(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).sum(1, keepdim=True)
+    """One for each output, which is the last axis but one."""
+    return (first * second).sum(-1).view(-1, first.shape[-2]).sum(0)[:, None]
 
 
 def _eigen(matrix: Tensor) -> tuple[Tensor, Tensor]:

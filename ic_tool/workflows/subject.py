@@ -21,6 +21,7 @@ from ic_tool.inference.capture import Capturer, refuse_non_finite
 from ic_tool.inference.network import Network
 from ic_tool.inference.readouts import OutputReadout
 from ic_tool.models.model import Model
+from ic_tool.report.text import counted
 from ic_tool.workflows.history import made_from
 from ic_tool.workflows.image_search import image_capturer
 from ic_tool.workflows.image_settings import pinning_flags
@@ -79,7 +80,7 @@ def prepare(
         prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare)
         for model, own in zip(models, calibrations, strict=True)
     ]
-    _require_alike(capturers, [f"{capturer.network.head.outputs} outputs" for capturer in capturers])
+    _require_alike(capturers, [counted(capturer.network.head.outputs, "output") for capturer in capturers])
     subjects = [
         Subject(each, _labelling(run, each, known)) for each, known in zip(capturers, calibrations, strict=True)
     ]

@@ -17,6 +17,7 @@ from ic_tool.data.dataset import open_dataset
 from ic_tool.inference.devices import choose_device, fast_convolutions
 from ic_tool.report.build import Entry, build_report
 from ic_tool.report.report import Report
+from ic_tool.report.text import counted
 from ic_tool.training.config import TrainingConfig, read_config
 from ic_tool.training.examples import Examples, divide_rows, first_inputs, image_preprocessing, read_examples
 from ic_tool.training.learner import Learner, NonFiniteLossError, forward
@@ -70,6 +71,8 @@ def train(
         f"Trained on {len(training):,} rows. These figures are of the {len(validation):,} validation rows.",
         f"Epoch {state.best_epoch} of {state.epoch} had the lowest validation loss, and is in {output}.",
     ]
+    if state.epoch < settings.epochs:
+        notes.append(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
     report = build_report(
         "train",
         [Entry(output.name, "model", learner.predict(validation))],
@@ -108,9 +111,8 @@ def _train_and_save(
                 write_best(state)
     except NonFiniteLossError as error:
         kept = f"It holds epoch {state.best_epoch}, the best so far" if state.epoch else "Nothing was written"
-        raise InputError(
-            f'{output}: {error}. {kept}. Lower "learning_rate" or standardise the data, then pass --force.'
-        ) from error
+        again = ", then pass --force" if output.exists() else ""
+        raise InputError(f'{output}: {error}. {kept}. Lower "learning_rate" or standardise the data{again}.') from error
     return state
 
 

@@ -86,7 +86,8 @@ def test_unpenalised_regression_is_least_squares_in_any_unit(unit):
     solution = np.linalg.lstsq(np.c_[x.double(), np.ones(len(x))], (y * unit).numpy())[0]
     result = fitted(Task.REGRESSION, head, (x, y * unit), None, **PAPERS).stages[-1].head
     expected = torch_loss(Task.REGRESSION, Head(torch.tensor(solution[:-1].T), torch.tensor(solution[-1])), x, y * unit)
-    assert torch_loss(Task.REGRESSION, result, x, y * unit) == pytest.approx(expected, rel=1e-8)
+    left = 1e-18 * torch_loss(Task.REGRESSION, head, x, y * unit) * x.shape[1]  # by the least penalty, of 1e-9
+    assert torch_loss(Task.REGRESSION, result, x, y * unit) == pytest.approx(expected, rel=1e-8, abs=left)
 
 
 def test_l2_is_half_the_squared_change_of_the_head_on_standardised_features():

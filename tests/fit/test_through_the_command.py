@@ -143,3 +143,23 @@ def test_refit_does_the_work_on_the_poker_network(ictool):
         for mode in "OT"
     )
     assert refitted["nll"] < 0.75 * tempered["nll"]
+
+
+@pytest.mark.parametrize("mode", ["O", "A"])
+@pytest.mark.parametrize(("task", "outputs"), [("regression", 1), ("regression", 3), ("multiclass", 3)])
+def test_no_penalty_does_not_fit_the_rounding_of_collinear_features(ictool, task, outputs, mode):
+    x, weight = torch.randn(2000, 4) @ torch.randn(4, 12), torch.randn(outputs, 12) / 6
+    logits = x @ weight.T
+    y = logits + torch.randn_like(logits) if task == "regression" else torch.multinomial(logits.softmax(1), 1)[:, 0]
+    model, rows = save_linear("model.pt", 1.2 * weight), save_rows("rows.npz", x, y)
+    fit = ("--task", task, "--mode", mode, "--l2", "0", "--no-temperature", "--json")
+    [written] = ictool("calibrate", model, "--data", rows, *fit).json["outputs"]
+    assert torch.jit.load(written).state_dict()["0.weight"].abs().max() < 20
+
+
+def test_sgd_that_overshoots_says_so(ictool):
+    x, weight = torch.randn(1000, 4), torch.randn(3, 4)
+    rows = save_rows("rows.npz", x, torch.multinomial((x @ weight.T).softmax(1), 1)[:, 0])
+    command = ("calibrate", save_linear("model.pt", weight), "--data", rows, "--solver", "sgd", "--dry-run", "--json")
+    assert any("learning rate of 1000 is too high" in each for each in ictool(*command, "--lr", 1000).json["warnings"])
+    assert not any("learning rate" in each for each in ictool(*command).json["warnings"])

@@ -22,8 +22,14 @@ def objective_of(task, head, x, y, penalty, mode=Mode.OUTPUT):
     return Objective(rows.loss, method.form, method.table, penalty)
 
 
+def counted_passes(monkeypatch):
+    passes, evaluate = [], Objective.evaluate
+    monkeypatch.setattr(Objective, "evaluate", lambda *arguments: passes.append(1) or evaluate(*arguments))
+    return passes
+
+
 def inverse_at(objective, point):
-    return objective.curvature(point, exact=False).inverse(objective.form.stiffness * objective.penalty)
+    return objective.curvature(point, exact=False).inverse(objective.ridge)
 
 
 @pytest.mark.parametrize("bias", [True, False])
@@ -52,15 +58,14 @@ def test_sparse_features_that_mark_classes_take_few_passes(monkeypatch):
     x = x[:, x.std(0) > 0]
     x = (x - x.mean(0)) / x.std(0, correction=0)
     objective = objective_of(Task.MULTICLASS, Head(torch.zeros(30, x.shape[1]).double(), None), x, y, 1e-3)
-    passes, evaluate = [], Objective.evaluate
-    monkeypatch.setattr(Objective, "evaluate", lambda *arguments: passes.append(1) or evaluate(*arguments))
+    passes = counted_passes(monkeypatch)
     solution = minimise(objective, Solution(objective.form.origin()))
     assert len(passes) <= 30
 
     peer = LogisticRegression(C=1 / 9, fit_intercept=False, tol=1e-7, max_iter=1000).fit(x.double(), y)
     weight = torch.tensor(peer.coef_)
     best = torch_loss(Task.MULTICLASS, Head(weight, None), x, y) + 5e-4 * float(weight.square().sum())
-    assert evaluate(objective, solution.parameters).value == pytest.approx(best, rel=1e-5)
+    assert objective.evaluate(solution.parameters).value == pytest.approx(best, rel=1e-5)
 
 
 def test_a_factor_that_fails_in_single_precision_is_decomposed_in_double(monkeypatch):
@@ -75,3 +80,13 @@ def test_a_factor_that_fails_in_single_precision_is_decomposed_in_double(monkeyp
     factor = torch.tensor([[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 0.0]])
     values, vectors = _eigen(factor)
     torch.testing.assert_close(vectors * values @ vectors.T, factor)
+
+
+def test_collinear_features_cost_no_passes_and_no_drift(monkeypatch):
+    x, weight = torch.randn(9000, 16) @ torch.randn(16, 256) / 4, torch.randn(10, 256).double() / 8
+    y = torch.multinomial((x.double() @ weight.T).softmax(1), 1)[:, 0]
+    objective = objective_of(Task.MULTICLASS, Head(1.2 * weight, torch.zeros(10).double()), x, y, 0.0)
+    passes = counted_passes(monkeypatch)
+    solution = minimise(objective, Solution(objective.form.origin()))
+    assert len(passes) <= 15
+    assert solution.parameters.abs().max() < 0.3

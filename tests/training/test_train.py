@@ -151,6 +151,7 @@ def test_early_stopping_keeps_the_epoch_with_the_lowest_validation_loss(ictool):
     outcome = ictool("train", "net.yaml", "--json")
     losses = validation_curve(outcome)["nll"]
     assert len(losses) == losses.index(min(losses)) + 1 + 3 < 50
+    assert "Stopped early, after 3 epochs with no lower one." in outcome.json["notes"]
     assert outcome.metrics["nll"] == pytest.approx(min(losses), abs=1e-9)
 
 
