@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError
 
 from .config_file import load_config
@@ -86,6 +86,9 @@ SolverName = Annotated[str, _choice("--solver", _FIT, "sgd is the paper's proced
 Epochs = Annotated[int, _option("--epochs", _FIT, "For --solver sgd.", "N")]
 LearningRate = Annotated[float | None, _option("--lr", _FIT, "For --solver sgd.", "X")]
 SgdBatchSize = Annotated[int | None, _option("--sgd-batch-size", _FIT, "For --solver sgd.", "ROWS")]
+EnsembleLossName = Annotated[
+    str, _choice("--ensemble-loss", _FIT, "What an ensemble's temperature minimises.", EnsembleLoss, "LOSS")
+]
 
 SplitName = Annotated[str | None, _choice("--split", _SCORE, "The rows to score; by default test.", Split, "SPLIT")]
 AllRows = Annotated[bool, _option("--all-rows", _SCORE, "Also score rows that a calibration was fitted on.")]

@@ -25,6 +25,7 @@ FITTING: dict[str, Any] = {
     "epochs": o.Epochs,
     "lr": o.LearningRate,
     "sgd_batch_size": o.SgdBatchSize,
+    "ensemble_loss": o.EnsembleLossName,
     "dry_run": o.DryRun,
 }
 GATES: dict[str, Any] = {"require": o.Require, "strict": o.Strict}

@@ -25,6 +25,11 @@ class Solver(StrEnum):
     SGD = "sgd"
 
 
+class EnsembleLoss(StrEnum):
+    LOG = "log"
+    BRIER = "brier"
+
+
 class Split(StrEnum):
     TRAIN = "train"
     VALIDATION = "validation"

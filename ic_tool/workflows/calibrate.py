@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
@@ -96,6 +96,8 @@ def _check_request(settings: Settings, models: int) -> None:
     only_temperature = settings.mode in (Mode.AUTO, Mode.TEMPERATURE) and not settings.no_temperature
     if settings.ensemble and (not only_temperature or settings.solver is Solver.SGD):
         raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
+    if settings.ensemble_loss is not EnsembleLoss.LOG and not settings.ensemble:
+        raise InputError("--ensemble-loss: is for an ensemble's temperature. Add --ensemble, or leave it out.")
     if settings.curves and settings.solver is not Solver.SGD:
         raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core import ranks
-from ic_tool.core.choices import Mode, Solver, Task
+from ic_tool.core.choices import EnsembleLoss, Mode, Solver, Task
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Features
@@ -87,7 +87,8 @@ def refit_ensemble(run: Run, subjects: Sequence[Subject], splits: Splits) -> Ref
     for subject, predictions in zip(subjects, members, strict=True):
         check_match(run, subject, predictions)
     warn_of_overlap(run, splits, None)
-    temperature, warnings = ranks.agree(mixture_temperature(members))
+    loss = EnsembleLoss(run.settings.ensemble_loss)
+    temperature, warnings = ranks.agree(mixture_temperature(members, loss))
 
     before, after, changes = [], [], {}
     for subject in subjects:
@@ -97,11 +98,12 @@ def refit_ensemble(run: Run, subjects: Sequence[Subject], splits: Splits) -> Ref
         changes[subject.network.name], predictions = _as_stored(subject, splits.test, test, scaled)
         after.append(predictions)
     name, helped = f"ensemble of {len(subjects)}", temperature != 1
+    aim = "Brier score" if loss is EnsembleLoss.BRIER else "loss"
     fit = Fit(
         stages=(),
         mode=Mode.TEMPERATURE if helped else "none",
         chosen="one temperature for every member" if helped else "unchanged",
-        reason="It minimises the mixture's loss on the validation rows." if helped else "No temperature helps.",
+        reason=f"It minimises the mixture's {aim} on the validation rows." if helped else "No temperature helps.",
         temperature=temperature,
         warnings=warnings,
     )

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ic_tool.core.choices import FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.workflows import notation
 
@@ -17,6 +17,7 @@ _CHOICES: dict[str, type[StrEnum]] = {
     "mode": Mode,
     "fit_split": FitSplit,
     "solver": Solver,
+    "ensemble_loss": EnsembleLoss,
     "split": Split,
 }
 _NOTATIONS: dict[str, Callable[[Any], object]] = {
@@ -80,6 +81,7 @@ class Settings:
     epochs: int = 100
     lr: float | None = None
     sgd_batch_size: int | None = None
+    ensemble_loss: EnsembleLoss | str = EnsembleLoss.LOG
     dry_run: bool = False
     # Scoring
     split: Split | str | None = None

@@ -5,8 +5,9 @@ import math
 import pytest
 import torch
 from scipy.optimize import minimize_scalar
+from sklearn.metrics import brier_score_loss
 
-from ic_tool.core.choices import Mode, Task
+from ic_tool.core.choices import EnsembleLoss, Mode, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
 from ic_tool.fit.mixture import mixture_temperature
@@ -56,10 +57,25 @@ def test_mixture_temperature_minimises_the_loss_of_the_mean_probability(task):
     assert (found, warnings) == (pytest.approx(best_temperature(loss), rel=1e-4), ())
 
 
-def test_mixture_with_no_best_temperature_stays_or_is_refused():
+@pytest.mark.parametrize("task", CLASSIFIERS)
+def test_mixture_temperature_can_minimise_scikit_learns_brier_score(task):
+    head, x, y = simulate(task, 500, error=0.0)
+    members = [head.logits(x) + 3 * torch.randn(len(x), head.outputs) for _ in range(4)]
+
+    def loss(t):
+        if task is Task.MULTICLASS:
+            return brier_score_loss(y, (torch.stack(members) / t).softmax(2).mean(0))
+        return brier_score_loss(y.ravel(), (torch.stack(members) / t).sigmoid().mean(0).ravel())
+
+    found, warnings = mixture_temperature([Predictions(task, logits, y) for logits in members], EnsembleLoss.BRIER)
+    assert (found, warnings) == (pytest.approx(best_temperature(loss), rel=1e-4), ())
+
+
+@pytest.mark.parametrize("loss", EnsembleLoss)
+def test_mixture_with_no_best_temperature_stays_or_is_refused(loss):
     logits = torch.tensor([[1.0, 0.0]] * 4, dtype=torch.float64)
-    temperature, warnings = mixture_temperature([Predictions(Task.MULTICLASS, logits, torch.tensor([0] * 4))] * 2)
+    temperature, warnings = mixture_temperature([Predictions(Task.MULTICLASS, logits, torch.tensor([0] * 4))] * 2, loss)
     assert temperature == 1
     assert "no finite temperature" in warnings[0]
     with pytest.raises(InputError, match="worse than chance"):
-        mixture_temperature([Predictions(Task.MULTICLASS, logits, torch.tensor([0, 1, 1, 1]))] * 2)
+        mixture_temperature([Predictions(Task.MULTICLASS, logits, torch.tensor([0, 1, 1, 1]))] * 2, loss)

@@ -68,6 +68,17 @@ def test_one_temperature_for_the_mixture_is_folded_into_every_member(ictool):
     assert after < before
 
 
+def test_each_ensemble_loss_wins_by_its_own_figure(ictool):
+    members = similar_members(3)
+    save_splits(members[0], test=1000)
+    paths = [save_model(member, f"{number}.pt", "scripted") for number, member in enumerate(members)]
+    flags = ("--data", "test.npz", "--fit-split", "all", "--dry-run", "--json", "--ensemble-loss")
+    log, brier = (ictool("calibrate", *paths, "--ensemble", *flags, loss).metrics for loss in ("log", "brier"))
+    assert log["nll"] < brier["nll"]
+    assert brier["brier"] < log["brier"]
+    assert "Add --ensemble" in ictool("calibrate", paths[0], *flags, "brier").refusal
+
+
 def test_members_that_differ_in_classes_are_refused(ictool):
     save_splits(Net(), test=20)
     paths = [save_model(Net(outputs).eval(), f"{outputs}.pt", "scripted") for outputs in (3, 4)]
