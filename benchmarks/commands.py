@@ -144,9 +144,7 @@ def gpu():
         raise UnavailableError("it needs a CUDA device")
     command = ("evaluate", given("resnet20-12fca82f.th"), "--data", given("cifar10/test"), "--normalize", "imagenet")
     for size in (32, 128):
-        ours, theirs = (
-            ictool(*command, "--resize", size, "--allow-mismatch", device=device) for device in ("auto", "cpu")
-        )
+        ours, theirs = (ictool(*command, "--resize", size, device=device) for device in ("auto", "cpu"))
         ratio = f"{theirs.seconds / ours.seconds:.2f} × faster; figures within {largest_gap(ours, theirs):.0e}"
         row(f"`evaluate` on the GPU, ResNet-20, 10,000 images of {size} × {size}", ours, "On the CPU", theirs, ratio)
 

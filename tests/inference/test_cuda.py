@@ -24,7 +24,7 @@ def save_convolutional(rows):
     network = enliven(nn.Sequential(*layers, nn.Linear(64, 5)), inputs[:64], ["6"])
     torch.jit.script(network).save("model.pt")
     save_rows("rows.npz", inputs, torch.randint(5, (rows,)))
-    return "evaluate", "model.pt", "--data", "rows.npz", "--no-cache", "--allow-mismatch", "--json"
+    return "evaluate", "model.pt", "--data", "rows.npz", "--no-cache", "--json"
 
 
 @pytest.mark.parametrize("kind", ["state dict", "scripted", "traced", "exported"])
