@@ -3,8 +3,8 @@ version: 1
 arch: bignet
 arch_args: {concrete: true}
 data: cifar100
-epochs: 120
-patience: 15
+epochs: 250
+patience: 25
 batch_size: 128
 optimizer: sgd
 learning_rate: 0.01
