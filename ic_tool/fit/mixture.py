@@ -20,9 +20,7 @@ _NO_FINITE_BEST = (
 )
 
 
-def mixture_temperature(
-    members: Sequence[Predictions], loss: EnsembleLoss = EnsembleLoss.LOG
-) -> tuple[float, tuple[str, ...]]:
+def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> tuple[float, tuple[str, ...]]:
     """The temperature that minimises the mixture's loss, and warnings.
 
     That loss need not be convex in the temperature, so a grid finds the basin and Brent's method its floor.

@@ -3,12 +3,16 @@
 import torch
 from torch.nn import functional as F
 
-from ic_tool.core.choices import Task
+from ic_tool.core.choices import Mode, Task
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling
 from ic_tool.fit.calibrate_head import calibrate_head
+from ic_tool.fit.losses import loss_for
+from ic_tool.fit.methods import method_for
+from ic_tool.fit.objective import Objective
 from ic_tool.fit.options import FitOptions
+from ic_tool.fit.rows import Rows
 
 
 def simulate(task, rows, width=8, outputs=3, *, bias=True, sharpness=2.0, error=0.5):
@@ -28,6 +32,13 @@ def simulate(task, rows, width=8, outputs=3, *, bias=True, sharpness=2.0, error=
 def torch_loss(task, head, x, y):
     losses = {Task.MULTICLASS: F.cross_entropy, Task.REGRESSION: F.mse_loss}
     return float(losses.get(task, F.binary_cross_entropy_with_logits)(head.logits(x), y))
+
+
+def objective_for(task, head, x, y, penalty, mode=Mode.OUTPUT):
+    """And the method that turns its parameters into a head."""
+    rows = Rows.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
+    method = method_for(mode, head, rows)
+    return Objective(rows.loss, method.form, method.table, penalty), method
 
 
 def fitted(task, head, train, validation, *, scale_only=False, **options):

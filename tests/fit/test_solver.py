@@ -8,22 +8,15 @@ import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from ic_tool.core.choices import Mode, Task
-from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.fit.losses import loss_for
-from ic_tool.fit.methods import method_for
-from ic_tool.fit.objective import Objective
-from ic_tool.fit.rows import Rows
-from tests.fit.simulated import fitted, simulate, torch_loss
+from tests.fit.simulated import fitted, objective_for, simulate, torch_loss
 
 PAPERS = {"mode": Mode.OUTPUT, "l2": 0.0, "temperature": False}
 
 
 def objective_of(task, mode, bias=True):
     head, x, y = simulate(task, 60, width=5, bias=bias)
-    rows = Rows.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
-    method = method_for(mode, head, rows)
-    return Objective(rows.loss, method.form, method.table, 0.3), method, x, y
+    return *objective_for(task, head, x, y, 0.3, mode), x, y
 
 
 @pytest.mark.parametrize("bias", [True, False])

@@ -43,31 +43,23 @@ def test_l2_pulls_the_temperature_toward_one():
     assert free.temperature > held.temperature > stiff.temperature == pytest.approx(1, abs=1e-3)
 
 
+@pytest.mark.parametrize("kind", EnsembleLoss)
 @pytest.mark.parametrize("task", CLASSIFIERS)
-def test_mixture_temperature_minimises_the_loss_of_the_mean_probability(task):
+def test_mixture_temperature_minimises_the_loss_of_the_mean_probability(task, kind):
     head, x, y = simulate(task, 500, error=0.0)
     members = [head.logits(x) + 3 * torch.randn(len(x), head.outputs) for _ in range(4)]
+    brier = kind is EnsembleLoss.BRIER
 
     def loss(t):
         if task is Task.MULTICLASS:
-            return float(-(torch.stack(members) / t).softmax(2).mean(0)[range(len(y)), y].log().mean())
-        return float(torch.nn.functional.binary_cross_entropy((torch.stack(members) / t).sigmoid().mean(0), y))
+            mean = (torch.stack(members) / t).softmax(2).mean(0)
+            return brier_score_loss(y, mean) if brier else float(-mean[range(len(y)), y].log().mean())
+        mean = (torch.stack(members) / t).sigmoid().mean(0)
+        if brier:
+            return brier_score_loss(y.ravel(), mean.ravel())
+        return float(torch.nn.functional.binary_cross_entropy(mean, y))
 
-    found, warnings = mixture_temperature([Predictions(task, logits, y) for logits in members])
-    assert (found, warnings) == (pytest.approx(best_temperature(loss), rel=1e-4), ())
-
-
-@pytest.mark.parametrize("task", CLASSIFIERS)
-def test_mixture_temperature_can_minimise_scikit_learns_brier_score(task):
-    head, x, y = simulate(task, 500, error=0.0)
-    members = [head.logits(x) + 3 * torch.randn(len(x), head.outputs) for _ in range(4)]
-
-    def loss(t):
-        if task is Task.MULTICLASS:
-            return brier_score_loss(y, (torch.stack(members) / t).softmax(2).mean(0))
-        return brier_score_loss(y.ravel(), (torch.stack(members) / t).sigmoid().mean(0).ravel())
-
-    found, warnings = mixture_temperature([Predictions(task, logits, y) for logits in members], EnsembleLoss.BRIER)
+    found, warnings = mixture_temperature([Predictions(task, logits, y) for logits in members], kind)
     assert (found, warnings) == (pytest.approx(best_temperature(loss), rel=1e-4), ())
 
 

@@ -5,21 +5,11 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from ic_tool.core.choices import Mode, Task
-from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.fit.losses import loss_for
-from ic_tool.fit.methods import method_for
 from ic_tool.fit.objective import Objective
-from ic_tool.fit.rows import Rows
 from ic_tool.fit.solver import Solution, minimise
 from ic_tool.fit.wide_curvature import _eigen
-from tests.fit.simulated import simulate, torch_loss
-
-
-def objective_of(task, head, x, y, penalty, mode=Mode.OUTPUT):
-    rows = Rows.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
-    method = method_for(mode, head, rows)
-    return Objective(rows.loss, method.form, method.table, penalty)
+from tests.fit.simulated import objective_for, simulate, torch_loss
 
 
 def counted_passes(monkeypatch):
@@ -35,7 +25,7 @@ def inverse_at(objective, point):
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("penalty", [0.0, 0.3])
 def test_one_step_solves_a_regression(bias, penalty):
-    objective = objective_of(Task.REGRESSION, *simulate(Task.REGRESSION, 200, width=7, bias=bias), penalty)
+    objective = objective_for(Task.REGRESSION, *simulate(Task.REGRESSION, 200, width=7, bias=bias), penalty)[0]
     start = objective.evaluate(objective.form.origin())
     reached = objective.evaluate(-inverse_at(objective, start)(start.gradient))
     assert reached.gradient.norm() < 1e-9 * start.gradient.norm()
@@ -45,7 +35,7 @@ def test_one_step_solves_a_regression(bias, penalty):
 @pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.MATRIX])
 @pytest.mark.parametrize("task", [Task.MULTICLASS, Task.MULTILABEL])
 def test_it_is_symmetric_and_positive(task, mode, bias):
-    objective = objective_of(task, *simulate(task, 80, width=6, bias=bias), 0.01, mode)
+    objective = objective_for(task, *simulate(task, 80, width=6, bias=bias), 0.01, mode)[0]
     inverse = inverse_at(objective, objective.evaluate(torch.randn_like(objective.form.origin())))
     matrix = torch.stack([inverse(unit) for unit in torch.eye(len(objective.form.stiffness)).double()])
     torch.testing.assert_close(matrix, matrix.T)
@@ -57,7 +47,7 @@ def test_sparse_features_that_mark_classes_take_few_passes(monkeypatch):
     x = (torch.randn(30, 80)[y] + 2 * torch.randn(9000, 80) - torch.linspace(0, 8, 80)).relu()
     x = x[:, x.std(0) > 0]
     x = (x - x.mean(0)) / x.std(0, correction=0)
-    objective = objective_of(Task.MULTICLASS, Head(torch.zeros(30, x.shape[1]).double(), None), x, y, 1e-3)
+    objective = objective_for(Task.MULTICLASS, Head(torch.zeros(30, x.shape[1]).double(), None), x, y, 1e-3)[0]
     passes = counted_passes(monkeypatch)
     solution = minimise(objective, Solution(objective.form.origin()))
     assert len(passes) <= 30
@@ -85,7 +75,7 @@ def test_a_factor_that_fails_in_single_precision_is_decomposed_in_double(monkeyp
 def test_collinear_features_cost_no_passes_and_no_drift(monkeypatch):
     x, weight = torch.randn(9000, 16) @ torch.randn(16, 256) / 4, torch.randn(10, 256).double() / 8
     y = torch.multinomial((x.double() @ weight.T).softmax(1), 1)[:, 0]
-    objective = objective_of(Task.MULTICLASS, Head(1.2 * weight, torch.zeros(10).double()), x, y, 0.0)
+    objective = objective_for(Task.MULTICLASS, Head(1.2 * weight, torch.zeros(10).double()), x, y, 0.0)[0]
     passes = counted_passes(monkeypatch)
     solution = minimise(objective, Solution(objective.form.origin()))
     assert len(passes) <= 15

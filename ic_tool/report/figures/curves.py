@@ -29,9 +29,10 @@ def curve_panels(report: Report) -> list[Panel]:
 
 def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
     figure, places = panels(len(shown), height=2.5, most_across=3)
+    kept_epoch = _kept_epoch(report)
     for place, panel in zip(places, shown, strict=True):
         curves = [curve for curve in report.curves if curve.axis == panel.axis]
-        _draw_panel(figure.add_subplot(place), panel, curves, _kept_epoch(report))
+        _draw_panel(figure.add_subplot(place), panel, curves, kept_epoch)
     return figure
 
 
