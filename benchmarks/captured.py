@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from ic_tool.core.choices import Split, Task
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import silent
 from ic_tool.data.splits import sample
@@ -46,7 +47,7 @@ def _given(name: str) -> Path:
 def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, normalize: str | None = None) -> Captured:
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing")
-    with start_run(data, Settings(normalize=normalize, device="cpu"), silent) as run:
+    with start_run(data, Settings(normalize=normalize, device="cpu"), silent, Messages()) as run:
         model = load_model(path, ModelOptions())
         train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
         subject = prepare(run, [model], [None], test, lambda: train)[0]

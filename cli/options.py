@@ -104,6 +104,7 @@ Require = Annotated[
     _option("--require", _SCORE, "A gate, such as 'ece<=0.03' or 'nll<=baseline'. Repeatable.", "GATE"),
 ]
 Strict = Annotated[bool, _option("--strict", _SCORE, "Fail a gate that the rows cannot decide.")]
+FailOnWarning = Annotated[bool, _option("--fail-on-warning", _SCORE, "Exit 1 after any warning, and write no model.")]
 
 Device = Annotated[str, _option("--device", _RUN, "auto, cpu, cuda, cuda:1 or mps.", "DEVICE")]
 BatchSize = Annotated[int | None, _option("--batch-size", _RUN, "For the forward pass; by default chosen.", "ROWS")]

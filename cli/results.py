@@ -3,19 +3,28 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import typer
 
 from ic_tool.core.progress import Progress
 from ic_tool.version import SCHEMA_VERSION
 
-from .render.console import print_warning, progress_bars
+from .render.console import print_failure, print_note, print_warning, progress_bars
 
 if TYPE_CHECKING:
     from ic_tool.report.report import Report
 
-_GATE_FAILED = 1
+_FAILED = 1
+
+
+class Outcome(Protocol):
+    @property
+    def warnings(self) -> tuple[str, ...]: ...
+    @property
+    def notes(self) -> tuple[str, ...]: ...
+    @property
+    def passed(self) -> bool: ...
 
 
 def speaks() -> bool:
@@ -41,19 +50,33 @@ def show_report(report: "Report", as_json: bool, verbose: bool, draw: Callable[[
     else:
         print_report(report, verbose=verbose)
     if not report.passed:
-        raise typer.Exit(_GATE_FAILED)
+        raise typer.Exit(_FAILED)
 
 
 def show_facts(
-    command: str, fields: Mapping[str, object], pairs: Sequence[tuple[str, str]], warnings: Sequence[str], as_json: bool
+    command: str,
+    fields: Mapping[str, object],
+    pairs: Sequence[tuple[str, str]],
+    as_json: bool,
+    outcome: Outcome | None = None,
 ) -> None:
     """For the commands that score no rows. Their JSON still has the fields that every command's has."""
+    from ic_tool.report.sentences import warning_failure
+
     from .render.facts import print_facts
 
+    warnings, notes, passed = (outcome.warnings, outcome.notes, outcome.passed) if outcome else ((), (), True)
     for warning in warnings:
         print_warning(warning)
     if as_json:
         shared = {"schema_version": SCHEMA_VERSION, "command": command, "task": None, "rows": 0}
-        print(json.dumps({**shared, "results": [], "gates": [], **fields, "warnings": list(warnings)}, indent=2))
+        said = {"warnings": warnings, "notes": notes, "passed": passed}
+        print(json.dumps({**shared, "results": [], "gates": [], **fields, **said}, indent=2))
     else:
+        for note in notes:
+            print_note(note)
         print_facts(pairs)
+        if not passed:
+            print_failure(warning_failure(len(warnings)))
+    if not passed:
+        raise typer.Exit(_FAILED)

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from ic_tool.core.errors import InputError
-from ic_tool.core.files import staged
+from ic_tool.core.files import write_file
 
 VOYAGES = 13_958
 PORTS = 214  # with five ship types and three numbers, the 436 inputs that the paper's parameter count implies
@@ -42,5 +42,5 @@ def write_shipment(folder: Path) -> None:
 def _divide(header: str, lines: list[str], folder: Path, name: str) -> None:
     order = np.random.default_rng(0).permutation(len(lines))
     for split, positions in zip(("train", "test"), np.split(order, [len(lines) * 3 // 4]), strict=True):
-        with staged(folder / f"{name}-{split}.csv") as draft:
-            draft.write_text("\n".join([header, *(lines[position] for position in positions)]) + "\n")
+        text = "\n".join([header, *(lines[position] for position in positions)]) + "\n"
+        write_file(folder / f"{name}-{split}.csv", text.encode())

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ic_tool.core.files import staged
+from ic_tool.core.files import write_file
 from ic_tool.training.config import read_config
 from ic_tool.training.state import state_path
 from ictool_cli.main import run_command
@@ -64,8 +64,7 @@ class Runner:
         path = self.folder / "results" / f"{name}.json"
         if not path.exists():
             printed = self._command(command, *(each.path for each in models), "--data", models[0].data, *flags)
-            with staged(path) as draft:
-                draft.write_text(printed, encoding="utf-8")
+            write_file(path, printed.encode())
         result: Printed = json.loads(path.read_text(encoding="utf-8"))
         return result
 

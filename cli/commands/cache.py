@@ -28,7 +28,7 @@ def list_entries(settings: Settings, as_json: o.Json = False) -> None:
         (f"{datetime.fromtimestamp(entry.last_used):%Y-%m-%d %H:%M}", f"{show_bytes(entry.size):>10}  {entry.label}")
         for entry in entries
     ]
-    show_facts("cache", {"size": size, "entries": [asdict(entry) for entry in entries]}, pairs, (), as_json)
+    show_facts("cache", {"size": size, "entries": [asdict(entry) for entry in entries]}, pairs, as_json)
 
 
 @app.command()
@@ -40,4 +40,4 @@ def clear(settings: Settings, as_json: o.Json = False) -> None:
     cache = feature_cache(settings)
     size = sum(entry.size for entry in cache.entries())
     cache.clear()
-    show_facts("cache", {"freed": size}, [("Freed", show_bytes(size))], (), as_json)
+    show_facts("cache", {"freed": size}, [("Freed", show_bytes(size))], as_json)

@@ -1,6 +1,11 @@
+from dataclasses import replace
+
+import typer
+
 from ic_tool.workflows.settings import Settings
 
 from .. import options as o
+from ..file_settings import dropped_gates
 from ..results import progress_for, show_report
 from .shared_flags import FITTING, GATES, RUN, with_settings
 
@@ -16,6 +21,7 @@ ictool calibrate a.pt b.pt c.pt --data cifar100 --ensemble
 
 @with_settings(FITTING, GATES, RUN)
 def calibrate(
+    context: typer.Context,
     settings: Settings,
     model: o.Models = None,
     data: o.Data = None,
@@ -30,5 +36,16 @@ def calibrate(
     data = o.required_data(data)
     from ic_tool.workflows.calibrate import calibrate as run
 
-    report = run(model or [], data, settings, output=output, force=force, trust=trust, progress=progress_for(quiet))
+    if baseline := (context.default_map or {}).get("baseline"):  # it has no such flag, but must say so
+        settings = replace(settings, baseline=baseline)
+    report = run(
+        model or [],
+        data,
+        settings,
+        output=output,
+        force=force,
+        trust=trust,
+        progress=progress_for(quiet),
+        _messages=dropped_gates(context, settings),
+    )
     show_report(report, as_json, verbose)

@@ -1,6 +1,9 @@
+import typer
+
 from ic_tool.workflows.settings import Settings
 
 from .. import options as o
+from ..file_settings import dropped_gates, uncalibrated_models
 from ..results import progress_for, show_report
 from .shared_flags import GATES, PREDICTORS, RUN, with_settings
 
@@ -22,6 +25,7 @@ ictool reliability model.pt model.calibrated.pt --data cifar10 -o plot.pdf
 
 @with_settings(GATES, PREDICTORS, RUN)
 def evaluate(
+    context: typer.Context,
     settings: Settings,
     model: o.Models = None,
     data: o.Data = None,
@@ -34,11 +38,14 @@ def evaluate(
     data = o.required_data(data)
     from ic_tool.workflows.evaluate import evaluate as run
 
-    show_report(run(model or [], data, settings, trust=trust, progress=progress_for(quiet)), as_json, verbose)
+    messages = [*uncalibrated_models(context, settings, model or []), *dropped_gates(context, settings)]
+    report = run(model or [], data, settings, trust=trust, progress=progress_for(quiet), _messages=messages)
+    show_report(report, as_json, verbose)
 
 
 @with_settings(PREDICTORS, RUN)
 def reliability(
+    context: typer.Context,
     settings: Settings,
     model: o.Models = None,
     data: o.Data = None,
@@ -54,5 +61,6 @@ def reliability(
 
     from ..render.reliability import print_reliability
 
-    report = run(model or [], data, settings, output=output, trust=trust, progress=progress_for(quiet))
+    messages, progress = uncalibrated_models(context, settings, model or []), progress_for(quiet)
+    report = run(model or [], data, settings, output=output, trust=trust, progress=progress, _messages=messages)
     show_report(report, as_json, verbose, print_reliability)

@@ -48,5 +48,6 @@ def fold(
         force=force,
         trust=trust,
     )
-    pairs = [("Layer changed", ", ".join(folded.head)), ("Wrote", str(folded.output))]
-    show_facts("fold", {"head": folded.head, "outputs": [str(folded.output)]}, pairs, folded.warnings, as_json)
+    outputs = [str(folded.output)] if folded.passed else []
+    pairs = [("Layer changed", ", ".join(folded.head)), ("Wrote", str(folded.output))] if folded.passed else []
+    show_facts("fold", {"head": folded.head, "outputs": outputs}, pairs, as_json, folded)

@@ -36,7 +36,7 @@ def inspect(
     from ic_tool.workflows.inspect import inspect as run
 
     found = run(model[0], settings, data=data, trust=trust)
-    show_facts("inspect", asdict(found), _pairs(found), found.warnings, as_json)
+    show_facts("inspect", asdict(found), _pairs(found), as_json, found)
 
 
 def _pairs(found: "Inspection") -> list[tuple[str, str]]:

@@ -13,7 +13,7 @@ Command = Callable[..., None]
 
 MODEL: dict[str, Any] = {"arch": o.Arch, "arch_arg": o.ArchArg, "weights": o.Weights, "head": o.HeadName}
 IMAGES: dict[str, Any] = {"normalize": o.Normalize, "resize": o.Resize, "crop": o.Crop}
-HEAD_LOOKUP: dict[str, Any] = {**MODEL, "input_shape": o.InputShape, **IMAGES}
+HEAD_LOOKUP: dict[str, Any] = {**MODEL, "input_shape": o.InputShape, **IMAGES, "fail_on_warning": o.FailOnWarning}
 FITTING: dict[str, Any] = {
     "mode": o.ModeName,
     "l2": o.L2,
@@ -44,6 +44,7 @@ RUN: dict[str, Any] = {
     "ensemble": o.Ensemble,
     "bins": o.Bins,
     "by": o.By,
+    "fail_on_warning": o.FailOnWarning,
     "device": o.Device,
     "batch_size": o.BatchSize,
     "workers": o.Workers,

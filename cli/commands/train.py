@@ -22,16 +22,26 @@ def train(
     device: o.Device = Settings.device,
     report: o.Reports = None,
     curves: o.Curves = None,
+    fail_on_warning: Annotated[bool, typer.Option("--fail-on-warning", help="Exit 1 after any warning.")] = False,
     as_json: o.Json = False,
     quiet: o.Quiet = False,
     verbose: o.Verbose = False,
 ) -> None:
     """Train a network. After a kill, the same command resumes."""
-    from ic_tool.workflows.delivery import check_files, write_files
+    from ic_tool.core.files import write_together
+    from ic_tool.workflows.delivery import check_files, report_outputs
     from ic_tool.workflows.train import train as run
 
     files = Settings(report=tuple(report or ()), curves=curves)
     check_files(files, [config], models=[output] if output else [])
-    result = run(config, output=output, force=force, seed=seed, device=device, progress=progress_for(quiet))
-    write_files(files, result)
+    result = run(
+        config,
+        output=output,
+        force=force,
+        seed=seed,
+        device=device,
+        fail_on_warning=fail_on_warning,
+        progress=progress_for(quiet),
+    )
+    write_together(report_outputs(files, result))
     show_report(result, as_json, verbose)

@@ -33,6 +33,14 @@ def print_warning(text: str) -> None:
     _print_message("Warning:", "bold yellow", text)
 
 
+def print_note(text: str) -> None:
+    print_prose(output(), text, "dim")
+
+
+def print_failure(text: str) -> None:
+    print_prose(output(), text, "bold red")
+
+
 def progress_bars(quiet: bool) -> Progress:
     if quiet:
         return silent

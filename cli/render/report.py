@@ -8,7 +8,7 @@ from ic_tool.report import sentences
 from ic_tool.report.report import Report
 from ic_tool.report.tables import Table, candidates_table, further_table, slices_table, summary_table
 
-from .console import output, print_prose, safe
+from .console import output, print_failure, print_note, print_prose, safe
 from .facts import print_facts
 from .table import print_table
 
@@ -19,7 +19,7 @@ _STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.UNDECI
 def print_report(report: Report, *, verbose: bool) -> None:
     console, summary = output(), report.calibration
     for note in report.notes:
-        print_prose(console, note, "dim")
+        print_note(note)
     print_prose(console, sentences.scope(report), "yellow" if report.in_sample else "dim")
     console.print()
     print_table(console, summary_table(report), intervals=True)
@@ -33,6 +33,9 @@ def print_report(report: Report, *, verbose: bool) -> None:
         _print_details(console, report)
     if report.gates:
         _print_gates(console, report)
+    if report.failed_on_warning:
+        console.print()
+        print_failure(sentences.warning_failure(len(report.warnings)))
     if summary:
         console.print()
         if verbose or summary.mode == "none":

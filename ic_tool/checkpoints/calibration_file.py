@@ -22,7 +22,7 @@ from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import ImagePreprocessing
 
-VERSION = 1
+VERSION = 2
 _DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
 
 
@@ -107,7 +107,7 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         raise ValueError("the temperature is not a positive number")
     return Calibration(
         changes,
-        Task(description["task"]),
+        None if description["task"] is None else Task(description["task"]),
         str(description["mode"]),
         temperature=float(description["temperature"]),
         penalty=None if description["penalty"] is None else float(description["penalty"]),

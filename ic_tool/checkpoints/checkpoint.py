@@ -15,6 +15,7 @@ from ic_tool.checkpoints.pickled_module import PickledModule
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Message
 
 _DOWNLOAD_RECORDS = (".git", ".cache")  # they describe the original's files, not the copy's
 
@@ -26,7 +27,7 @@ class Checkpoint:
     stored: Mapping[str, StoredTensor]  # the chosen copy of the weights
     others: Mapping[str, StoredTensor] = field(default_factory=dict)  # the rest: other copies, optimiser state
     duplicates: tuple[Mapping[str, StoredTensor], ...] = ()  # a folder's other files of the same weights
-    notices: tuple[str, ...] = ()
+    messages: tuple[Message, ...] = ()
     holds: Literal["weights", "script", "exported"] = "weights"
     pickled_module: PickledModule | None = None
     module_versions: Mapping[str, int] = field(default_factory=dict)  # a state dict's `_metadata`

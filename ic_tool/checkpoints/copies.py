@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ic_tool.core.errors import InputError, listing, suggestion
+from ic_tool.core.messages import Message, note, warning
 
 _USUAL_NAMES = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged)(?![a-z])", re.IGNORECASE)
@@ -38,17 +39,15 @@ def without_wrappers(name: str) -> str:
 
 def choose_copy(
     containers: Mapping[str, Collection[str]], wanted: str | None, path: Path
-) -> tuple[Copy, tuple[str, ...]]:
-    """The copy to use, and a notice if there was a choice. `containers` has the keys of each state dict."""
+) -> tuple[Copy, tuple[Message, ...]]:
+    """The copy to use, and a message if there was a choice. `containers` has the keys of each state dict."""
     copies = [copy for container, keys in containers.items() for copy in _copies_in(container, keys)]
     chosen = _by_default(copies, path) if wanted is None else _by_name(wanted, copies, containers, path)
     rest = [copy.name for copy in copies if copy != chosen]
     if not rest or chosen not in copies:
         return chosen, ()
-    return chosen, (
-        f'{path.name} holds several sets of weights. "{chosen.name}" is used, not {listing(rest)}; '
-        "--weights NAME chooses.",
-    )
+    text = f'{path.name} holds several sets of weights. "{chosen.name}" is used, not {listing(rest)}.'
+    return chosen, (note(text) if wanted else warning(f"{text} Name the one that you deploy with --weights NAME."),)
 
 
 def _copies_in(container: str, keys: Collection[str]) -> list[Copy]:

@@ -11,6 +11,7 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import note
 
 CONFIGURATION = "config.json"
 # In the order that from_pretrained looks for them.
@@ -42,7 +43,7 @@ def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoi
         f"model folder ({present[0].name.removesuffix('.index.json')}{f', {shards} shards' if shards > 1 else ''})",
         stored,
         duplicates=tuple(duplicates),
-        notices=(f"Other weights in {path.name} are not read or changed: {listing(stale)}.",) if stale else (),
+        messages=(note(f"Other weights in {path.name} are not read or changed: {listing(stale)}."),) if stale else (),
     )
 
 
@@ -70,7 +71,7 @@ def _duplicate(
     """The same weights in the other format. They change too, so that either loads as the calibrated model."""
     try:
         tensors = _weights(file, open_file)
-    except InputError:  # often a pointer that was never fetched; the notice names it
+    except InputError:  # often a pointer that was never fetched; the note names it
         return None
     same = (
         name in tensors and tensors[name].dtype == tensor.dtype and torch.equal(tensors[name].read(), tensor.read())

@@ -34,8 +34,8 @@ def open_safetensors(path: Path, file: BinaryIO, weights: str | None) -> Checkpo
         raise InputError(f"{path}: is a calibration, not a model. Merge it into one: ictool fold MODEL {path.name}")
     if not tensors:
         raise InputError(f"{path}: holds no tensors. Save the model's state dict in it.")
-    copy, notices = choose_copy({"": tensors}, weights, path)
-    return Checkpoint(path, "safetensors", tensors, notices=notices).renamed(copy.names(tensors))
+    copy, messages = choose_copy({"": tensors}, weights, path)
+    return Checkpoint(path, "safetensors", tensors, messages=messages).renamed(copy.names(tensors))
 
 
 def read_header(path: Path, file: BinaryIO) -> tuple[dict[str, StoredTensor], Mapping[str, str]]:

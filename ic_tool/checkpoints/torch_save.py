@@ -74,7 +74,7 @@ def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region
             f"{path}: holds no model weights. Give a file saved with torch.save(model.state_dict(), path)."
         )
     states = {name: _state(container) for name, container in containers.items()}
-    copy, notices = choose_copy(states, weights, path)
+    copy, messages = choose_copy(states, weights, path)
     container, state = containers[copy.container], states[copy.container]
     names = copy.names(state)
     chosen = {state[key] for key in names}
@@ -89,7 +89,7 @@ def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region
         f"{kind} ({layout})",
         stored={name: state[key].within(regions[state[key].storage.key]) for key, name in names.items()},
         others={name: tensor.within(regions[tensor.storage.key]) for name, tensor in others.items()},
-        notices=notices,
+        messages=messages,
         pickled_module=PickledModule(module, regions.__getitem__) if module else None,
         module_versions={
             name.rpartition(".")[0]: versions[key.rpartition(".")[0]]

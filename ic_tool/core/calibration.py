@@ -1,7 +1,7 @@
 """What ictool stores about a model: the change that calibrated it, and how it was trained."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ class Calibration:
     """The content of a `.ictool` file."""
 
     changes: tuple[HeadChange, ...]  # several where heads are averaged
-    task: Task
+    task: Task | None  # unknown to a fold with no data
     mode: str  # a Mode, or "none"
     temperature: float = 1.0
     penalty: float | None = None
@@ -39,6 +39,10 @@ class Calibration:
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or chosen on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions
+
+    def on_top_of(self, earlier: "Calibration | None") -> "Calibration":
+        """The new head has seen the earlier one's rows too."""
+        return replace(self, used_rows=torch.cat([self.used_rows, earlier.used_rows])) if earlier else self
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,48 +1,93 @@
-"""Writing so that a final name holds a whole output or nothing new."""
+"""Writing a command's outputs so that they appear together and whole, or not at all."""
 
 import os
-import secrets
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from ic_tool.core.drafts import Draft, clear_abandoned_drafts, locked, undone_on_failure
 from ic_tool.core.errors import InputError
 
 
+@dataclass(frozen=True)
+class Output:
+    destination: Path
+    write: Callable[[Path], object] | None  # fills a draft, file or folder; None removes the destination
+    may_replace: bool = True
+
+
+@dataclass(frozen=True)
+class Addition:
+    """Bytes for the end of a file that others write to as well."""
+
+    destination: Path
+    content: bytes
+
+
+def write_together(outputs: Sequence[Output | Addition], when_drafted: Callable[[], object] = lambda: None) -> None:
+    """They are renamed in the order given. `when_drafted` can still call it all off, by raising."""
+    drafts = {Draft(each.destination): each for each in outputs if isinstance(each, Output)}
+    with ExitStack() as held:
+        # One order for all runs, so that two cannot wait for each other.
+        for draft in sorted(drafts, key=lambda draft: draft.folder.resolve()):
+            with _naming(draft.destination):
+                clear_abandoned_drafts(draft.destination.parent)
+                held.enter_context(locked(draft.folder, wait=True))
+        for draft, output in drafts.items():
+            _fill(draft, output)
+        when_drafted()
+        with _naming(*(draft.destination for draft in drafts)), undone_on_failure([*drafts]), ExitStack() as added:
+            for draft in drafts:
+                with _naming(draft.destination):
+                    draft.move_into_place()
+            for addition in (each for each in outputs if isinstance(each, Addition)):
+                added.enter_context(_appended(addition))
+
+
+def write_file(destination: Path, content: bytes | memoryview) -> None:
+    write_together([Output(destination, lambda draft: draft.write_bytes(content))])
+
+
+def _fill(draft: Draft, output: Output) -> None:
+    if not output.may_replace and os.path.lexists(output.destination):
+        raise InputError(
+            f"{output.destination}: was written by another run while this one worked, so this one wrote nothing. "
+            "Choose another -o, or pass --force to replace it."
+        )
+    if output.write is None:
+        return
+    with _naming(output.destination):
+        draft.path.parent.mkdir()
+        output.write(draft.path)
+        for path in (draft.path, *(draft.path.rglob("*") if draft.path.is_dir() else ())):
+            if path.is_file():
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
+
+
 @contextmanager
-def staged(destination: Path) -> Iterator[Path]:
-    """Yield a path to write a file or a folder to. It replaces `destination` only if the block succeeds."""
-    # A folder of its own lets the draft keep its name, on which some readers and writers depend.
-    workshop = destination.parent / f".ictool-{secrets.token_hex(6)}.partial"
-    draft = workshop / destination.name
+def _appended(addition: Addition) -> Iterator[None]:
+    path = addition.destination
+    size = path.stat().st_size if path.exists() else None
     try:
-        workshop.mkdir(parents=True)
-        yield draft
-        _flush(draft)
-        _move_into_place(draft, destination)
+        with _naming(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                file.write(addition.content)
+        yield
+    except BaseException:
+        with suppress(OSError):  # a terminal or a pipe takes nothing back
+            path.unlink() if size is None else os.truncate(path, size)
+        raise
+
+
+@contextmanager
+def _naming(*destinations: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise InputError(
-            f"{destination}: cannot be written ({error.strerror or error}). Check the folder and the free space."
+            f"{', '.join(map(str, destinations))}: cannot be written ({error.strerror or error}), so nothing was "
+            "written or replaced. Check the folder and the free space."
         ) from error
-    finally:
-        shutil.rmtree(workshop, ignore_errors=True)
-
-
-def _flush(draft: Path) -> None:
-    for path in (draft, *(draft.rglob("*") if draft.is_dir() else ())):
-        if path.is_file():
-            with path.open("rb+") as file:
-                os.fsync(file.fileno())
-
-
-def _move_into_place(draft: Path, destination: Path) -> None:
-    if not (draft.is_dir() and destination.is_dir()):
-        draft.replace(destination)
-        return
-    former = destination.rename(draft.with_name(f"{draft.name}.former"))
-    try:
-        draft.rename(destination)
-    except BaseException:
-        former.rename(destination)
-        raise

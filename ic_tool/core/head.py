@@ -10,7 +10,7 @@ from torch import Tensor
 class Head:
     """logits = features @ weight.T + bias. Held on the CPU, in float64."""
 
-    weight: Tensor  # (outputs, width)
+    weight: Tensor  # (outputs, width); or (outputs,), where the features are logits and each is only scaled
     bias: Tensor | None  # (outputs,); a head without one never gains one
 
     @property
@@ -19,11 +19,13 @@ class Head:
 
     @property
     def width(self) -> int:
-        return self.weight.shape[1]
+        return self.weight.shape[-1]
 
     def logits(self, features: Tensor) -> Tensor:
-        """(rows, width) to (rows, outputs), in float64."""
-        return torch.nn.functional.linear(features.double(), self.weight, self.bias)
+        """(rows, width) to (rows, outputs), in the head's dtype."""
+        if self.weight.ndim == 1:
+            return features.to(self.weight.dtype) * self.weight
+        return torch.nn.functional.linear(features.to(self.weight.dtype), self.weight, self.bias)
 
     def scaled(self, factor: float) -> "Head":
         """The head whose logits are `factor` times these; a temperature T is the factor 1 / T."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.labelling import ClassNamer, all_words, infer_task
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 class Dataset:
     name: str
     sources: Mapping[Split, Source]
-    warnings: list[str]  # grows as splits are read
+    messages: Messages  # grows as splits are read
     images: ImageSettings = field(default_factory=ImageSettings)
     task: Task | None = None
     classes: tuple[str, ...] | None = None
@@ -67,12 +68,12 @@ class Dataset:
         if task is None:
             task = infer_task(self.name, labels, outputs, activation)
             if task is Task.MULTILABEL and labels[0].values.shape[1] == 1 and not any(each.sets for each in labels):
-                self.warnings.append(
+                self.messages.warn(
                     f"{self.name}: has one class a row, but the model ends in a sigmoid, so each class is scored as "
                     "a yes-or-no label and accuracy is not top-1. --task multilabel confirms this."
                 )
         namer = ClassNamer(
-            self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.warnings
+            self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
         labelling = Labelling(task, namer.names(labels, task, outputs))
         return self._scaled(labelling) if self.target_scale else labelling
@@ -102,23 +103,22 @@ class Dataset:
         return labels
 
 
-def open_dataset(reference: str, *, progress: Progress = silent) -> Dataset:
+def open_dataset(reference: str, *, progress: Progress = silent, messages: Messages | None = None) -> Dataset:
     """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used."""
     if not reference.strip():
         raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
+    messages = messages or Messages()
     if not reference.lower().endswith(SPEC_SUFFIXES):
-        resolver = Resolver(reference, Path(), progress)
-        return Dataset(reference, resolver.sources(reference, {}), resolver.warnings, paths=tuple(resolver.paths))
+        resolver = Resolver(reference, Path(), progress, messages)
+        return Dataset(reference, resolver.sources(reference, {}), messages, paths=tuple(resolver.paths))
 
     from ic_tool.data.spec import read_spec
 
     path = Path(reference)
     spec = read_spec(path)
-    resolver = Resolver(reference, path.parent, progress, spec)
+    resolver = Resolver(reference, path.parent, progress, messages, spec)
     named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}
     sources = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each})
     images = ImageSettings(spec.images.mean, spec.images.std, spec.images.resize, spec.images.crop)
     paths = (path, *resolver.paths)
-    return Dataset(
-        reference, sources, resolver.warnings, images, spec.task, spec.classes, spec.table.target_scale, paths
-    )
+    return Dataset(reference, sources, messages, images, spec.task, spec.classes, spec.table.target_scale, paths)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import Messages
 from ic_tool.data.labels import Labels, as_number, distinct, fold, spell
 from ic_tool.data.source import Source
 
@@ -61,7 +62,7 @@ class ClassNamer:
     sources: Sequence[Source]  # in the order of the labels
     spec_classes: tuple[str, ...] | None
     model_classes: tuple[str, ...] | None
-    warnings: list[str]
+    messages: Messages
 
     def names(self, labels: Sequence[Labels], task: Task, outputs: int | None) -> tuple[str, ...]:
         count = 2 if task is Task.BINARY else outputs
@@ -107,17 +108,17 @@ class ClassNamer:
                 'all under "classes" in a spec, in the model\'s order.'
             )
         if known and not labels[0].numbered and known != tuple(map(str, range(len(known)))):
-            self.warnings.append(
+            self.messages.warn(
                 f"The data's classes ({listing(words, 4)}) are not named like the model's ({listing(known, 4)}), so "
                 'they are paired in sorted order. Set "classes" in a spec to confirm or change that.'
             )
         elif all(word.isdecimal() for word in words) and list(words) != sorted(words, key=int):
-            self.warnings.append(
+            self.messages.warn(
                 f"The classes are in text order ({listing(words, 4)}), as torchvision sorts folders. If the model "
                 'counts them as numbers, set "classes" in a spec.'
             )
         elif not labels[0].numbered and list(words) != sorted(words, key=fold):
-            self.warnings.append(
+            self.messages.warn(
                 f"The classes are sorted with capital letters first ({listing(words, 4)}), as torchvision and "
                 'scikit-learn sort them. If the model has another order, set "classes" in a spec.'
             )

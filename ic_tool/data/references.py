@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
+from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress
 from ic_tool.data.source import Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
@@ -32,8 +33,8 @@ class Resolver:
     place: str
     folder: Path  # what paths are relative to
     progress: Progress
+    messages: Messages
     spec: "Spec | None" = None
-    warnings: list[str] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
 
     def sources(self, whole: str | None, by_split: Mapping[Split, str]) -> dict[Split, Source]:
@@ -50,10 +51,10 @@ class Resolver:
         folders = split_folders(path) if path.is_dir() else {}
         if reference.lower() in NAMES and not folders:
             self.paths.append(data_root() / reference.lower())
-            return dict(named_sources(reference.lower(), self.warnings, self.progress))
+            return dict(named_sources(reference.lower(), self.messages, self.progress))
         if folders:
             self.paths.append(path)
-            return {split: ClassFolders(folder, self.warnings) for split, folder in folders.items()}
+            return {split: ClassFolders(folder, self.messages) for split, folder in folders.items()}
         return {Split.TEST: self._one(reference)}
 
     def _one(self, reference: str) -> Source | Path:
@@ -62,7 +63,7 @@ class Resolver:
         if code := _CODE.fullmatch(reference):
             if code["file"]:
                 self.paths.append(self._path(code["file"]))
-            return UserDataset(str(path) if code["file"] else reference, self.warnings, self.progress)
+            return UserDataset(str(path) if code["file"] else reference, self.messages, self.progress)
         self.paths.append(path)
         if path.is_dir():
             if folders := split_folders(path):
@@ -70,7 +71,7 @@ class Resolver:
                     f"{path}: holds the splits {listing([each.name for each in folders.values()])}, not classes. In "
                     'the spec, name one of those folders, or name this one as "dataset".'
                 )
-            return ClassFolders(path, self.warnings)
+            return ClassFolders(path, self.messages)
         if not path.is_file():
             raise InputError(self._absence(reference, path))
         if path.suffix.lower() in ARRAY_READERS:
@@ -113,5 +114,5 @@ class Resolver:
         from ic_tool.data.spec import Spec
         from ic_tool.data.tables.table_set import TableSet
 
-        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.warnings)
+        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.messages)
         return {split: TableSource(tables, split) for split in paths}

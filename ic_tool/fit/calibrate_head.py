@@ -8,8 +8,10 @@ from ic_tool.core.choices import Mode, Solver, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Message, note, warning
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import Progress, silent
+from ic_tool.fit.curvature import LARGEST_FACTOR
 from ic_tool.fit.judging import Judge
 from ic_tool.fit.losses import LogLoss, loss_for
 from ic_tool.fit.options import FitOptions
@@ -22,6 +24,7 @@ from ic_tool.fit.selection import Contest, Menu
 from ic_tool.fit.sgd import run_sgd
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
+L2_UNUSED = "--l2 is for refits, so the temperature was fitted without it."
 _ON_TRAINING_ROWS = (Mode.AUTO, Mode.OUTPUT, Mode.AFFINE, Mode.LINEAR)
 
 
@@ -74,6 +77,10 @@ def calibrate_head(
     """
     check_options(labelling.task, options, has_validation=validation is not None, scale_only=scale_only)
     loss, mode = loss_for(labelling.task), _mode(options, scale_only)
+    if mode is Mode.MATRIX and head.outputs > LARGEST_FACTOR:
+        raise InputError(
+            f"--mode matrix: {head.outputs:,} outputs are past its limit of {LARGEST_FACTOR:,}. Use vector or O."
+        )
     judge = Judge(loss, head.outputs, options.temperature and isinstance(loss, LogLoss))
 
     def prepared(features: Features | None, name: str) -> Rows | None:
@@ -87,7 +94,7 @@ def calibrate_head(
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode is Mode.TEMPERATURE:
-        fit = _temperature(head, fitting, options.l2 or 0.0)
+        fit = _temperature(head, fitting)
     elif options.solver is Solver.SGD and not scale_only:
         fit = _by_sgd(mode, head, fitting, held_out, judge, options, progress)
     elif held_out is None or options.l2 is not None or mode is Mode.LINEAR:
@@ -98,12 +105,20 @@ def calibrate_head(
         with progress("Fitting", len(menu) or None) as advance:
             fit = Contest(head, training, held_out, judge, menu).run(advance)
 
-    warnings = [*fit.warnings]
+    messages = [*fit.messages]
+    if mode is Mode.TEMPERATURE and options.l2:
+        messages.append(note(L2_UNUSED))
     if scale_only and options.mode not in (Mode.AUTO, Mode.TEMPERATURE):
-        warnings.append(f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted.")
+        messages.append(
+            warning(
+                f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted. "
+                "Pass --mode T to confirm that."
+            )
+        )
+    protected = mode is Mode.TEMPERATURE or (options.l2 is None and options.solver is Solver.EXACT)
     for rows in (training, held_out if training is None or mode is Mode.AUTO else None):
-        warnings += _unseen_warning(labelling, rows, protected=options.l2 is None and options.solver is Solver.EXACT)
-    fit = replace(fit, warnings=tuple(warnings))
+        messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected)
+    fit = replace(fit, messages=tuple(messages))
     return ranks.agree(fit) if fitting.table.sharded else fit
 
 
@@ -138,16 +153,13 @@ def _menu(mode: Mode, head: Head, judge: Judge, has_training: bool, scale_only: 
     return Menu(judge.temperature, on_features * has_training, [*on_logits, *on_features])
 
 
-def _temperature(head: Head, rows: Rows, penalty: float) -> Fit:
+def _temperature(head: Head, rows: Rows) -> Fit:
     assert isinstance(rows.loss, LogLoss)
-    layer, standard = Layer.of(head), rows.standard
-    size = (layer.weight / standard.gain)[:, standard.gain > 0].square().sum()
-    size += (layer.bias + layer.weight @ standard.centre).square().sum()
-    scale = fit_scale(rows.loss, rows.table.through(head).held(2 * rows.memory), stiffness=penalty * float(size))
+    scale = fit_scale(rows.loss, rows.table.through(head).held(2 * rows.memory))
     if scale.obstacle is Obstacle.CHANCE:
         raise InputError(scale.obstacle.value)
     if scale.obstacle is Obstacle.SEPARABLE:
-        return replace(Recipe(head).to_fit("No finite temperature is best."), warnings=(scale.obstacle.value,))
+        return replace(Recipe(head).to_fit("No finite temperature is best."), messages=(warning(scale.obstacle.value),))
     return Recipe(head, factor=scale.factor).to_fit(f"This temperature minimises the loss on the {rows.name}.")
 
 
@@ -165,22 +177,24 @@ def _by_sgd(
     refitted, epochs = run_sgd(mode, head, rows, options, progress)
     notes = []
     if judge.temperature and held_out is rows:
-        notes.append("No temperature was fitted: SGD had used the validation rows. Give training rows too.")
+        notes.append(
+            note("No temperature was fitted, since SGD had used the validation rows. Training rows allow one.")
+        )
     elif judge.temperature and held_out is not None:
         refitted = replace(refitted, scale=judge.score([(Layer.of(refitted.head), held_out.judged)]).scale)
     fit = Recipe(head).then(refitted).to_fit(f"{options.epochs} epochs of SGD on the {rows.name}, as asked.")
     return _with_its_candidate(
-        replace(fit, epochs=epochs, warnings=(*fit.warnings, *notes)), rows, refitted.scale.obstacle
+        replace(fit, epochs=epochs, messages=(*fit.messages, *notes)), rows, refitted.scale.obstacle
     )
 
 
 def _with_its_candidate(fit: Fit, rows: Rows, obstacle: Obstacle | None) -> Fit:
-    notes = [] if obstacle is None else [obstacle.value]
+    warnings = [] if obstacle is None else [warning(obstacle.value)]
     candidate = Candidate(fit.chosen, rows.name, None, fit.penalty, "as asked")
-    return replace(fit, candidates=(candidate,), warnings=(*fit.warnings, *notes))
+    return replace(fit, candidates=(candidate,), messages=(*fit.messages, *warnings))
 
 
-def _unseen_warning(labelling: Labelling, rows: Rows | None, *, protected: bool) -> list[str]:
+def _unseen_classes(labelling: Labelling, head: Head, rows: Rows | None, protected: bool) -> list[Message]:
     if rows is None or rows.unseen is None:
         return []
     missing = rows.missing.ravel() if labelling.task is Task.BINARY else rows.unseen
@@ -188,5 +202,7 @@ def _unseen_warning(labelling: Labelling, rows: Rows | None, *, protected: bool)
     fact = f"The {rows.name} have no row of class {names}"
     if labelling.task is Task.MULTILABEL:
         fact = f"In the {rows.name}, label {names} never varies"
+    if protected and labelling.task is not Task.BINARY and not rows.lack_an_expected_class(head):
+        return [note(f"{fact}. That is no surprise on {rows.table.rows:,} rows, and no refit pushes it down.")]
     effect = "a refit may lower its recall" if protected else "a refit learns never to predict it"
-    return [f"{fact}, so it cannot be calibrated, and {effect}. Add rows that cover it."]
+    return [warning(f"{fact}, so it cannot be calibrated, and {effect}. Add rows that cover it.")]

@@ -52,5 +52,5 @@ class Recipe:
             used_training_rows=first.fitted_on == TRAINING,
             feature_scale=scale,
             feature_offset=offset,
-            warnings=tuple(warning for refit in self.refits for warning in refit.warnings),
+            messages=tuple(message for refit in self.refits for message in refit.messages),
         )

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Message, warning
 from ic_tool.fit.judging import CAUTION, WORTH_A_REFIT, Judge, Score
 from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.methods import NAMES, method_for
@@ -33,7 +34,7 @@ class Refitted:
     fitted_on: str
     affine: tuple[Tensor, Tensor | None] | None = None  # IC-A's d and b
     scale: Scale = field(default_factory=Scale)
-    warnings: tuple[str, ...] = ()
+    messages: tuple[Message, ...] = ()
 
 
 class Refit:
@@ -97,9 +98,8 @@ class Refit:
         if isinstance(self._method.form, PerFeature) and (factors := self._method.form.affine(solution.parameters)):
             d, b = factors
             affine = d * stretch, None if b is None else b * stretch
-        return Refitted(
-            self.mode, head, objective.penalty, self.rows.name, affine, scale, self._doubts(objective, solution)
-        )
+        messages = tuple(map(warning, self._doubts(objective, solution)))
+        return Refitted(self.mode, head, objective.penalty, self.rows.name, affine, scale, messages)
 
     def _charge(self, penalty: float, score: Score) -> float:
         """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.

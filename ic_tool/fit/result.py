@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Message
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,4 +37,4 @@ class Fit:
     feature_offset: Tensor | None = None
     candidates: tuple[Candidate, ...] = ()
     epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
-    warnings: tuple[str, ...] = ()
+    messages: tuple[Message, ...] = ()

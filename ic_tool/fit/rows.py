@@ -19,6 +19,7 @@ _MOST_OFFSET = 100.0  # in standard deviations: beyond it, float32 sums cancel t
 _JUDGED_ROWS, _JUDGED_LOGITS = 200_000, 2**25
 _EXPECTATION_ROWS = 20_000
 _SURPRISING_ROWS = 5  # expecting this many and finding none has a chance below 1 %
+_FAIR_SHARE = 0.1  # of the rows that a class has on average
 _REAL_SHARE = 0.02  # of an even share
 
 
@@ -54,9 +55,15 @@ class Rows:
         return unseen_outputs(self.missing)
 
     def lack_an_expected_class(self, head: Head) -> bool:
-        """Whether a class has no row though the head gives it real probability: left out, then, and not just rare."""
+        """Whether a class with no row was left out, and is not just rare.
+
+        It was if the head gives it real probability, or if every other class has a fair number of rows.
+        """
         if self.unseen is None or not isinstance(self.loss, Softmax):
             return False
+        present = _class_counts(self.loss, self.table)[0][~self.unseen].double()
+        if present.min() > max(_SURPRISING_ROWS, _FAIR_SHARE * float(present.mean())):
+            return True
         sample, layer = self.table.first(_EXPECTATION_ROWS), Layer.of(head).to(self.table.dtype)
         expected = torch.zeros(head.outputs, dtype=torch.float64)
         for block in sample:
@@ -69,10 +76,14 @@ def missing_classes(loss: Loss, table: Table) -> Tensor:
     """(2, outputs) bool: where there is no row. A sigmoid has a negative and a positive side; a softmax's are alike."""
     if not isinstance(loss, LogLoss):
         return torch.zeros(2, table.outputs, dtype=torch.bool)
+    return _class_counts(loss, table) == 0
+
+
+def _class_counts(loss: LogLoss, table: Table) -> Tensor:
     counts = torch.zeros(2, table.outputs, dtype=torch.int64)
     for block in table:
         counts += loss.counts(block.targets, table.outputs)
-    return table.total(counts) == 0
+    return table.total(counts)
 
 
 def unseen_outputs(missing: Tensor) -> Tensor | None:

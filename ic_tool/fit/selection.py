@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
+from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
 from ic_tool.fit.judging import WORTH_A_REFIT, WORTH_A_SECOND, Judge, Score
 from ic_tool.fit.losses import LogLoss
@@ -79,10 +80,10 @@ class Contest:
                 winner, recipe = rival, rival.finish()
 
         fit = recipe.to_fit(self._reason(winner, trials))
-        warnings = [*fit.warnings]
+        messages = [*fit.messages]
         if obstacle is not None and self._judge.temperature and recipe.factor == 1:
-            warnings.append(obstacle.value)
-        return replace(fit, candidates=(*self._candidates(winner, trials), *skipped), warnings=tuple(warnings))
+            messages.append(warning(obstacle.value))
+        return replace(fit, candidates=(*self._candidates(winner, trials), *skipped), messages=tuple(messages))
 
     def _try(self, mode: Mode, base: Recipe, handicap: float, rows: Rows, advance: Advance) -> _Trial:
         refit = Refit(mode, base.head, rows, self._validation, self._judge, None)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ic_tool.core.choices import Mode
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
+from ic_tool.core.messages import warning
 from ic_tool.core.progress import Progress
 from ic_tool.fit.losses import LogLoss, Softmax
 from ic_tool.fit.options import FitOptions
@@ -97,7 +98,7 @@ def run_sgd(
             f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
             f"{rate:g} is too high. Lower --lr, or use --solver exact."
         )
-    return Refitted(mode, heads[-1], penalty, rows.name, affine, warnings=tuple(warnings)), tuple(heads)
+    return Refitted(mode, heads[-1], penalty, rows.name, affine, messages=tuple(map(warning, warnings))), tuple(heads)
 
 
 def _mean_loss(head: Head, rows: Rows) -> float:

@@ -108,10 +108,10 @@ class Table:
 
     def through(self, head: Head) -> "Table":
         """The table whose inputs are this head's logits."""
-        weight, bias = head.weight.to(self.dtype), None if head.bias is None else head.bias.to(self.dtype)
+        working = Head(head.weight.to(self.dtype), None if head.bias is None else head.bias.to(self.dtype))
 
         def read() -> Iterator[Block]:
-            return (replace(block, inputs=torch.nn.functional.linear(block.inputs, weight, bias)) for block in self)
+            return (replace(block, inputs=working.logits(block.inputs)) for block in self)
 
         return replace(self, source=read, width=head.outputs)
 

@@ -33,8 +33,8 @@ class Scale:
     obstacle: Obstacle | None = None  # with one, the factor stays at 1
 
 
-def fit_scale(loss: LogLoss, logits: Table, *, stiffness: float = 0.0, caution: float = 0.0) -> Scale:
-    """Minimise mean loss + stiffness / 2 * (factor - 1)² + caution / 2 * max(log factor, 0)² / rows.
+def fit_scale(loss: LogLoss, logits: Table, *, caution: float = 0.0) -> Scale:
+    """Minimise mean loss + caution / 2 * max(log factor, 0)² / rows.
 
     Newton's method on the slope, which rises with the factor, inside a bracket that only narrows.
     """
@@ -49,10 +49,9 @@ def fit_scale(loss: LogLoss, logits: Table, *, stiffness: float = 0.0, caution: 
 
     factor, low, high = 1.0, 0.0, math.inf
     if logits.rows > 4 * _WARM_UP_ROWS and logits.rows * logits.width > _WARM_UP_LOGITS:
-        factor = fit_scale(loss, logits.first(_WARM_UP_ROWS).held(2**26), stiffness=stiffness).factor
+        factor = fit_scale(loss, logits.first(_WARM_UP_ROWS).held(2**26)).factor
     for _ in range(200):
         slope, bend = _derivatives(loss, logits, factor)
-        slope, bend = slope + stiffness * (factor - 1), bend + stiffness
         if factor > 1:
             slope += caution * math.log(factor) / factor / logits.rows
             bend += caution / factor**2 / logits.rows

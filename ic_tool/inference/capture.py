@@ -12,6 +12,7 @@ from torch import Tensor
 from ic_tool.core import ranks
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import CHUNK_BYTES, Chunk, Features
+from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs, Preprocessing
 from ic_tool.core.progress import Advance, Progress
 from ic_tool.data.rows import Rows
@@ -33,7 +34,7 @@ class Capturer:
     cache: Cache | None
     workers: int
     progress: Progress
-    warn: Callable[[str], None]
+    messages: Messages
 
     @cached_property
     def _digest(self) -> str:
@@ -122,7 +123,7 @@ class Capturer:
         try:
             shelf.write(ids.numpy(), features.numpy())
         except OSError as error:
-            self.warn(f"{self.cache.directory}: features are not being cached ({error.strerror}). See --cache-dir.")
+            self.messages.note(f"{self.cache.directory}: features are not cached ({error.strerror}). See --cache-dir.")
             return False
         return True
 

@@ -62,10 +62,10 @@ class OutputReadout:
     limit: str  # why no more can be done
 
     def head(self, tensors: Mapping[str, Tensor]) -> Head:
-        return Head(torch.eye(self.outputs, dtype=torch.float64), None)
+        return Head(torch.ones(self.outputs, dtype=torch.float64), None)
 
     def changes(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        factor = float(head.weight[0, 0])
+        factor = float(head.weight[0])
         stored = (layer.as_stored(layer.read(tensors).scaled(factor), tensors) for layer in self.layers)
         return {name: value for each in stored for name, value in each.items()}
 

@@ -15,6 +15,7 @@ from ic_tool.metrics.outcomes import Floats, Integers, outcomes_of
 
 _LOG_FALSE_ALARM = math.log(1e-4)
 _MATCHED_ROWS = 0.8  # an untrained network sends several classes to one output, and leaves about a third unmatched
+_MOST_COLUMNS = 4096  # every pair is compared
 _SAMPLE_CELLS = 2**22
 
 
@@ -45,7 +46,7 @@ def better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dict
 
 def better_column_order(values: torch.Tensor, targets: torch.Tensor) -> dict[int, int]:
     """Multilabel probabilities or regression outputs: the output that each misplaced target column belongs to."""
-    if len(values) < 30:
+    if len(values) < 30 or values.shape[1] > _MOST_COLUMNS:
         return {}
     values, targets = values - targets.mean(), targets - targets.mean()
     # (target, output): the mean squared error of that output as a forecast of that target.

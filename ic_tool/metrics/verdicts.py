@@ -1,7 +1,7 @@
 """Judging a gate."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from ic_tool.metrics.gates import Gate
@@ -41,6 +41,14 @@ def judge(gate: Gate, model: str, measurement: Measurement, baseline: Measuremen
     decide = _against_baseline if gate.against_baseline else _against_number
     status, within_noise, needed, message = decide(gate, measurement, rows)
     return Verdict(gate.text, model, name, status, value, threshold, within_noise, needed, message)
+
+
+def in_sample_verdict(verdict: Verdict) -> Verdict:
+    """Rows that a model was fitted on flatter it, so they can fail a gate but not pass one."""
+    if verdict.status is not Status.PASSED:
+        return verdict
+    message = f"{verdict.message} The model was fitted on these rows, so they cannot pass it. Give rows that are new."
+    return replace(verdict, status=Status.UNDECIDED, within_noise=True, rows_needed=None, message=message)
 
 
 def _against_number(gate: Gate, measurement: Measurement, rows: int) -> tuple[Status, bool, int | None, str]:

@@ -52,7 +52,7 @@ def assemble(module: nn.Module, checkpoint: Checkpoint, architecture: str, sourc
         code_digest(module, set(attributes.values()), source),
         attributes,
         input_dtype=running_dtype(checkpoint),
-        notices=checkpoint.notices,
+        messages=checkpoint.messages,
     )
 
 
@@ -109,12 +109,12 @@ def _load_torchvision(checkpoint: Checkpoint, name: str, arguments: Arguments) -
     with_head = (each for each in readings(checkpoint) if any(key.startswith(head) for key in each.stored))
     try:
         with uninitialised():
-            module, notices = build_classifier(name, arguments, next(with_head, checkpoint).shapes)
+            module, messages = build_classifier(name, arguments, next(with_head, checkpoint).shapes)
     except UnknownArchitectureError as error:
         raise UnknownArchitectureError(f"{checkpoint.path}: {error}") from error
     model = assemble(module, checkpoint, name)
     size = vars(module).get("image_size", classifiers()[name].image_size)
-    return replace(model, input_shape=(3, size, size), notices=(*model.notices, *notices))
+    return replace(model, input_shape=(3, size, size), messages=(*model.messages, *messages))
 
 
 def _other_class_count(module: nn.Module, checkpoint: Checkpoint) -> int | None:

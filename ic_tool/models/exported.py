@@ -63,7 +63,7 @@ def load_exported(checkpoint: Checkpoint) -> Model:
         input_dtype=dtype,
         fixed_batch=_fixed_batch(tensors[0].shape[0], program) if tensors and tensors[0].ndim else None,
         input_shape=tuple(row) if row is not None and all(isinstance(size, int) for size in row) else None,
-        notices=checkpoint.notices,
+        messages=checkpoint.messages,
     )
 
 

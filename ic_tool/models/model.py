@@ -12,6 +12,7 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Message
 from ic_tool.core.preprocessing import ImagePreprocessing, Tokenizer
 
 
@@ -37,7 +38,8 @@ class Model:
     images: ImagePreprocessing | None = None
     tokenizer: Tokenizer | None = None
     training: TrainingRecord | None = None
-    notices: tuple[str, ...] = ()  # the checkpoint's too
+    messages: tuple[Message, ...] = ()  # the checkpoint's too
+    image_messages: tuple[Message, ...] = ()  # for a run in which ictool preprocesses the images
 
     def live_tensors(self) -> Mapping[str, Tensor]:
         """What the module computes with now, by the checkpoint's names. One that loading transformed is left out."""

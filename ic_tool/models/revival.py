@@ -60,7 +60,7 @@ def revive(checkpoint: Checkpoint, pickled: PickledModule, user_code: ModuleType
         code_digest(module, attributes, user_code.__file__ if user_code else None),
         attributes,
         input_dtype=running_dtype(checkpoint),
-        notices=checkpoint.notices,
+        messages=checkpoint.messages,
     )
 
 

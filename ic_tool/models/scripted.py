@@ -49,7 +49,7 @@ def load_script(checkpoint: Checkpoint) -> Model:
         movable=not any(each.ndim for each in loose) and not any(isinstance(each, torch.device) for each in values),
         input_dtype=dtype,
         input_shape=input_shape,
-        notices=checkpoint.notices,
+        messages=checkpoint.messages,
     )
 
 

@@ -6,6 +6,7 @@ from math import isqrt
 
 from torch import nn
 
+from ic_tool.core.messages import Message, warning
 from ic_tool.models.architectures import build_architecture
 from ic_tool.models.model import UnknownArchitectureError
 from ic_tool.models.torchvision_table import AUXILIARY_HEADS, POSITIONS, Shapes, classifiers
@@ -14,8 +15,10 @@ RESCALE_THEIR_INPUT = ("googlenet", "inception_v3")  # if `transform_input` is o
 _ASSUMED_DROPOUT = 0.5
 
 
-def build_classifier(name: str, arguments: Mapping[str, object], shapes: Shapes) -> tuple[nn.Module, tuple[str, ...]]:
-    """The network, and notices of what had to be assumed."""
+def build_classifier(
+    name: str, arguments: Mapping[str, object], shapes: Shapes
+) -> tuple[nn.Module, tuple[Message, ...]]:
+    """The network, and warnings about what had to be assumed."""
     entry = classifiers()[name]
     layers = [key.removesuffix(".weight") for key in shapes if re.fullmatch(rf"{entry.slot}\.(.+\.)?weight", key)]
     if len(layers) > 1:
@@ -27,13 +30,15 @@ def build_classifier(name: str, arguments: Mapping[str, object], shapes: Shapes)
     for key, shape in shapes.items():
         if re.fullmatch(r"(aux[12]\.fc2|AuxLogits\.fc)\.weight", key) and hasattr(module, key.partition(".")[0]):
             _resize_auxiliary_head(module, key.removesuffix(".weight"), shape[0])
-    notices = _replace_head(module, name, layers[0], shapes) if layers else ()
+    messages = _replace_head(module, name, layers[0], shapes) if layers else ()
     if name in RESCALE_THEIR_INPUT and "transform_input" not in arguments:
-        notices += (
-            f"{name} runs with transform_input off. If it was fine-tuned from torchvision's pretrained weights, "
-            "add --arch-arg transform_input=true.",
+        messages += (
+            warning(
+                f"{name} runs with transform_input off. If it was fine-tuned from torchvision's pretrained weights, "
+                "add --arch-arg transform_input=true."
+            ),
         )
-    return module, notices
+    return module, messages
 
 
 def _implied_arguments(name: str, layers: list[str], shapes: Shapes) -> dict[str, object]:
@@ -54,7 +59,7 @@ def _resize_auxiliary_head(module: nn.Module, path: str, outputs: int) -> None:
         module.set_submodule(path, nn.Linear(module.get_parameter(f"{path}.weight").shape[1], outputs))
 
 
-def _replace_head(module: nn.Module, name: str, path: str, shapes: Shapes) -> tuple[str, ...]:
+def _replace_head(module: nn.Module, name: str, path: str, shapes: Shapes) -> tuple[Message, ...]:
     entry = classifiers()[name]
     usual = module.get_submodule(entry.head)
     place = entry.head if f"{path}.".startswith(f"{entry.head}.") else entry.slot
@@ -70,6 +75,8 @@ def _replace_head(module: nn.Module, name: str, path: str, shapes: Shapes) -> tu
     if all(step == "0" for step in steps):
         return ()
     return (
-        f"The layer before {path} has no weights, and is taken to be Dropout({_ASSUMED_DROPOUT}). "
-        "If it is not Dropout, or for MC Dropout at another rate, give --arch file.py:callable.",
+        warning(
+            f"The layer before {path} has no weights, and is taken to be Dropout({_ASSUMED_DROPOUT}). "
+            "If it is not Dropout, or for MC Dropout at another rate, give --arch file.py:callable."
+        ),
     )

@@ -15,6 +15,7 @@ from torch import Tensor
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, first_line, listing
+from ic_tool.core.messages import warning
 from ic_tool.core.preprocessing import Tokenizer
 from ic_tool.models.architectures import import_extra
 from ic_tool.models.code_digest import code_digest
@@ -101,7 +102,7 @@ def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
         input_dtype=dtype,
         classes=labels if is_named else None,
         task=Task.BINARY if task in (Task.MULTICLASS, Task.MULTILABEL) and len(labels) == 1 else task,
-        notices=checkpoint.notices,
+        messages=checkpoint.messages,
     )
 
 
@@ -123,7 +124,7 @@ def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> 
         f"{type(processor).__name__} does more than resize, crop and normalise, so ictool cannot repeat it. "
         "For exact figures give its output as the data: an .npz file of floats, or file.py:callable."
     )
-    return replace(model, notices=(*model.notices, notice))
+    return replace(model, image_messages=(warning(notice),))
 
 
 def _with_tokenizer(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.diagrams import change_histogram, reliability_bins, scatter_sample
 from ic_tool.metrics.evidence import Evidence, gather_evidence, measure
 from ic_tool.metrics.gates import Gate, check_gates
 from ic_tool.metrics.slices import parts_by_class, parts_by_value
-from ic_tool.metrics.verdicts import judge
+from ic_tool.metrics.verdicts import in_sample_verdict, judge
 from ic_tool.report.report import CalibrationSummary, Report, Result, Slice, subjects_among
 
 MOST_BINS = 1000
@@ -36,8 +37,8 @@ def build_report(
     strict: bool = False,
     by: tuple[str, Sequence[str] | None] | None = None,
     in_sample: bool = False,
-    warnings: Sequence[str] = (),
-    notes: Sequence[str] = (),
+    messages: Messages | None = None,
+    fail_on_warning: bool = False,
     provenance: Mapping[str, str] | None = None,
     curves: Sequence[Curve] = (),
     calibration: CalibrationSummary | None = None,
@@ -53,7 +54,12 @@ def build_report(
     results = _results(entries, anchor, bins, seed)
     subjects, rows = subjects_among(results), len(entries[0].predictions)
     verdicts = tuple(judge(gate, each.name, each, results[anchor], rows) for each in subjects for gate in gates)
-    doubts = [f'Gate "{each.gate}" on {each.model}: {each.message}' for each in verdicts if each.within_noise]
+    if in_sample:
+        verdicts = tuple(map(in_sample_verdict, verdicts))
+    messages = messages or Messages()
+    for verdict in verdicts:
+        if verdict.within_noise:
+            messages.warn(f'Gate "{verdict.gate}" on {verdict.model}: {verdict.message}')
     slices = () if by is None else _slices(entries, anchor, labelling, by, bins, seed)
     last = next(index for index, result in enumerate(results) if result is subjects[-1])
     return Report(
@@ -65,12 +71,13 @@ def build_report(
         results=results,
         gates=verdicts,
         strict=strict,
+        fail_on_warning=fail_on_warning,
         sliced_by=None if by is None else by[0],
         slices=tuple(sorted(slices, key=lambda each: -_loss(each.measurements[last].metrics))),
         curves=tuple(curves),
         calibration=calibration,
-        warnings=tuple(dict.fromkeys([*warnings, *doubts])),
-        notes=tuple(notes),
+        warnings=messages.warnings,
+        notes=messages.notes,
         provenance=dict(provenance or {}),
     )
 

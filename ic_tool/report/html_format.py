@@ -52,6 +52,7 @@ def to_html(report: Report) -> str:
         scope=sentences.scope(report),
         choice=summary and sentences.choice(summary),
         tally=sentences.gate_tally(report),
+        warning_failure=report.failed_on_warning and sentences.warning_failure(len(report.warnings)),
         findings=sentences.findings(report),
         summary=summary_table(report),
         further=further_table(report),

@@ -9,9 +9,10 @@ from ic_tool.report.text import visible
 
 
 def to_junit(report: Report) -> str:
-    failures = sum(report.blocks(verdict) for verdict in report.gates)
+    failures = sum(report.blocks(verdict) for verdict in report.gates) + report.failed_on_warning
     skipped = sum(each.status is Status.UNDECIDED and not report.blocks(each) for each in report.gates)
-    counts = {"tests": str(len(report.gates) or len(report.subjects)), "failures": str(failures), "errors": "0"}
+    tests = (len(report.gates) or len(report.subjects)) + report.fail_on_warning
+    counts = {"tests": str(tests), "failures": str(failures), "errors": "0"}
     suites = Element("testsuites", counts, name="ictool")
     suite = SubElement(suites, "testsuite", counts, name=visible(sentences.title(report)), skipped=str(skipped))
     properties = SubElement(suite, "properties")
@@ -30,6 +31,11 @@ def to_junit(report: Report) -> str:
     if not report.gates:  # some CI systems take a file with no test case for a failure
         for result in report.subjects:
             SubElement(suite, "testcase", classname=visible(result.name), name=report.command)
+    if report.fail_on_warning:
+        case = SubElement(suite, "testcase", classname="ictool", name="--fail-on-warning")
+        if report.warnings:
+            message = sentences.warning_failure(len(report.warnings))
+            SubElement(case, "failure", message=message, type="warning").text = "\n".join(map(visible, report.warnings))
     said = [sentences.scope(report), *sentences.findings(report), *report.notes]
     SubElement(suite, "system-out").text = "\n".join(map(visible, said))
     SubElement(suite, "system-err").text = "\n".join(map(visible, report.warnings))

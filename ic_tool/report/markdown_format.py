@@ -23,6 +23,10 @@ def to_markdown(report: Report) -> str:
         parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]
     if report.warnings:
         parts += ["### Warnings", _bullets(report.warnings)]
+    if report.failed_on_warning:
+        parts.append(f"**{_text(sentences.warning_failure(len(report.warnings)))}**")
+    if report.notes:
+        parts += ["### Notes", _bullets(report.notes)]
     if report.slices:
         slices = slices_table(report, _MOST_SLICES)
         parts += [f"### {_text(slices.title)}", _table(slices)]
@@ -30,7 +34,7 @@ def to_markdown(report: Report) -> str:
     if report.calibration and report.calibration.candidates:
         parts.append(_table(candidates_table(report.calibration)))
     facts = [f"{name}: {value}" for name, value in report.provenance.items()]
-    parts += [_bullets([*report.notes, *facts]), "</details>"]
+    parts += [_bullets(facts), "</details>"]
     return "\n\n".join(part for part in parts if part) + "\n"
 
 

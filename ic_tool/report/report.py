@@ -1,11 +1,12 @@
 """What a run found. It holds plain numbers only, yet enough to write every format and draw every figure."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
+from ic_tool.core.messages import Messages
 from ic_tool.metrics.values import Bin, Histogram, Measurement, Scatter
 from ic_tool.metrics.verdicts import Status, Verdict
 
@@ -52,6 +53,7 @@ class Report:
     results: tuple[Result, ...]
     gates: tuple[Verdict, ...]
     strict: bool
+    fail_on_warning: bool
     sliced_by: str | None
     slices: tuple[Slice, ...]  # worst first
     curves: tuple[Curve, ...]
@@ -62,7 +64,11 @@ class Report:
 
     @property
     def passed(self) -> bool:
-        return not any(self.blocks(verdict) for verdict in self.gates)
+        return not self.failed_on_warning and not any(self.blocks(verdict) for verdict in self.gates)
+
+    @property
+    def failed_on_warning(self) -> bool:
+        return self.fail_on_warning and bool(self.warnings)
 
     @property
     def reference(self) -> Result:
@@ -73,6 +79,9 @@ class Report:
     def subjects(self) -> tuple[Result, ...]:
         """The results that the run is about, and that gates judge."""
         return subjects_among(self.results)
+
+    def with_messages(self, messages: Messages) -> "Report":
+        return replace(self, warnings=messages.warnings, notes=messages.notes)
 
     def blocks(self, verdict: Verdict) -> bool:
         return verdict.status is Status.FAILED or (self.strict and verdict.status is Status.UNDECIDED)

@@ -46,6 +46,10 @@ def choice(summary: CalibrationSummary) -> str:
     return f"{what}; wrote {', '.join(summary.outputs)}" if summary.outputs else f"{what}; wrote no model"
 
 
+def warning_failure(warnings: int) -> str:
+    return f"Failed, under --fail-on-warning: {counted(warnings, 'warning')}."
+
+
 def gate_tally(report: Report) -> str:
     counts = {status: sum(each.status is status for each in report.gates) for status in Status}
     tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)

@@ -1,14 +1,15 @@
-"""Writing reports, figures and predictions, in the format that a file's suffix names.
+"""Reports, figures and predictions as outputs, in the format that a file's suffix names.
 
 Each `check_` function is for use before the model runs. The heavy libraries load only for the formats that need them.
 """
 
 import os
 from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from ic_tool.core.errors import InputError, suggestion
-from ic_tool.core.files import staged
+from ic_tool.core.files import Addition, Output
 from ic_tool.core.predictions import Labelling
 from ic_tool.report.build import Entry
 from ic_tool.report.junit_format import to_junit
@@ -37,36 +38,29 @@ def check_predictions_path(path: Path) -> None:
     _check_path(path, "predictions file", (".csv", ".parquet"))
 
 
-def write_report(report: Report, path: Path) -> None:
+def report_output(report: Report, path: Path) -> Output | Addition:
     """A name with no suffix, as $GITHUB_STEP_SUMMARY has, gets Markdown added to its end."""
-    check_report_path(path)
     if not path.suffix:
-        _append(to_markdown(report), path)
-        return
+        return Addition(path, f"\n{to_markdown(report)}".encode())
     content = _REPORT_FORMATS[path.suffix.lower()](report).rstrip("\n") + "\n"
-    with staged(path) as draft:
-        draft.write_bytes(content.encode())
+    return Output(path, lambda draft: draft.write_bytes(content.encode()))
 
 
-def write_figure(report: Report, path: Path, kind: str = "reliability") -> None:
+def figure_output(report: Report, path: Path, kind: str = "reliability") -> Output:
     """`kind` is reliability, curves or changes."""
     from ic_tool.report.figures.kinds import draw
     from ic_tool.report.figures.style import encode, house_style
 
-    check_figure_path(path)
     with house_style():
         content = encode(draw(report, kind, path), path.suffix.lower()[1:])
-    with staged(path) as draft:
-        draft.write_bytes(content)
+    return Output(path, lambda draft: draft.write_bytes(content))
 
 
-def write_predictions(entries: Sequence[Entry], labelling: Labelling, places: Sequence[str], path: Path) -> None:
+def predictions_output(entries: Sequence[Entry], labelling: Labelling, places: Sequence[str], path: Path) -> Output:
     """`places` names each row. The stages between an original and its final model are left out."""
     from ic_tool.report.predictions_file import write_rows
 
-    check_predictions_path(path)
-    with staged(path) as draft:
-        write_rows([entry for entry in entries if entry.role != "stage"], labelling, places, draft)
+    return Output(path, partial(write_rows, [entry for entry in entries if entry.role != "stage"], labelling, places))
 
 
 def _check_path(path: Path, kind: str, suffixes: Collection[str]) -> None:
@@ -83,14 +77,3 @@ def _check_path(path: Path, kind: str, suffixes: Collection[str]) -> None:
         raise InputError(f"{path}: cannot be written, as {folder} is a file. Choose another folder.")
     if not os.access(path if not path.suffix and path.exists() else folder, os.W_OK):
         raise InputError(f"{path}: cannot be written (permission denied). Choose another folder.")
-
-
-def _append(markdown: str, path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write(f"\n{markdown}".encode())
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot be written ({error.strerror}). Check the folder and the free space."
-        ) from error

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError, first_line
-from ic_tool.core.files import staged
+from ic_tool.core.files import write_file
 
 VERSION = 1
 
@@ -67,5 +67,4 @@ def save(content: dict[str, object], path: Path) -> None:
     # Through memory, because torch's own writer reports a full disk as an internal error.
     buffer = io.BytesIO()
     torch.save(content, buffer)
-    with staged(path) as draft:
-        draft.write_bytes(buffer.getbuffer())
+    write_file(path, buffer.getbuffer())

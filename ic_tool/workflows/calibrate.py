@@ -1,30 +1,35 @@
 """`calibrate`: load, capture, fit, choose, report, write, verify."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 
+from ic_tool.core import ranks
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split
 from ic_tool.core.errors import InputError
+from ic_tool.core.files import Output
+from ic_tool.core.messages import Message, Messages
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, among, plan_splits, sample
+from ic_tool.fit.calibrate_head import L2_UNUSED
 from ic_tool.inference.readouts import OutputReadout
 from ic_tool.models.loading import ModelOptions, load_model
 from ic_tool.models.model import Model
 from ic_tool.report.report import CalibrationSummary, Report
 from ic_tool.workflows.delivery import check_files, checked_gates, deliver, grouping, measure, provenance
-from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting
+from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
 from ic_tool.workflows.history import calibration_of, seen_before
 from ic_tool.workflows.refit import Refit, refit_ensemble, refit_model
+from ic_tool.workflows.result_checks import check_result
 from ic_tool.workflows.run import Run, model_options, start_run
 from ic_tool.workflows.settings import Settings
 from ic_tool.workflows.subject import Subject, prepare
-from ic_tool.workflows.writing import Rewrite, head_changes, verify_behaviour, write_models
+from ic_tool.workflows.writing import head_changes, model_outputs, verify_behaviour
 
 _VERIFIED_ROWS = 8
 
@@ -38,19 +43,21 @@ def calibrate(
     force: bool = False,
     trust: bool = False,
     progress: Progress = silent,
+    _messages: Sequence[Message] = (),
 ) -> Report:
-    """Write the same checkpoint with a better last layer, unless a gate fails or `dry_run` is set."""
+    """Write the same checkpoint with a better last layer, unless the report fails or `dry_run` is set."""
     settings, paths = settings or Settings(), as_paths(models)
     _check_request(settings, len(paths))
     checked_gates(settings, None, has_baseline=True)
     options = model_options(settings, trust)
-    with start_run(data, settings, progress) as run:
+    with start_run(data, settings, progress, Messages(_messages)) as run:
+        _check_unused_settings(run)
         loaded = [load_model(path, options) for path in paths]
         destinations = [] if settings.dry_run else model_destinations(paths, output, force)
         for destination in destinations:
             refuse_overwriting(destination, run.inputs)
         check_files(settings, [*paths, *run.inputs], models=destinations)
-        earlier = [calibration_of(model.checkpoint, run.warnings) for model in loaded]
+        earlier = [calibration_of(model.checkpoint, run.messages) for model in loaded]
         splits = _plan(run, loaded, earlier)
         grouping(settings, splits.test)
         subjects = prepare(run, loaded, earlier, splits.validation or splits.test, partial(_spare_rows, run, splits))
@@ -64,7 +71,7 @@ def calibrate(
 
         refit = refit_ensemble(run, subjects, splits) if settings.ensemble else refit_model(run, subjects[0], splits)
         fit = refit.fit
-        run.warnings.extend(fit.warnings)
+        run.messages.add(*fit.messages)
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates, ())
         report = measure(
             run,
@@ -77,12 +84,16 @@ def calibrate(
             curves=refit.curves,
             calibration=summary,
         )
-        report = replace(report, warnings=(*report.warnings, *_doubts(report, settings)))
-        if report.passed and destinations:
-            members = zip(subjects, earlier, destinations, strict=True)
-            write_models([_rewrite(run, splits, refit, options, *member) for member in members])
+        check_result(run, report)
+        outputs: list[Output] = []
+        if ranks.agree(report.with_messages(run.messages).passed):
+            for member in zip(subjects, earlier, destinations, strict=False):  # a dry run has no destinations
+                outputs += _model_outputs(run, splits, refit, options, force, *member)
             report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
-        deliver(settings, report, subjects[0], refit.entries, splits.test)
+        else:
+            warn_of_older_outputs(destinations, run.messages)
+        report = report.with_messages(run.messages)
+        deliver(settings, report, subjects[0], refit.entries, splits.test, models=outputs)
         return report
 
 
@@ -102,17 +113,23 @@ def _check_request(settings: Settings, models: int) -> None:
         raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
 
 
-def _doubts(report: Report, settings: Settings) -> Iterator[str]:
-    loss = "rmse" if report.task is Task.REGRESSION else "nll"
-    if (comparison := report.results[-1].comparison) and comparison.intervals[loss][0] > 0:
-        yield (
-            f"The result is worse than the original on the test rows ({loss} {comparison.differences[loss]:+.3g}). "
-            f"Do not ship it unchecked; --require '{loss}<=baseline' writes no such model."
-        )
+def _check_unused_settings(run: Run) -> None:
+    settings = run.settings
     if settings.solver is not Solver.SGD and (
         settings.lr or settings.sgd_batch_size or settings.epochs != Settings.epochs
     ):
-        yield "--epochs, --lr and --sgd-batch-size were ignored: they belong to --solver sgd."
+        run.messages.warn("--epochs, --lr and --sgd-batch-size were ignored. Add --solver sgd, or leave them out.")
+    if settings.ensemble and settings.l2 not in ("auto", 0):
+        run.messages.note(L2_UNUSED)
+    if settings.baseline:
+        text = f"calibrate compares its result with the model that it was given, not with {settings.baseline}."
+        if any(gate.against_baseline for gate in checked_gates(settings, None, has_baseline=True)):
+            run.messages.warn(
+                f'{text} In its gates, "baseline" is that original. To gate against {settings.baseline}, run '
+                "`ictool evaluate` on the output, and give that command the baseline or the gates as flags."
+            )
+        else:
+            run.messages.note(text)
 
 
 def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | None]) -> Splits:
@@ -131,10 +148,10 @@ def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | Non
         if on_validation_alone and splits.list_train and not splits.in_sample
         else ""
     )
-    run.notes.append(splits.rule + unused)
+    run.messages.note(splits.rule + unused)
     for model, calibration in zip(models, earlier, strict=True):
         if calibration:
-            run.warnings.append(
+            run.messages.note(
                 f"{model.checkpoint.path}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."
             )
@@ -142,9 +159,9 @@ def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | Non
     if splits.in_sample or not seen.any():
         return splits
     if seen.all():
-        run.notes.append("The earlier calibration was fitted or chosen on every row reported on.")
+        run.messages.note("The earlier calibration was fitted or chosen on every row reported on.")
         return replace(splits, in_sample=True)
-    run.notes.append(f"Left out {int(seen.sum()):,} test rows that the earlier calibration was fitted or chosen on.")
+    run.messages.note(f"Left out {int(seen.sum()):,} test rows that the earlier calibration was fitted or chosen on.")
     return replace(splits, test=splits.test.take(~seen))
 
 
@@ -154,15 +171,16 @@ def _spare_rows(run: Run, splits: Splits) -> Rows:
     return splits.validation or splits.test
 
 
-def _rewrite(
+def _model_outputs(
     run: Run,
     splits: Splits,
     refit: Refit,
     options: ModelOptions,
+    force: bool,
     subject: Subject,
     earlier: Calibration | None,
     destination: Path,
-) -> Rewrite:
+) -> list[Output]:
     network, fit = subject.network, refit.fit
     checkpoint, changes = network.model.checkpoint, refit.changes[network.name]
     used = [rows.ids() for rows in (splits.validation, refit.train_rows) if rows is not None]
@@ -175,12 +193,11 @@ def _rewrite(
         fit.feature_scale,
         fit.feature_offset,
         subject.capturer.preprocessing.images,
-        used_rows=torch.cat([*used, *([earlier.used_rows] if earlier else []), splits.test.ids()[:0]]),
+        used_rows=torch.cat([*used, splits.test.ids()[:0]]),
         reported_rows=splits.test.ids()[: 0 if splits.in_sample else None],
         provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, subject)},
-    )
+    ).on_top_of(earlier)
     rows = sample(splits.test, _VERIFIED_ROWS, run.settings.seed)
     inputs = next(rows.batches(_VERIFIED_ROWS, subject.capturer.preprocessing))
-    return Rewrite(
-        checkpoint, changes, calibration, destination, partial(verify_behaviour, network, changes, inputs, options)
-    )
+    verify = partial(verify_behaviour, network, changes, inputs, options)
+    return model_outputs(checkpoint, changes, calibration, destination, verify, force)

@@ -10,6 +10,7 @@ from ic_tool.core import ranks
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
+from ic_tool.core.files import Addition, Output, write_together
 from ic_tool.data.rows import Rows
 from ic_tool.metrics.gates import Gate, check_gates, parse_gate
 from ic_tool.report.build import Entry, build_report
@@ -18,9 +19,9 @@ from ic_tool.report.writers import (
     check_figure_path,
     check_predictions_path,
     check_report_path,
-    write_figure,
-    write_predictions,
-    write_report,
+    figure_output,
+    predictions_output,
+    report_output,
 )
 from ic_tool.version import VERSION
 from ic_tool.workflows.destinations import check_writable, refuse_overwriting, refuse_repeats
@@ -101,8 +102,8 @@ def measure(
         strict=settings.strict,
         by=grouping(settings, rows),
         in_sample=in_sample,
-        warnings=run.all_warnings(),
-        notes=run.notes,
+        messages=run.messages,
+        fail_on_warning=settings.fail_on_warning,
         provenance=provenance(run, subject),
         curves=curves,
         calibration=calibration,
@@ -115,21 +116,23 @@ def deliver(
     subject: Subject,
     entries: Sequence[Entry],
     rows: Rows,
+    *,
     figure: Path | None = None,
+    models: Sequence[Output] = (),
 ) -> None:
-    if ranks.index() != 0:
-        return
-    write_files(settings, report, figure)
-    if settings.predictions:
+    """Every rank calls this, and the first writes once it knows that the others are alive."""
+    outputs = [*report_outputs(settings, report, figure), *models] if ranks.index() == 0 else []
+    if settings.predictions and ranks.index() == 0:
         places = [rows.place(row) for row in range(len(rows))]
-        write_predictions(entries, subject.labelling, places, Path(settings.predictions))
+        outputs.insert(0, predictions_output(entries, subject.labelling, places, Path(settings.predictions)))
+    write_together(outputs, when_drafted=lambda: ranks.gather(None))
 
 
-def write_files(settings: Settings, report: Report, figure: Path | None = None) -> None:
-    for path in settings.report:
-        write_report(report, Path(path))
-    for kind, path in _figures(settings, figure).items():
-        write_figure(report, path, kind)
+def report_outputs(settings: Settings, report: Report, figure: Path | None = None) -> list[Output | Addition]:
+    return [
+        *(report_output(report, Path(path)) for path in settings.report),
+        *(figure_output(report, path, kind) for kind, path in _figures(settings, figure).items()),
+    ]
 
 
 def _figures(settings: Settings, figure: Path | None) -> Mapping[str, Path]:

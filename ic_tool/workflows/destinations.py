@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ic_tool.checkpoints.calibration_file import calibration_path
+from ic_tool.core.drafts import clear_abandoned_drafts
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Messages
 
 TELLING_SUFFIXES = {".safetensors", ".pt2"}  # loaders go by these
 
@@ -36,6 +38,7 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
     else:
         destinations = as_paths(output)
     for model, destination in zip(models, destinations, strict=True):
+        clear_abandoned_drafts(destination.parent)
         refuse_overwriting(destination, models)
         if model.is_dir() and destination.resolve().is_relative_to(model.resolve()):
             raise InputError(f"{destination}: is inside {model}, and the input is never written to. Choose another -o.")
@@ -44,13 +47,28 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
                 f"{destination}: would be in the format of {model}, since ictool converts nothing, and loaders go by "
                 f'the suffix. End the name in "{model.suffix}".'
             )
-        if destination.is_dir() and not calibration_path(destination).exists():
+        if destination.is_dir() and not (calibration_path(destination).exists() or _is_copy(destination, model)):
             raise InputError(f"{destination}: is a folder that ictool did not write. Remove it, or choose another -o.")
         for path in (destination, calibration_path(destination)):
             if os.path.lexists(path) and not force:
                 raise InputError(f"{path}: exists already. Pass --force to replace it, or choose another -o.")
         check_writable(destination)
     return destinations
+
+
+def _is_copy(folder: Path, model: Path) -> bool:
+    """It holds the model's files and no others, as one that `fold --undo` wrote does."""
+    names = [path.relative_to(folder) for path in folder.rglob("*")]
+    return bool(names) and model.is_dir() and all((model / name).exists() for name in names)
+
+
+def warn_of_older_outputs(destinations: Sequence[Path], messages: Messages) -> None:
+    for destination in destinations:
+        if destination.exists():
+            messages.warn(
+                f"{destination}: is from an earlier run, and these figures are not its own: this run failed, and "
+                "wrote no model. Remove it, so that it is not shipped by mistake."
+            )
 
 
 def refuse_overwriting(destination: Path, inputs: Sequence[Path]) -> None:

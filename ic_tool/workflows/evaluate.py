@@ -6,6 +6,7 @@ from pathlib import Path
 from ic_tool.core.choices import Activation
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Message, Messages
 from ic_tool.core.predictions import Predictions
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
@@ -35,9 +36,12 @@ def evaluate(
     *,
     trust: bool = False,
     progress: Progress = silent,
+    _messages: Sequence[Message] = (),
 ) -> Report:
     """Score one model or several on the same rows. `report.passed` says whether the gates held."""
-    return _score("evaluate", as_paths(models), data, settings or Settings(), None, trust, progress)
+    return _score(
+        "evaluate", as_paths(models), data, settings or Settings(), None, trust, progress, Messages(_messages)
+    )
 
 
 def reliability(
@@ -48,10 +52,13 @@ def reliability(
     output: Path | str | None = None,
     trust: bool = False,
     progress: Progress = silent,
+    _messages: Sequence[Message] = (),
 ) -> Report:
     """As `evaluate`, and draw the reliability diagrams to `output`: .png, .svg or .pdf."""
     figure = Path(output) if output else None
-    return _score("reliability", as_paths(models), data, settings or Settings(), figure, trust, progress)
+    return _score(
+        "reliability", as_paths(models), data, settings or Settings(), figure, trust, progress, Messages(_messages)
+    )
 
 
 def _score(
@@ -62,15 +69,16 @@ def _score(
     figure: Path | None,
     trust: bool,
     progress: Progress,
+    messages: Messages,
 ) -> Report:
     baselines = as_paths(settings.baseline) if settings.baseline else []
     passes = () if settings.mc_dropout is None else parse_passes(settings.mc_dropout)
     checked_gates(settings, None, bool(baselines))
     _check_request(settings, len(paths), len(passes))
-    with start_run(data, settings, progress) as run:
+    with start_run(data, settings, progress, messages) as run:
         check_files(settings, [*paths, *baselines, *run.inputs], figure=figure)
         models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
-        calibrations = [calibration_of(model.checkpoint, run.warnings) for model in models]
+        calibrations = [calibration_of(model.checkpoint, run.messages) for model in models]
         scored = ScoredRows(run, models, calibrations)
         grouping(settings, scored.rows)
         subjects = prepare(run, models, calibrations, scored.rows, scored.spare)
@@ -91,9 +99,9 @@ def _score(
             entries.append(Entry(f"ensemble of {len(mixtures)}", "ensemble", mixtures[-1]))
             curves.append(curve_of("ensemble", "members", enumerate(mixtures, 1), settings.bins))
 
-        run.notes.append(scored.describe())
+        run.messages.note(scored.describe())
         report = measure(run, command, subjects[-1], entries, rows, gates, in_sample=scored.in_sample, curves=curves)
-        deliver(settings, report, subjects[-1], entries, rows, figure)
+        deliver(settings, report, subjects[-1], entries, rows, figure=figure)
         return report
 
 
@@ -110,9 +118,10 @@ def _predict(run: Run, subject: Subject, rows: Rows) -> Predictions:
     network = subject.network
     predictions = subject.predict(rows, f"Running {Path(network.name).name}")
     mismatch = find_mismatch(predictions, subject.labelling)
-    run.warnings.extend(f"{network.name}: {doubt}" for doubt in ([mismatch] if mismatch else find_doubts(predictions)))
+    for doubt in [mismatch] if mismatch else find_doubts(predictions):
+        run.messages.warn(f"{network.name}: {doubt}")
     if not network.readout.layers and network.activation is Activation.NONE and _look_like_probabilities(predictions):
-        run.warnings.append(
+        run.messages.warn(
             f"{network.name}: its outputs sum to 1, but no softmax was seen, so they are read as logits. "
             "If they are probabilities, end the model in torch.softmax, or return the logits."
         )

@@ -53,7 +53,7 @@ def capture_for_fitting(
     _warn_if_memorised(run, held_out, trained_on)
     if len(rows) < len(splits.train):
         if validation is not None and _can_skip(run, subject, options, features, validation):
-            run.notes.append(
+            run.messages.note(
                 f"The network has memorised its training rows, judged on {len(rows):,} of them, so the rest were "
                 "not run. --use-training-rows runs them."
             )
@@ -70,9 +70,10 @@ def check_match(run: Run, subject: Subject, predictions: Predictions, *, doubts:
         message = f"{subject.network.name} on {run.dataset.name}: {mismatch}"
         if not run.settings.allow_mismatch:
             raise InputError(f"{message} To calibrate all the same, pass --allow-mismatch.")
-        run.warnings.append(message)
+        run.messages.warn(message)
     elif doubts:
-        run.warnings.extend(f"{subject.network.name}: {doubt}" for doubt in find_doubts(predictions))
+        for doubt in find_doubts(predictions):
+            run.messages.warn(f"{subject.network.name}: {doubt}")
 
 
 def warn_of_overlap(run: Run, splits: Splits, train: Rows | None) -> None:
@@ -81,7 +82,7 @@ def warn_of_overlap(run: Run, splits: Splits, train: Rows | None) -> None:
         return
     validation, test = splits.validation.ids(), splits.test.ids()
     if (count := int(among(test, validation).sum())) > max(1, _NOTABLE_OVERLAP[run.dataset.kind] * len(test)):
-        run.warnings.append(
+        run.messages.warn(
             f"{count:,} test rows duplicate validation rows, so the figures flatter. Remove them from one."
         )
     if splits.train is not None:
@@ -93,7 +94,7 @@ def _warn_of_training_duplicates(run: Run, whole: Rows, read: Rows | None, held_
     count = int(among(held_out, read.ids()).sum())
     estimate = min(len(held_out), round(count * len(whole) / len(read)))
     if count and estimate >= _NOTABLE_OVERLAP[run.dataset.kind] * len(held_out):
-        run.warnings.append(
+        run.messages.warn(
             f"{'About ' if len(read) < len(whole) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
             "duplicate training rows. Unless they agree by chance, remove them: the model is too sure of rows that it "
             "has seen, which skews both the calibration and its figures."
@@ -102,7 +103,7 @@ def _warn_of_training_duplicates(run: Run, whole: Rows, read: Rows | None, held_
 
 def _warn_if_memorised(run: Run, held_out: Predictions | None, trained_on: Predictions | None) -> None:
     if held_out is not None and (warning := looks_memorised(held_out, trained_on)):
-        run.warnings.append(warning)
+        run.messages.warn(warning)
 
 
 def _can_skip(run: Run, subject: Subject, options: FitOptions, features: Features, validation: Features) -> bool:

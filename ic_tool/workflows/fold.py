@@ -12,18 +12,21 @@ from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.choices import Mode
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.files import write_together
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Messages
 from ic_tool.inference.layers import Layer
 from ic_tool.inference.readouts import LinearReadout, OutputReadout, Readout
 from ic_tool.models.loading import ModelOptions
-from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting
+from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
 from ic_tool.workflows.head_lookup import Lookup, look_up
 from ic_tool.workflows.head_matching import layers_holding
 from ic_tool.workflows.history import calibration_of
 from ic_tool.workflows.run import model_options
 from ic_tool.workflows.settings import Settings
-from ic_tool.workflows.writing import Rewrite, head_changes, verify_behaviour, verify_tensors, write_models
+from ic_tool.workflows.writing import head_changes, model_outputs, verify_behaviour, verify_tensors
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class Folded:
     output: Path
     head: tuple[str, ...]  # the layers that changed
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    passed: bool  # False after a warning, under `fail_on_warning`; nothing is written then
 
 
 def fold(
@@ -54,28 +59,43 @@ def fold(
     source = float(temperature or 1) if calibration is None else read_fold_source(Path(calibration))
     if undo and not (isinstance(source, Calibration) and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
-    options = model_options(settings, trust)
-    lookup = look_up(path, data, settings, options)
+    options, messages = model_options(settings, trust), Messages()
+    lookup = look_up(path, data, settings, options, messages)
     (destination,) = model_destinations([path], output, force)
     refuse_overwriting(destination, [Path(calibration)] if calibration else [])
 
     checkpoint = lookup.checkpoint
-    warnings = list(lookup.model.notices if lookup.model else checkpoint.notices)
+    earlier = None if undo else calibration_of(checkpoint, messages)
     if isinstance(source, Calibration):
         layers, changes = _changes_from_record(
             lookup, _reversed(source) if undo else source, str(calibration), settings.head
         )
-        record = None if undo else replace(source, changes=head_changes(checkpoint, layers, changes))
     else:
         readout = lookup.readout(settings.head)
         layers, changes = readout.layers, _changes_from_formula(checkpoint, readout, source, str(calibration))
-        head_changes(checkpoint, layers, changes)
-        record = None
-        if calibration_of(checkpoint, warnings):
-            warnings.append(f"{path}: was calibrated already, and this is folded in on top of that.")
+    record = replace(_record(source, earlier), changes=head_changes(checkpoint, layers, changes))
+    if earlier:
+        messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
     _refuse_ties(lookup, changes)
-    write_models([Rewrite(checkpoint, changes, record, destination, partial(_verify, lookup, changes, options))])
-    return Folded(destination, tuple(layer.name for layer in layers), tuple(warnings))
+    if passed := not (settings.fail_on_warning and messages.warnings):
+        verify = partial(_verify, lookup, changes, options)
+        write_together(model_outputs(checkpoint, changes, None if undo else record, destination, verify, force))
+    else:
+        warn_of_older_outputs([destination], messages)
+    return Folded(destination, tuple(layer.name for layer in layers), messages.warnings, messages.notes, passed)
+
+
+def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | None) -> Calibration:
+    """What an earlier calibration saw and depended on holds for the new head too."""
+    if isinstance(source, Calibration):
+        return source.on_top_of(earlier)
+    kept = replace(earlier or Calibration((), None, "none"), penalty=None)
+    kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
+    if isinstance(source, FeatureAffine):
+        return replace(
+            kept, mode=Mode.AFFINE, temperature=1.0, feature_scale=source.scale, feature_offset=source.offset
+        )
+    return replace(kept, mode=Mode.TEMPERATURE, temperature=source, feature_scale=None, feature_offset=None)
 
 
 def _reversed(calibration: Calibration) -> Calibration:

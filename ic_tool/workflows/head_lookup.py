@@ -9,6 +9,7 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
 from ic_tool.inference.dummy_inputs import UnknownInputError, study_without_data
@@ -45,20 +46,25 @@ class Lookup:
         return _named_readout(self.checkpoint, head)
 
 
-def look_up(path: Path, data: Path | str | None, settings: Settings, options: ModelOptions) -> Lookup:
+def look_up(
+    path: Path, data: Path | str | None, settings: Settings, options: ModelOptions, messages: Messages
+) -> Lookup:
     try:
         model = load_model(path, options)
     except UnknownArchitectureError as obstacle:
-        return Lookup(open_checkpoint(path, trust=options.trust, weights=options.weights), obstacle=obstacle)
+        checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
+        messages.add(*checkpoint.messages)
+        return Lookup(checkpoint, obstacle=obstacle)
+    messages.add(*model.messages)
     shape = None if settings.input_shape is None else parse_shape(settings.input_shape)
     try:
         return Lookup(model.checkpoint, model, *study_without_data(model, shape, settings.head))
     except UnknownInputError as obstacle:
         if data is None:
             return Lookup(model.checkpoint, model, obstacle=obstacle)
-    with start_run(data, settings, silent) as run:
+    with start_run(data, settings, silent, messages) as run:
         rows = run.dataset.split(next(split for split in reversed(Split) if split in run.dataset.given))
-        capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, []), rows, lambda: rows)
+        capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
         return Lookup(model.checkpoint, model, capturer.network, next(rows.batches(PROBE_ROWS, capturer.preprocessing)))
 
 

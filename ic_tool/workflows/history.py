@@ -8,19 +8,23 @@ from torch import Tensor
 from ic_tool.checkpoints.calibration_file import calibration_path, read_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.calibration import Calibration
+from ic_tool.core.messages import Messages
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import among
 from ic_tool.workflows.head_matching import layers_holding
 
 
-def calibration_of(checkpoint: Checkpoint, warnings: list[str]) -> Calibration | None:
+def calibration_of(checkpoint: Checkpoint, messages: Messages) -> Calibration | None:
     path = calibration_path(checkpoint.path)
     if not path.exists():
         return None
     calibration = read_calibration(path)
     if all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.changes):
         return calibration
-    warnings.append(f"{path}: is ignored, since {checkpoint.path} does not have the head that it records.")
+    messages.warn(
+        f"{path}: is ignored, since {checkpoint.path} does not have the head that it records. "
+        "Remove it, or put the model's own .ictool file in its place."
+    )
     return None
 
 

@@ -37,7 +37,7 @@ def image_capturer(
     starts = _running_geometries(run, model, choices, (1, 3) if grey else (3, 1), rows)
     if len(starts) == len(choices.normalisations) == 1:
         if not own and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
-            run.warnings.append(
+            run.messages.warn(
                 f"{model.checkpoint.path}: the images go in at their own size, though this architecture usually takes "
                 f"{show_size(usual_size or 0)}. Set --resize if production resizes them."
             )
@@ -58,7 +58,7 @@ def image_capturer(
     )
     rivals = "; ".join(pinning_flags(_images(each)) for each in (*others, *other_sizes))
     doubt = f" These rows cannot tell it from: {rivals}" if rivals else ""
-    run.warnings.append(
+    run.messages.warn(
         f"{model.checkpoint.path}: its preprocessing was not given, so the usual ones were tried on up to "
         f"{len(pool):,} rows. If the best is what production uses, pin it with `{pinning_flags(_images(best))}`."
         + doubt

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Mode, Task
+from ic_tool.core.messages import Messages
 from ic_tool.inference.readouts import OutputReadout, Readout
 from ic_tool.models.model import stored_dtype
 from ic_tool.workflows.destinations import as_paths
@@ -47,6 +48,8 @@ class Inspection:
     modes: tuple[str, ...]
     next_command: str
     warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    passed: bool  # False after a warning, under `fail_on_warning`
 
 
 def inspect(
@@ -54,10 +57,14 @@ def inspect(
 ) -> Inspection:
     """Needs `data` only for a model whose input shape can be neither read nor guessed."""
     settings, (path,) = settings or Settings(), as_paths(model)
-    lookup = look_up(path, data, settings, model_options(settings, trust))
+    messages = Messages()
+    lookup = look_up(path, data, settings, model_options(settings, trust), messages)
     checkpoint, loaded, network = lookup.checkpoint, lookup.model, lookup.network
-    warnings = [*(loaded or checkpoint).notices, *([str(lookup.obstacle)] if lookup.obstacle else [])]
-    calibration = calibration_of(checkpoint, warnings)
+    if lookup.obstacle:
+        messages.warn(str(lookup.obstacle))
+    if loaded:
+        messages.add(*loaded.image_messages)
+    calibration = calibration_of(checkpoint, messages)
     readout = lookup.readout(settings.head) if network or settings.head else None
     record = checkpoint.training
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
@@ -82,7 +89,9 @@ def inspect(
         calibrated=calibration.mode if calibration else None,
         modes=_modes(head, task),
         next_command=_next_command(lookup, head, calibration, settings, data, trust),
-        warnings=tuple(warnings),
+        warnings=messages.warnings,
+        notes=messages.notes,
+        passed=not (settings.fail_on_warning and messages.warnings),
     )
 
 

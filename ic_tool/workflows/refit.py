@@ -12,6 +12,7 @@ from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
+from ic_tool.core.messages import warning
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
@@ -29,6 +30,7 @@ from ic_tool.workflows.resources import memory_budget
 from ic_tool.workflows.run import MEMORY_SHARE, Run
 from ic_tool.workflows.settings import Settings
 from ic_tool.workflows.subject import Subject
+from ic_tool.workflows.writing import refuse_overflow
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Refit:
 def refit_model(run: Run, subject: Subject, splits: Splits) -> Refit:
     network, options = subject.network, _fit_options(run.settings)
     if scale_only := isinstance(network.readout, OutputReadout):
-        run.warnings.append(f"{network.name}: can only be scaled, as by a temperature, since {network.readout.limit}.")
+        run.messages.note(f"{network.name}: can only be scaled, as by a temperature, since {network.readout.limit}.")
     check_options(subject.labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
     rows = capture_for_fitting(run, subject, splits, options, scale_only)
     fit = ranks.agree(
@@ -61,7 +63,7 @@ def refit_model(run: Run, subject: Subject, splits: Splits) -> Refit:
     test = test or subject.features(splits.test, "Test rows")
     before = subject.predictions(splits.test, test)
     if not run.settings.allow_mismatch and (mismatch := find_mismatch(before, subject.labelling)):
-        run.warnings.append(f"On the test rows: {mismatch}")
+        run.messages.warn(f"On the test rows: {mismatch}")
     entries = [Entry(network.name, "original", before)]
     entries += [
         Entry(stage.name, "stage", subject.predictions(splits.test, test, stage.head)) for stage in fit.stages[:-1]
@@ -105,7 +107,7 @@ def refit_ensemble(run: Run, subjects: Sequence[Subject], splits: Splits) -> Ref
         chosen="one temperature for every member" if helped else "unchanged",
         reason=f"It minimises the mixture's {aim} on the validation rows." if helped else "No temperature helps.",
         temperature=temperature,
-        warnings=warnings,
+        messages=tuple(map(warning, warnings)),
     )
     entries = [
         Entry(name, "original", growing_mixtures(before)[-1]),
@@ -118,6 +120,7 @@ def _as_stored(subject: Subject, rows: Rows, features: Features, head: Head) -> 
     """The tensors that will be written, and the predictions that they give after rounding to their dtype."""
     network = subject.network
     changes = network.readout.changes(head, network.model.checkpoint.tensors)
+    refuse_overflow(network.model.checkpoint, changes)
     if isinstance(network.readout, LinearReadout):
         return changes, subject.predictions(rows, features, network.readout.head(changes))
     if all(tensor.dtype in (torch.float32, torch.float64) for tensor in changes.values()):

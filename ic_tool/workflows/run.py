@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.data.dataset import Dataset, open_dataset
@@ -33,8 +34,7 @@ class Run:
     device: torch.device
     store: ChunkStore
     progress: Progress
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    messages: Messages
 
     def capturer(self, model: Model, preprocessing: Preprocessing, rows: Rows) -> Capturer:
         """Study the model on the first of these rows."""
@@ -43,7 +43,7 @@ class Run:
         network = study(model, sample, self.device, head=settings.head, batch_size=settings.batch_size)
         cache = None if settings.no_cache else feature_cache(settings)
         workers = decoding_workers(settings, self.device.type)
-        return Capturer(network, preprocessing, self.store, cache, workers, self.progress, self.warnings.append)
+        return Capturer(network, preprocessing, self.store, cache, workers, self.progress, self.messages)
 
     @property
     def inputs(self) -> list[Path]:
@@ -51,16 +51,15 @@ class Run:
         code = (self.settings.arch or "").rpartition(":")[0]
         return [*self.dataset.paths, *([Path(code)] if code.endswith(".py") else [])]
 
-    def all_warnings(self) -> list[str]:
-        return list(dict.fromkeys([*self.dataset.warnings, *self.warnings]))
-
 
 @contextmanager
-def start_run(data: Path | str, settings: Settings, progress: Progress) -> Iterator[Run]:
+def start_run(data: Path | str, settings: Settings, progress: Progress, messages: Messages) -> Iterator[Run]:
     device = choose_device(settings.device)
     store = ChunkStore(int(memory_budget(settings) * MEMORY_SHARE), feature_cache(settings).directory)
     with joined_job(settings.device):
-        yield Run(settings, open_dataset(str(data), progress=progress), device, store, progress)
+        yield Run(
+            settings, open_dataset(str(data), progress=progress, messages=messages), device, store, progress, messages
+        )
 
 
 def model_options(settings: Settings, trust: bool) -> ModelOptions:

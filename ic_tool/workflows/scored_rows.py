@@ -73,7 +73,7 @@ class ScoredRows:
             self.in_sample = True
             self._remarks.append(f"A calibration was fitted or chosen on {count:,} of this split's rows.")
             if not self._run.settings.all_rows:
-                self._run.warnings.append("A calibration has seen every one of these rows, so the figures flatter it.")
+                self._run.messages.warn("A calibration has seen every one of these rows, so the figures flatter it.")
             return rows
         self._spared = rows.take(seen) if count >= MOST_ROWS * _SPARED_SHARE else None
         self._remarks.append(f"Left out {count:,} that a calibration was fitted or chosen on; --all-rows keeps them.")

@@ -93,6 +93,7 @@ class Settings:
     by: str | None = None
     require: tuple[str, ...] = ()
     strict: bool = False
+    fail_on_warning: bool = False
     # Files to write
     report: tuple[Path | str, ...] = ()
     predictions: Path | str | None = None

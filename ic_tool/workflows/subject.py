@@ -87,7 +87,7 @@ def prepare(
     _require_alike(capturers, [f"a {subject.labelling.task} task" for subject in subjects])
     _require_alike(capturers, [subject.labelling.names for subject in subjects])
     if len(flags := {pinning_flags(images) for each in capturers if (images := each.preprocessing.images)}) > 1:
-        run.warnings.append(
+        run.messages.warn(
             f"The models get different preprocessing ({'; '.join(sorted(flags))}), which is part of any difference "
             "between them. Pass those flags to give them all the same."
         )
@@ -107,7 +107,7 @@ def _read_as_its_task(run: Run, subject: Subject) -> Subject:
         return replace(subject, capturer=replace(subject.capturer, network=bare))
     if task is not Task.MULTICLASS:
         raise InputError(f"{network.name}: ends in a softmax, so it picks one class a row. Use --task multiclass.")
-    run.warnings.append(
+    run.messages.warn(
         f"{network.name}: ends in a sigmoid, but as a multiclass model it is scored and calibrated by the softmax of "
         "its logits. Only its accuracy is that of its own outputs."
     )
@@ -117,19 +117,20 @@ def _read_as_its_task(run: Run, subject: Subject) -> Subject:
 def prepare_capturer(
     run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
 ) -> Capturer:
-    run.warnings.extend(model.notices)
+    run.messages.add(*model.messages)
     if run.dataset.kind == "images":
+        run.messages.add(*model.image_messages)
         own = (calibration and calibration.images) or model.images or (model.training and model.training.images) or None
         capturer = image_capturer(run, model, own, rows, spare, partial(_row_losses, run))
         if calibration and calibration.images and calibration.images != capturer.preprocessing.images:
-            run.warnings.append(
+            run.messages.warn(
                 f"{model.checkpoint.path}: its calibration was fitted with {pinning_flags(calibration.images)}, and "
                 "holds only for that. If production differs, calibrate the original again."
             )
         return capturer
     settings = run.settings
     if settings.normalize or settings.resize or settings.crop:
-        run.warnings.append(
+        run.messages.warn(
             f"{run.dataset.name}: holds no images to preprocess (arrays of floats go in untouched), "
             "so --normalize, --resize and --crop are ignored."
         )

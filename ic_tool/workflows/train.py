@@ -34,6 +34,7 @@ def train(
     force: bool = False,
     seed: int | None = None,
     device: str = "auto",
+    fail_on_warning: bool = False,
     progress: Progress = silent,
 ) -> Report:
     """Train as `config` says, or resume an unfinished run. The report is on the validation rows."""
@@ -61,25 +62,25 @@ def train(
     state = RunState(_fingerprint(settings, network, training, validation))
     if state_path(output).exists() and not force:
         state = read_state(state_path(output), state.fingerprint)
-    notes = [f"Resumed after epoch {state.epoch}."] if state.epoch else []
+    messages = dataset.messages
+    if state.epoch:
+        messages.note(f"Resumed after epoch {state.epoch}.")
     training, validation = training.kept_near(hardware), validation.kept_near(hardware)
     with fast_convolutions():
         state = _train_and_save(learner, training, validation, state, record, output, progress)
 
     network.load_state_dict(state.best_weights)
-    notes += [
-        f"Trained on {len(training):,} rows. These figures are of the {len(validation):,} validation rows.",
-        f"Epoch {state.best_epoch} of {state.epoch} had the lowest validation loss, and is in {output}.",
-    ]
+    messages.note(f"Trained on {len(training):,} rows. These figures are of the {len(validation):,} validation rows.")
+    messages.note(f"Epoch {state.best_epoch} of {state.epoch} had the lowest validation loss, and is in {output}.")
     if state.epoch < settings.epochs:
-        notes.append(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
+        messages.note(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
     report = build_report(
         "train",
         [Entry(output.name, "model", learner.predict(validation))],
         labelling,
         seed=settings.seed,
-        warnings=dataset.warnings,
-        notes=notes,
+        messages=messages,
+        fail_on_warning=fail_on_warning,
         provenance={"config": str(config), "data": dataset.name, "seed": str(settings.seed), **dataset.describe()},
         curves=state.curves(),
     )

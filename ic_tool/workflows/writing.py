@@ -1,8 +1,7 @@
-"""Writing calibrated models: to a draft, loaded again and checked, and only then under the final name."""
+"""Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,10 +9,9 @@ from torch import Tensor
 
 from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
-from ic_tool.core import ranks
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.errors import InputError
-from ic_tool.core.files import staged
+from ic_tool.core.files import Output
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.inference.activations import activate
 from ic_tool.inference.head_finder import close
@@ -22,36 +20,37 @@ from ic_tool.inference.network import Network
 from ic_tool.models.loading import ModelOptions, load_model
 
 
-@dataclass(frozen=True)
-class Rewrite:
-    checkpoint: Checkpoint
-    changes: Mapping[str, Tensor]
-    calibration: Calibration | None
-    destination: Path
-    verify: Callable[[Path], None]
+def model_outputs(
+    checkpoint: Checkpoint,
+    changes: Mapping[str, Tensor],
+    calibration: Calibration | None,
+    destination: Path,
+    verify: Callable[[Path], None],
+    force: bool,
+) -> list[Output]:
+    """The record goes first: beside the wrong model it is noticed, while a missing one is not."""
+
+    def write(draft: Path) -> None:
+        checkpoint.write(changes, draft)
+        verify(draft)
+
+    record = partial(write_calibration, calibration) if calibration else None
+    return [Output(calibration_path(destination), record, force), Output(destination, write, force)]
 
 
-def write_models(rewrites: Sequence[Rewrite]) -> None:
-    """All of them or none. Every rank calls this, and the first writes once it knows that the others are alive."""
-    with ExitStack() as drafts:
-        for rewrite in rewrites if ranks.index() == 0 else ():
-            draft = drafts.enter_context(staged(rewrite.destination))
-            rewrite.checkpoint.write(rewrite.changes, draft)
-            rewrite.verify(draft)
-            if rewrite.calibration:
-                record = drafts.enter_context(staged(calibration_path(rewrite.destination)))
-                write_calibration(rewrite.calibration, record)
-        ranks.gather(None)
+def refuse_overflow(checkpoint: Checkpoint, changes: Mapping[str, Tensor]) -> None:
+    for name, tensor in changes.items():
+        if not tensor.isfinite().all():
+            raise InputError(
+                f"{checkpoint.path}: the new {name} is too large for {str(tensor.dtype).removeprefix('torch.')}, "
+                f"which ends at {torch.finfo(tensor.dtype).max:.5g}. Save the model in a wider dtype first."
+            )
 
 
 def head_changes(
     checkpoint: Checkpoint, layers: Sequence[Layer], changes: Mapping[str, Tensor]
 ) -> tuple[HeadChange, ...]:
-    for name, tensor in changes.items():
-        if not tensor.isfinite().all():
-            raise InputError(
-                f"{checkpoint.path}: the new {name} is too large for {tensor.dtype}. Save the model in float32 first."
-            )
+    refuse_overflow(checkpoint, changes)
     tensors = checkpoint.tensors
     return tuple(
         HeadChange(layer.weight, layer.read(tensors), layer.read({**tensors, **changes}), tensors[layer.weight].dtype)

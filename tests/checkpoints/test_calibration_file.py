@@ -86,9 +86,9 @@ def test_the_same_calibration_gives_the_same_bytes():
 
 def test_a_newer_version_asks_for_an_upgrade():
     with safe_open(VERSION_1, "pt") as file:
-        description = json.loads(file.metadata()["ictool"]) | {"version": 2}
+        description = json.loads(file.metadata()["ictool"]) | {"version": 3}
     save_file(load_file(VERSION_1), PATH, {"ictool": json.dumps(description)})
-    with pytest.raises(InputError, match=r"version 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
         read_calibration(PATH)
 
 

@@ -42,7 +42,7 @@ def test_the_command_says_which_copy_it_used(ictool):
     rows = save_rows("rows.npz", torch.randn(6, 5), [0, 1, 2] * 2)
     outcome = ictool("evaluate", "model.pt", "--data", rows, *ARCH)
     said = " ".join((outcome.stdout + outcome.stderr).split())
-    assert '"state_dict" is used, not state_dict_ema; --weights' in said
+    assert '"state_dict" is used, not state_dict_ema. Name the one that you deploy with --weights' in said
 
 
 def test_two_models_with_no_usual_name_need_a_choice():

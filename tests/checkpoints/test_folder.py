@@ -36,7 +36,7 @@ def test_the_same_weights_in_the_other_format_change_too(folder):
     checkpoint = open_checkpoint(folder)
     checkpoint.write(CHANGE, Path("out"))
     assert not torch.load("out/pytorch_model.bin")["fc.weight"].any()
-    assert checkpoint.notices == ()
+    assert checkpoint.messages == ()
 
 
 def test_weights_that_cannot_be_changed_are_named(folder):
@@ -44,7 +44,7 @@ def test_weights_that_cannot_be_changed_are_named(folder):
     (folder / "tf_model.h5").write_bytes(b"\x89HDF")
     checkpoint = open_checkpoint(folder)
     checkpoint.write(CHANGE, Path("out"))
-    assert "pytorch_model.bin, tf_model.h5" in checkpoint.notices[0]
+    assert "pytorch_model.bin, tf_model.h5" in checkpoint.messages[0].text
     assert Path("out/pytorch_model.bin").read_bytes() == (folder / "pytorch_model.bin").read_bytes()
 
 

@@ -14,7 +14,11 @@ def label(y, spec="", **model):
     Path("data.yaml").write_text(f"test: rows.npz\n{spec}")
     dataset = open_dataset("data.yaml")
     labelling = dataset.labelling(**model)
-    return labelling, dataset.split(Split.TEST).targets(labelling).tolist(), dataset.warnings
+    return (
+        labelling,
+        dataset.split(Split.TEST).targets(labelling).tolist(),
+        [*dataset.messages.warnings, *dataset.messages.notes],
+    )
 
 
 @pytest.mark.parametrize(

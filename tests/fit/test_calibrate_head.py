@@ -134,7 +134,7 @@ def test_sgd_picks_a_stable_rate_for_large_features_and_refuses_to_diverge():
 def test_separable_rows_with_no_penalty_stop_at_a_cap_and_warn():
     head, x, _ = simulate(Task.MULTICLASS, 40)
     fit = fitted(Task.MULTICLASS, head, (x, head.logits(x).argmax(1)), None, l2=0.0, temperature=False)
-    assert "separable" in fit.warnings[0]
+    assert "separable" in fit.messages[0].text
     assert fit.stages[-1].head.weight.isfinite().all()
 
 
@@ -143,7 +143,7 @@ def test_a_model_that_can_only_be_scaled_gets_a_temperature_and_is_told():
     for mode in (Mode.AUTO, Mode.OUTPUT):
         fit = fitted(Task.MULTICLASS, head, None, (x, y), mode=mode, scale_only=True)
         assert fit.mode == "T"
-        assert bool(fit.warnings) == (mode is Mode.OUTPUT)
+        assert bool(fit.messages) == (mode is Mode.OUTPUT)
         torch.testing.assert_close(fit.stages[-1].head.weight, head.weight / fit.temperature)
 
 
@@ -162,7 +162,7 @@ def test_a_label_that_is_never_on_is_named_and_not_learnt(task, message):
     head, x, y = simulate(task, 400)
     y[:, 0] = 0
     fit = fitted(task, head, None, (x, y), mode=Mode.OUTPUT)
-    assert any(message in warning for warning in fit.warnings)
+    assert any(message in each.text for each in fit.messages)
     result = fit.stages[-1].head if fit.stages else head
     assert torch.equal(result.logits(x)[:, 0] > 0, head.logits(x)[:, 0] > 0)
 

@@ -61,7 +61,7 @@ def test_unpenalised_fit_reaches_scikit_learns_loss(task, rows, width, outputs, 
     expected = torch_loss(task, Head(torch.tensor(peer.coef_), torch.tensor(peer.intercept_)), x, y)
     fit = fitted(task, head, (x, y), None, **PAPERS)
     assert torch_loss(task, fit.stages[-1].head, x, y) == pytest.approx(expected, rel=tolerance)
-    assert not fit.warnings
+    assert not fit.messages
 
 
 def test_penalised_fit_of_a_large_head_matches_scikit_learns():

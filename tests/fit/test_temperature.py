@@ -35,12 +35,12 @@ def test_temperature_of_many_logits_is_as_exact_in_float32():
     assert at < min(below, above)
 
 
-def test_l2_pulls_the_temperature_toward_one():
+def test_l2_leaves_the_temperature_alone():
     head, x, y = simulate(Task.MULTICLASS, 400)
     free, held, stiff = (
         fitted(Task.MULTICLASS, head, None, (x, y), mode=Mode.TEMPERATURE, l2=l2) for l2 in (0, 0.01, 1e3)
     )
-    assert free.temperature > held.temperature > stiff.temperature == pytest.approx(1, abs=1e-3)
+    assert free.temperature == held.temperature == stiff.temperature > 2
 
 
 @pytest.mark.parametrize("kind", EnsembleLoss)

@@ -157,10 +157,10 @@ def test_the_cache_is_bounded_and_can_be_listed_and_cleared(ictool):
     assert stranger.read_text() == "keep"
 
 
-def test_a_cache_that_cannot_be_written_only_warns(ictool, net):
+def test_a_cache_that_cannot_be_written_is_only_noted(ictool, net):
     Path("file").touch()
     report = ictool(*EVALUATE, "--cache-dir", "file/cache").json
-    assert any("not being cached" in warning for warning in report["warnings"])
+    assert any("not cached" in note for note in report["notes"])
 
 
 def test_features_past_the_memory_limit_give_the_same_head(ictool):

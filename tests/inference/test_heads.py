@@ -110,7 +110,7 @@ def test_a_head_that_cannot_be_refitted_takes_a_temperature_and_says_so(ictool, 
     x, y = save(Net(tail), to_logits)
     report = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--mode", "O", "--json").json
     assert report["mode"] == "T"
-    assert any("can only be scaled" in warning for warning in report["warnings"])
+    assert any("can only be scaled" in note for note in report["notes"])
     assert_files_give_the_figures(report, x, y, to_logits)
 
 

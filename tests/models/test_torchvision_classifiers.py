@@ -59,7 +59,7 @@ def test_a_replaced_head_is_recognised(name, place, head):
     assert model.architecture == name
     assert_computes_the_same(model, network)
     guesses_dropout = any(isinstance(layer, nn.Dropout) for layer in head().modules())
-    assert any("taken to be Dropout" in notice for notice in model.notices) == guesses_dropout
+    assert any("taken to be Dropout" in each.text for each in model.messages) == guesses_dropout
 
 
 def test_a_head_of_several_layers_asks_for_its_code():
@@ -77,7 +77,7 @@ def test_googlenet_asks_whether_it_rescales_its_input_and_keeps_its_auxiliary_he
     with pytest.raises(UnknownArchitectureError, match="--arch-arg transform_input=true"):
         loaded(state)
     assert_computes_the_same(loaded(state, transform_input=True), network)
-    assert "transform_input off" in loaded(state, "googlenet").notices[0]
+    assert "transform_input off" in loaded(state, "googlenet").messages[0].text
 
 
 def test_a_lightning_wrapper_and_its_loss_are_seen_through():

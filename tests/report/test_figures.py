@@ -7,10 +7,11 @@ import torch
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
+from ic_tool.core.files import write_together
 from ic_tool.report.build import Entry, build_report
 from ic_tool.report.figures.kinds import draw
 from ic_tool.report.figures.style import house_style
-from ic_tool.report.writers import write_figure
+from ic_tool.report.writers import figure_output
 from tests.simulated import calibrated, compare, labelling_for, save_predictions, with_outputs
 
 
@@ -75,8 +76,8 @@ def test_learning_curves_mark_the_epoch_with_the_lowest_validation_loss():
 def test_one_row_and_a_name_that_looks_like_a_formula_still_draw(task):
     rows = calibrated(task, 1, outputs=1)
     report = build_report("reliability", [Entry("$\\frac$ 猫", "model", rows)], labelling_for(rows))
-    write_figure(report, Path("figure.svg"))
+    write_together([figure_output(report, Path("figure.svg"))])
     assert "$\\frac$" in Path("figure.svg").read_text()
     for kind in ("curves", "changes"):
         with pytest.raises(InputError, match="this run has"):
-            write_figure(report, Path("other.svg"), kind)
+            write_together([figure_output(report, Path("other.svg"), kind)])

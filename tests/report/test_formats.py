@@ -15,10 +15,12 @@ from markdown_it import MarkdownIt
 
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
+from ic_tool.core.files import write_together
+from ic_tool.core.messages import Messages, note, warning
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.gates import parse_gate
 from ic_tool.report.build import Entry, build_report
-from ic_tool.report.writers import write_report
+from ic_tool.report.writers import report_output
 from tests.command import save_identity
 from tests.simulated import calibrated, compare, save_predictions, with_outputs
 
@@ -88,7 +90,7 @@ def test_an_infinite_loss_is_null_and_every_format_copes():
     impossible[0, rows.targets[0]] = -math.inf
     report = compare(rows, with_outputs(rows, impossible), gates=[parse_gate("nll<=baseline")])
     for suffix in (".json", ".md", ".xml", ".html"):
-        write_report(report, Path(f"report{suffix}"))
+        write_together([report_output(report, Path(f"report{suffix}"))])
     assert json.loads(Path("report.json").read_text())["results"][1]["metrics"]["nll"] is None
     assert not report.passed
 
@@ -129,8 +131,14 @@ def test_awkward_class_names_are_just_text_everywhere(ictool):
 def test_control_characters_are_spelt_out(suffix):
     name = "a\x1b[2J\x00\n\u202e\udc80b"
     entries = [Entry(name, "model", calibrated(Task.BINARY, 30))]
-    said = {"warnings": [name], "notes": [name], "provenance": {name: name}, "by": ("class", None)}
-    write_report(build_report("evaluate", entries, Labelling(Task.BINARY, (name, "b")), **said), Path(f"r{suffix}"))
+    said = {"messages": Messages([warning(name), note(name)]), "provenance": {name: name}, "by": ("class", None)}
+    write_together(
+        [
+            report_output(
+                build_report("evaluate", entries, Labelling(Task.BINARY, (name, "b")), **said), Path(f"r{suffix}")
+            )
+        ]
+    )
     text = Path(f"r{suffix}").read_text()
     assert not re.search("[\x00\x1b\u202e]", text)
     shown = rendered(text).texts if suffix == ".md" else [text]
@@ -153,7 +161,7 @@ def test_junit_has_a_case_for_each_gate(strict, failures, skipped):
     rows = calibrated(Task.MULTICLASS, 200)
     texts = ["accuracy>=0.1", "accuracy>=0.99", "accuracy>=baseline"]
     report = compare(rows, with_outputs(rows, rows.outputs**3), gates=[*map(parse_gate, texts)], strict=strict)
-    write_report(report, Path("r.xml"))
+    write_together([report_output(report, Path("r.xml"))])
     suite = ElementTree.parse("r.xml").find("testsuite")
     assert [case.get("name") for case in suite.iter("testcase")] == texts
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) == failures

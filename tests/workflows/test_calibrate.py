@@ -76,7 +76,7 @@ def test_used_rows_are_known_in_a_shuffled_and_longer_file(ictool, net):
 def test_calibrating_twice_gives_a_notice_and_reports_on_no_used_row(ictool, net):
     ictool("calibrate", "model.pt", *SHARED)
     again = ictool("calibrate", "model.calibrated.pt", *SHARED, "--seed", 1).json
-    assert any("calibrated already" in warning for warning in again["warnings"])
+    assert any("calibrated already" in note for note in again["notes"])
     assert 100 < again["rows"] < 200
 
 

@@ -95,4 +95,4 @@ def test_a_temperature_must_be_positive(ictool, net, temperature):
 
 def test_a_head_that_would_overflow_its_dtype_is_refused(ictool, net):
     save_model(net.half(), "half.pt", "scripted")
-    assert "too large for torch.float16" in ictool("fold", "half.pt", "--temperature", "1e-9").refusal
+    assert "too large for float16" in ictool("fold", "half.pt", "--temperature", "1e-9").refusal

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import Message, Messages, note, warning
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.hashing import Hashes
 from ic_tool.data.labels import Labels
@@ -26,13 +27,14 @@ _SPLIT_FOLDERS = {
     "test": Split.TEST,
     "testing": Split.TEST,
 }
+_NOT_ROWS = (".txt", ".md", ".csv", ".json", ".xml", ".yaml", ".yml", ".log", "license", "readme")
 _STRAY_NAMES = frozenset({"thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "icon\r"})
 
 
 class ClassFolders(Source):
-    def __init__(self, folder: Path, warnings: list[str]) -> None:
+    def __init__(self, folder: Path, messages: Messages) -> None:
         self.name = str(folder)
-        self._warnings = warnings
+        self._messages = messages
 
     @property
     def kind(self) -> Kind:
@@ -77,9 +79,7 @@ class ClassFolders(Source):
                 "list their paths and labels in a table."
             )
         if left_out:
-            self._warnings.append(
-                f"{self.name}: left out, as not images or in no class folder: {listing(left_out, 3)}."
-            )
+            self._messages.add(_left_out(self.name, left_out))
         codes = np.repeat(np.arange(len(classes)), counts)
         return paths, Labels(codes[:, None], tuple(folder.name for folder in classes))
 
@@ -99,6 +99,13 @@ def split_folders(folder: Path) -> dict[Split, Path]:
             )
         found[split] = Path(entry.path)
     return found
+
+
+def _left_out(folder: str, paths: list[str]) -> Message:
+    text = f"{folder}: left out, as not images or in no class folder: {listing(paths, 3)}."
+    if all(path.lower().endswith(_NOT_ROWS) for path in paths):
+        return note(text)
+    return warning(f"{text} If they are rows, save them as PNG or JPEG in a class's folder; if not, move them away.")
 
 
 def _is_image(name: str) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress
 from ic_tool.data.source import Source
 from ic_tool.data.sources.array_files import Arrays
@@ -47,12 +48,12 @@ def data_root() -> Path:
     return user_cache_path("ictool") / "data"
 
 
-def named_sources(name: str, warnings: list[str], progress: Progress) -> dict[Split, Source]:
+def named_sources(name: str, messages: Messages, progress: Progress) -> dict[Split, Source]:
     if name == "poker":
         return {split: poker_source(split) for split in HANDS}
     folder = data_root() / name
     if folder.is_dir() and (folders := split_folders(folder)):
-        return {split: ClassFolders(path, warnings) for split, path in folders.items()}
+        return {split: ClassFolders(path, messages) for split, path in folders.items()}
     return {split: _torchvision_source(name, split, progress) for split in (Split.TRAIN, Split.TEST)}
 
 

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.utils import data
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.core.user_code import load_callable
@@ -41,9 +42,9 @@ class _Items:
 class UserDataset(Source):
     """A loader lends its dataset, its collate function and its subset. Shuffling and `drop_last` are set aside."""
 
-    def __init__(self, reference: str, warnings: list[str], progress: Progress) -> None:
+    def __init__(self, reference: str, messages: Messages, progress: Progress) -> None:
         self.name = reference
-        self._warnings = warnings
+        self._messages = messages
         self._progress = progress
         self._one_size = OneSize(self.place)
 
@@ -61,7 +62,7 @@ class UserDataset(Source):
     def reading(self) -> str | None:
         if all(self._row(position)[0] == self._row(position)[0] for position in range(min(16, len(self)))):
             return ""
-        self._warnings.append(
+        self._messages.warn(
             f"{self.name}: a row differs each time it is read. Turn random augmentation off: a calibration is only "
             "right for the preprocessing that is used in production."
         )

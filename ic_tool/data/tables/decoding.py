@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Messages
 from ic_tool.data.tables.table import MOST_BYTES
 
 _MARKS = {
@@ -25,7 +26,7 @@ _OTHER_FILES = {
 }
 
 
-def read_text(path: Path, encoding: str | None, warnings: list[str]) -> str:
+def read_text(path: Path, encoding: str | None, messages: Messages) -> str:
     """With "\\n" for every kind of line end."""
     try:
         if path.stat().st_size > MOST_BYTES:
@@ -36,7 +37,7 @@ def read_text(path: Path, encoding: str | None, warnings: list[str]) -> str:
     for start, what in _OTHER_FILES.items():
         if content[:256].lstrip().lower().startswith(start.lower()):
             raise InputError(f"{path}: is not a table of text, but {what}.")
-    text = _decode(path, content, encoding or _marked_encoding(content), warnings)
+    text = _decode(path, content, encoding or _marked_encoding(content), messages)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
     if (nul := text.find("\0")) >= 0:
         raise InputError(
@@ -57,7 +58,7 @@ def _marked_encoding(content: bytes) -> str | None:
     return None
 
 
-def _decode(path: Path, content: bytes, encoding: str | None, warnings: list[str]) -> str:
+def _decode(path: Path, content: bytes, encoding: str | None, messages: Messages) -> str:
     try:
         return content.decode(encoding or "utf-8")
     except UnicodeError as error:
@@ -66,7 +67,7 @@ def _decode(path: Path, content: bytes, encoding: str | None, warnings: list[str
     if encoding is None and content.decode(errors="ignore").isascii():
         with suppress(UnicodeError):
             text = content.decode("cp1252")
-            warnings.append(
+            messages.warn(
                 f'{path}: is not UTF-8, and was read as Windows-1252. Set "file_encoding" to pin or change that.'
             )
             return text

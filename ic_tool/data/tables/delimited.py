@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.decoding import read_text
 from ic_tool.data.tables.layout import Layout, find_layout
@@ -20,8 +21,8 @@ _BLOCK_BYTES = 16 * 2**20  # no row may be longer
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
-def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
-    text = read_text(path, spec.file_encoding, warnings)
+def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
+    text = read_text(path, spec.file_encoding, messages)
     given_names = spec.header if isinstance(spec.header, tuple) else None
     header = spec.header if isinstance(spec.header, bool) else None
     layout = find_layout(str(path), text, spec.separator, header, given_names or wanted)
@@ -35,7 +36,7 @@ def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], warning
     _refuse_totals(path, columns, lines)
     own_names = layout.header or ()
     if not own_names and re.search(r"\w", text[: layout.start].replace("sep=", "")):
-        warnings.append(f"{path}: has no header, and what stands above line {lines[0]} is taken for a title.")
+        messages.note(f"{path}: has no header, and what stands above line {lines[0]} is taken for a title.")
     # The file's own header wins where it has the same names, because their order may differ.
     renamed = given_names and set(map(name_key, given_names)) != set(map(name_key, own_names))
     names = (given_names if renamed else own_names) or positional_names(layout.width)

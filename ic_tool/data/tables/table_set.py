@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import Messages
 from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
@@ -34,11 +35,11 @@ class Roles:
 
 
 class TableSet:
-    def __init__(self, place: str, spec: Spec, paths: Mapping[Split, Path], warnings: list[str]) -> None:
+    def __init__(self, place: str, spec: Spec, paths: Mapping[Split, Path], messages: Messages) -> None:
         self.place = place
         self.spec = spec
         self.paths = paths
-        self._warnings = warnings
+        self._messages = messages
         self._tables: dict[Path, Table] = {}
         self._cells: dict[Path, Cells] = {}
 
@@ -91,12 +92,12 @@ class TableSet:
             inputs = (self.spec.text.column,) if self.spec.text else self.spec.table.features or ()
             read = _READERS.get(path.suffix.lower(), read_delimited)
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *inputs)
-            self._tables[path] = read(path, self.spec.table, wanted, self._warnings)
+            self._tables[path] = read(path, self.spec.table, wanted, self._messages)
         return self._tables[path]
 
     def _usual_target(self, table: Table) -> tuple[str, ...]:
         if not table.has_header:
-            self._warnings.append(
+            self._messages.note(
                 f'{table.name}: has no header, so its last column is taken as the target. Set "target" under "table" '
                 "in a spec to pin or change that."
             )

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.decoding import read_text
 from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, Table
@@ -16,9 +17,9 @@ from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, Table
 MOST_CELLS = 2**30
 
 
-def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
+def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
     records, lines = [], []
-    for number, line in enumerate(read_text(path, spec.file_encoding, warnings).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, spec.file_encoding, messages).split("\n"), start=1):
         if line.strip():
             records.append(_record(f"{path}, line {number}", line))
             lines.append(number)
@@ -28,7 +29,7 @@ def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], warnin
     return Table(str(path), names, columns, np.array(lines))
 
 
-def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], warnings: list[str]) -> Table:
+def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
     from pyarrow import parquet
 
     try:

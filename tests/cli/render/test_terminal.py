@@ -7,6 +7,7 @@ import pytest
 import torch
 from rich.cells import cell_len
 
+from ic_tool.core.messages import Messages, note
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.catalogue import METRICS
@@ -88,7 +89,7 @@ def test_the_diagram_shows_an_over_confident_bin_even_in_ascii(monkeypatch):
     logits = torch.tensor([[4.0, 1.0]] * 100).double()
     rows = Predictions(Task.MULTICLASS, logits, torch.arange(100) % 2)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
-    print_reliability(compare(rows, rows, notes=["猫"]))
+    print_reliability(compare(rows, rows, messages=Messages([note("猫")])))
     printed = sys.stdout.buffer.getvalue().decode()
     bar = re.search(r"0\.9-1\.0 +100 +95\.3% +50\.0% +(#+)(\.+)\|", printed)
     assert len(bar[1]) / len(bar[1] + bar[2]) == pytest.approx(0.5 / 0.953, abs=0.03)

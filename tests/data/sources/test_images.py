@@ -75,7 +75,7 @@ def test_stray_files_are_ignored_and_other_files_are_named():
         Path("images", name).write_bytes(b"junk")
     dataset = open_dataset("images")
     assert (len(dataset.split(Split.TEST)), dataset.labelling(outputs=None).names) == (1, ("a",))
-    assert [warning.rpartition(": ")[2] for warning in dataset.warnings] == [f"{Path('images/a/2.heic')}."]
+    assert [f"folder: {Path('images/a/2.heic')}. If" in warning for warning in dataset.messages.warnings] == [True]
 
 
 def claiming(png, side):

@@ -71,7 +71,7 @@ def test_ids_follow_the_tensors_not_the_code():
 def test_random_augmentation_draws_a_warning_and_is_never_cached():
     data = dataset("Noisy(X, Y)")
     assert data.split(Split.TEST).cache_scope() is None
-    assert "augmentation" in data.warnings[0]
+    assert "augmentation" in data.messages.warnings[0]
 
 
 @pytest.mark.parametrize(

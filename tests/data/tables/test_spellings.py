@@ -136,7 +136,7 @@ def test_lines_passed_over_where_there_is_no_header_are_reported():
     Path("rows.csv").write_text("one,\n2,0\n3,1")
     dataset = open_dataset("rows.csv")
     assert len(dataset.split(Split.TEST)) == 2
-    assert "above line 2" in dataset.warnings[0]
+    assert "above line 2" in dataset.messages.notes[0]
 
 
 def test_two_ways_to_store_an_accent_are_one_label_in_one_place():
