@@ -47,8 +47,8 @@ def _given(name: str) -> Path:
 def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, normalize: str | None = None) -> Captured:
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing")
-    with start_run(data, Settings(normalize=normalize, device="cpu"), silent, Messages()) as run:
-        model = load_model(path, ModelOptions())
+    model = load_model(path, ModelOptions())
+    with start_run(data, [model], Settings(normalize=normalize, device="cpu"), silent, Messages()) as run:
         train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
         subject = prepare(run, [model], [None], test, lambda: train)[0]
         splits = []

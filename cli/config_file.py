@@ -56,7 +56,7 @@ def _as_typed(name: str, value: Any, folder: Path) -> Any:
         return ",".join(map(str, value))
     if isinstance(value, tuple):
         return [_as_typed(name, each, folder) for each in value]
-    if name in _PATH_KEYS:
+    if name in _PATH_KEYS or (name == "tokenizer" and (folder / Path(value).expanduser()).is_dir()):
         return str(folder / Path(value).expanduser())
     if name in ("data", "arch") and _is_file_reference(value, folder, may_be_plain=name == "data"):
         return str(folder / Path(value).expanduser())

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError
 
 from .config_file import load_config
@@ -71,6 +71,13 @@ Normalize = Annotated[
 ]
 Resize = Annotated[str | None, _option("--resize", _DATA, "The shorter side, or HEIGHTxWIDTH.", "SIZE")]
 Crop = Annotated[str | None, _option("--crop", _DATA, "A centre crop, after the resize.", "SIZE")]
+InterpolationName = Annotated[
+    str | None, _choice("--interpolation", _DATA, "How images are resized.", Interpolation, "NAME")
+]
+TokenizerName = Annotated[
+    str | None, _option("--tokenizer", _DATA, "A folder or a hub name; by default the model's own.", "NAME_OR_FOLDER")
+]
+MaxLength = Annotated[int | None, _option("--max-length", _DATA, "Cut texts to this many tokens.", "N")]
 Limit = Annotated[int | None, _option("--limit", _DATA, "Use a seeded sample of each split.", "ROWS")]
 Seed = Annotated[int, _option("--seed", _DATA, "For splits, samples and dropout.", "N")]
 

@@ -12,8 +12,20 @@ from .. import options as o
 Command = Callable[..., None]
 
 MODEL: dict[str, Any] = {"arch": o.Arch, "arch_arg": o.ArchArg, "weights": o.Weights, "head": o.HeadName}
-IMAGES: dict[str, Any] = {"normalize": o.Normalize, "resize": o.Resize, "crop": o.Crop}
-HEAD_LOOKUP: dict[str, Any] = {**MODEL, "input_shape": o.InputShape, **IMAGES, "fail_on_warning": o.FailOnWarning}
+PREPROCESSING: dict[str, Any] = {
+    "normalize": o.Normalize,
+    "resize": o.Resize,
+    "crop": o.Crop,
+    "interpolation": o.InterpolationName,
+    "tokenizer": o.TokenizerName,
+    "max_length": o.MaxLength,
+}
+HEAD_LOOKUP: dict[str, Any] = {
+    **MODEL,
+    "input_shape": o.InputShape,
+    **PREPROCESSING,
+    "fail_on_warning": o.FailOnWarning,
+}
 FITTING: dict[str, Any] = {
     "mode": o.ModeName,
     "l2": o.L2,
@@ -38,7 +50,7 @@ PREDICTORS: dict[str, Any] = {
 RUN: dict[str, Any] = {
     **MODEL,
     "task": o.TaskName,
-    **IMAGES,
+    **PREPROCESSING,
     "limit": o.Limit,
     "seed": o.Seed,
     "ensemble": o.Ensemble,

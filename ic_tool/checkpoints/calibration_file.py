@@ -20,7 +20,7 @@ from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
-from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
 VERSION = 2
 _DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
@@ -57,6 +57,8 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
         "temperature": calibration.temperature,
         "penalty": calibration.penalty,
         "images": None if calibration.images is None else asdict(calibration.images),
+        "guessed": sorted(calibration.guessed),
+        "text": asdict(calibration.text),
         "provenance": dict(calibration.provenance),
     }
     description["sha256"] = _checksum(description, tensors)
@@ -114,6 +116,8 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
         images=None if description["images"] is None else _images(description["images"]),
+        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has neither
+        text=TextSettings(**description.get("text", {})),
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
         provenance={str(key): str(value) for key, value in description["provenance"].items()},

@@ -17,6 +17,7 @@ from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message
 
+EXTRA_STATE = "_extra_state"
 _DOWNLOAD_RECORDS = (".git", ".cache")  # they describe the original's files, not the copy's
 
 
@@ -31,6 +32,7 @@ class Checkpoint:
     holds: Literal["weights", "script", "exported"] = "weights"
     pickled_module: PickledModule | None = None
     module_versions: Mapping[str, int] = field(default_factory=dict)  # a state dict's `_metadata`
+    extra_state: Mapping[str, object] = field(default_factory=dict)  # of `get_extra_state`, under the file's own keys
     arch_entry: str | None = None  # the network's name, as timm's training script records it
     training: TrainingRecord | None = None
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 from ic_tool.checkpoints.archive import Archive
-from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.checkpoint import EXTRA_STATE, Checkpoint
 from ic_tool.checkpoints.copies import choose_copy
 from ic_tool.checkpoints.pickled_module import PickledModule, is_module, state_of, submodules, unwrapped
 from ic_tool.checkpoints.pickles import Inert, Pickle, PickledTensor, children, read_pickle, walk
@@ -96,6 +96,11 @@ def _checkpoint(path: Path, layout: str, root: Any, regions: Mapping[str, Region
             for key, name in names.items()
             if key.rpartition(".")[0] in versions
         },
+        extra_state={
+            key: _with_tensors(value, regions)
+            for key, value in children(container)
+            if key.endswith(EXTRA_STATE) and not isinstance(value, PickledTensor)
+        },
         arch_entry=arch if isinstance(arch, str) else None,
         training=None if record is None else decode_record(_with_tensors(record, regions), path),
     )
@@ -106,7 +111,7 @@ def _containers(root: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     inside_modules: set[int] = set()
     for path, node in walk(root):
-        if id(node) in inside_modules or _TRAINING_STATE.search(path.lower()):
+        if id(node) in inside_modules or _TRAINING_STATE.search(path.lower()) or EXTRA_STATE in path:
             continue
         if is_module(node):
             found[path] = unwrapped(node)

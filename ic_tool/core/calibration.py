@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import Task
 from ic_tool.core.head import Head
-from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
 
 def _no_rows() -> Tensor:
@@ -36,6 +36,8 @@ class Calibration:
     feature_scale: Tensor | None = None
     feature_offset: Tensor | None = None
     images: ImagePreprocessing | None = None
+    guessed: frozenset[str] = frozenset()  # as in Preprocessing
+    text: TextSettings = field(default_factory=TextSettings)
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or chosen on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions

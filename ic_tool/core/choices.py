@@ -42,6 +42,13 @@ class FitSplit(StrEnum):
     ALL = "all"
 
 
+class Interpolation(StrEnum):
+    BILINEAR = "bilinear"
+    BICUBIC = "bicubic"
+    NEAREST = "nearest"
+    LANCZOS = "lanczos"
+
+
 class Activation(StrEnum):
     """What a model applies to its logits before it returns them."""
 

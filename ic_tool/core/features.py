@@ -17,7 +17,7 @@ class Chunk:
     """Read-only: the tensors may be the only copy."""
 
     features: Tensor  # (rows, width), float32; float64 from a float64 model
-    targets: Tensor  # multiclass: (rows,) int64; other tasks: (rows, outputs) float64
+    targets: Tensor  # as in Predictions
     positions: Tensor  # (rows,) int64: places in the split, the same however it is chunked or sharded
 
 
@@ -29,6 +29,7 @@ class Features:
     rows: int  # over all ranks; positions run from 0 to rows - 1
     width: int
     sharded: bool = False  # other ranks hold the other rows; only training rows ever are
+    groups: Tensor | None = None  # (rows,): for each row, the position of the first of its copies
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 from torch import Tensor
 
-# One batch: the model's only argument, or its keyword arguments.
-Inputs: TypeAlias = Tensor | Mapping[str, Tensor]
+Key: TypeAlias = int | str  # an argument's position, or its name
+Inputs: TypeAlias = Tensor | Mapping[Key, Tensor]  # one batch: the model's only argument, or several
+Texts: TypeAlias = Sequence[Sequence[str]]  # a column of texts, or the two columns of sentence pairs
+TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+TOKEN_COUNTS = "token counts"  # beside tokens that are padded on the right, so that the padding can be left out
 Size: TypeAlias = int | tuple[int, int]
 
 
@@ -19,12 +22,23 @@ class ImagePreprocessing:
     std: tuple[float, ...]
     resize: Size | None = None  # the shorter side, or (height, width)
     crop: Size | None = None
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    interpolation: str = "bilinear"  # an Interpolation
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """None leaves the choice to the model."""
+
+    tokenizer: str | None = None  # a folder, or a hub name
+    max_length: int | None = None
 
 
 @dataclass(frozen=True)
 class Tokenizer:
-    encode: Callable[[Sequence[str]], Mapping[str, Tensor]]  # pads and truncates
+    encode: Callable[[Texts], Mapping[Key, Tensor]]
+    count_cut: Callable[[Texts], int]  # the rows that are longer than `max_length`
+    source: str | None  # None for the model's own
+    max_length: int
     digest: str  # changes whenever the encoding could
 
 
@@ -32,3 +46,4 @@ class Tokenizer:
 class Preprocessing:
     images: ImagePreprocessing | None = None
     tokenizer: Tokenizer | None = None
+    guessed: frozenset[str] = frozenset()  # the parts of `images` that a search chose: normalisation, size

@@ -9,13 +9,15 @@ from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling
+from ic_tool.core.preprocessing import TextSettings
 from ic_tool.core.progress import Progress, silent
-from ic_tool.data.labelling import ClassNamer, all_words, infer_task
+from ic_tool.data.labelling import ClassNamer, all_words
 from ic_tool.data.labels import Labels
 from ic_tool.data.pixels import ImageSettings
 from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 from ic_tool.data.rows import Rows
-from ic_tool.data.source import Kind, Source
+from ic_tool.data.source import Kind, ModelFacts, Source
+from ic_tool.data.tasks import infer_task
 
 if TYPE_CHECKING:
     from ic_tool.data.spec import Scale
@@ -31,6 +33,7 @@ class Dataset:
     classes: tuple[str, ...] | None = None
     target_scale: "bool | Scale" = False
     paths: tuple[Path, ...] = ()  # the spec, and every file and folder that it names
+    text: TextSettings = field(default_factory=TextSettings)
 
     @property
     def given(self) -> frozenset[Split]:
@@ -64,6 +67,7 @@ class Dataset:
     ) -> Labelling:
         task = task or self.task or (Task.REGRESSION if self.target_scale else None)
         task = task or (Task.BINARY if self.classes and outputs == 1 else None)
+        task, is_stated = self._suited(task, outputs), task is not None
         labels = self._labels(outputs, task)
         if task is None:
             task = infer_task(self.name, labels, outputs, activation)
@@ -75,8 +79,27 @@ class Dataset:
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
-        labelling = Labelling(task, namer.names(labels, task, outputs))
+        labelling = Labelling(task, namer.names(labels, task, outputs), is_stated=is_stated)
+        if task is not Task.REGRESSION and labels[0].has_fractions:
+            self.messages.note(f"{self.name}: has soft labels, so each figure is its mean over labels drawn from them.")
         return self._scaled(labelling) if self.target_scale else labelling
+
+    def _suited(self, task: Task | None, outputs: int | None) -> Task | None:
+        """Two classes may have one logit or two."""
+        if task is Task.BINARY and outputs == 2:
+            self.messages.note(
+                "The model has a logit for each of its two classes, so the task is reported as multiclass."
+            )
+            return Task.MULTICLASS
+        if task is Task.MULTICLASS and outputs == 1:
+            self.messages.note("The model has one logit for its two classes, so the task is reported as binary.")
+            return Task.BINARY
+        if task is Task.BINARY and outputs not in (None, 1):
+            raise InputError(
+                f"{self.name}: the task is given as binary, but the model has {outputs:,} outputs. "
+                "Pass --task multilabel for a yes or no on each, or --task multiclass."
+            )
+        return task
 
     def _scaled(self, labelling: Labelling) -> Labelling:
         from ic_tool.data.scales import target_scale
@@ -103,22 +126,34 @@ class Dataset:
         return labels
 
 
-def open_dataset(reference: str, *, progress: Progress = silent, messages: Messages | None = None) -> Dataset:
+def open_dataset(
+    reference: str, *, model: ModelFacts | None = None, progress: Progress = silent, messages: Messages | None = None
+) -> Dataset:
     """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used."""
     if not reference.strip():
         raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
-    messages = messages or Messages()
+    messages, model = messages or Messages(), model or ModelFacts()
     if not reference.lower().endswith(SPEC_SUFFIXES):
-        resolver = Resolver(reference, Path(), progress, messages)
+        resolver = Resolver(reference, Path(), progress, messages, model)
         return Dataset(reference, resolver.sources(reference, {}), messages, paths=tuple(resolver.paths))
 
     from ic_tool.data.spec import read_spec
 
     path = Path(reference)
     spec = read_spec(path)
-    resolver = Resolver(reference, path.parent, progress, messages, spec)
+    resolver = Resolver(reference, path.parent, progress, messages, model, spec)
     named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}
     sources = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each})
-    images = ImageSettings(spec.images.mean, spec.images.std, spec.images.resize, spec.images.crop)
-    paths = (path, *resolver.paths)
-    return Dataset(reference, sources, messages, images, spec.task, spec.classes, spec.table.target_scale, paths)
+    images = ImageSettings(
+        spec.images.mean,
+        spec.images.std,
+        spec.images.resize,
+        spec.images.crop,
+        spec.images.interpolation and spec.images.interpolation.value,
+    )
+    paths, text = (path, *resolver.paths), TextSettings()
+    if spec.text:
+        folder = path.parent / Path(spec.text.tokenizer or "").expanduser()
+        tokenizer = str(folder) if spec.text.tokenizer and folder.is_dir() else spec.text.tokenizer
+        text = TextSettings(tokenizer, spec.text.max_length)
+    return Dataset(reference, sources, messages, images, spec.task, spec.classes, spec.table.target_scale, paths, text)

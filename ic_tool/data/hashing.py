@@ -10,7 +10,7 @@ Ids are stored in users' `.ictool` files, so nothing here may ever change. All a
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -46,6 +46,11 @@ def combine(*columns: Hashes) -> Hashes:
     return hash_words(np.stack(columns, axis=1))
 
 
+def combine_inputs(inputs: Sequence[Hashes]) -> Hashes:
+    """One input keeps its own hash."""
+    return inputs[0] if len(inputs) == 1 else combine(*inputs)
+
+
 def hash_rows(array: NDArray[Any]) -> Hashes:
     little_endian = np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<"))
     row_bytes = little_endian.reshape(len(array), -1).view(np.uint8)
@@ -74,12 +79,12 @@ def salt_repeats(hashes: Hashes) -> Hashes:
     A row that repeats within one source is likely to turn up in another by chance, and must not pass for a row seen
     before. The sum names the source whatever the order of its rows.
     """
-    repeated = _repeated(hashes)
-    if not len(repeated):
+    repeats = repeated(hashes)
+    if not len(repeats):
         return hashes
     blocks = np.array_split(hashes, 1 + len(hashes) // _WORDS_AT_ONCE)
     places = np.flatnonzero(
-        np.concatenate([repeated.take(np.searchsorted(repeated, block), mode="clip") == block for block in blocks])
+        np.concatenate([repeats.take(np.searchsorted(repeats, block), mode="clip") == block for block in blocks])
     )
     places = places[np.argsort(hashes[places], kind="stable")]
     ordered = hashes[places]
@@ -89,7 +94,7 @@ def salt_repeats(hashes: Hashes) -> Hashes:
     return salted
 
 
-def _repeated(hashes: Hashes) -> Hashes:
+def repeated(hashes: Hashes) -> Hashes:
     """Those that occur more than once, sorted."""
     ordered = np.sort(hashes)
     return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]], dtype=np.uint64)

@@ -1,59 +1,19 @@
-"""What a model's outputs stand for on this data: the task, and the classes in the model's order."""
+"""Naming a model's outputs: its classes on this data, in its own order."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from ic_tool.core.choices import Activation, Task
+from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
-from ic_tool.data.labels import Labels, as_number, distinct, fold, spell
+from ic_tool.data.class_names import IMAGENET_CLASSES, UNKNOWN, are_numbers, class_places, imagenet_names
+from ic_tool.data.labels import NO_WORD, Labels, as_number, distinct, fold, spell, spellings
 from ic_tool.data.source import Source
 
 MOST_CLASSES = 1_000_000
-_MOST_CLASSES_GUESSED = 100  # with no model to ask, more whole numbers than this may be a quantity
-
-
-def infer_task(place: str, labels: Sequence[Labels], outputs: int | None, activation: Activation) -> Task:
-    """Where a few labels spoil the likely task, that task is given: encoding the targets then names their rows."""
-    first = labels[0]
-    if activation in (Activation.SOFTMAX, Activation.LOG_SOFTMAX):
-        return Task.MULTICLASS
-    if activation is Activation.SIGMOID:
-        return Task.BINARY if outputs == 1 else Task.MULTILABEL
-    if any(each.sets for each in labels):
-        return Task.MULTILABEL
-    if first.values.shape[1] > 1:
-        return _task_of_columns(place, first)
-    if outputs is not None and outputs > 1:
-        return Task.MULTICLASS
-    if first.words:
-        return Task.BINARY if outputs == 1 else Task.MULTICLASS
-    values = np.concatenate([each.values[np.isfinite(each.values)] for each in labels])
-    if (values != np.round(values)).any():
-        return Task.REGRESSION
-    if outputs == 1:
-        return Task.BINARY if len(np.unique(values)) == 2 or _mostly_zero_or_one(values) else Task.REGRESSION
-    return Task.MULTICLASS if values.max(initial=0) <= _MOST_CLASSES_GUESSED else _ask(place, "classes or quantities")
-
-
-def _task_of_columns(place: str, labels: Labels) -> Task:
-    values = labels.values[np.isfinite(labels.values)]
-    if (values != np.round(values)).any() or not _mostly_zero_or_one(values):
-        return Task.REGRESSION
-    if (labels.values.sum(axis=1) == 1).all():
-        return _ask(place, "one-hot classes (multiclass) or separate yes-or-no labels (multilabel)")
-    return Task.MULTILABEL
-
-
-def _mostly_zero_or_one(values: np.ndarray) -> bool:
-    return 2 * int(np.isin(values, (0, 1)).sum()) > len(values)
-
-
-def _ask(place: str, doubt: str) -> Task:
-    raise InputError(f'{place}: the labels could be {doubt}. Say which with --task, or with "task" in a spec.')
 
 
 @dataclass(frozen=True)
@@ -69,10 +29,18 @@ class ClassNamer:
         known = self.model_classes if self.model_classes and count in (None, len(self.model_classes)) else None
         if task is Task.REGRESSION:
             return _column_names(labels[0], count, "target ") if labels[0].columns or not known else known
+        names = self._classes(labels, task, known, count)
+        if labels[0].words:
+            self._describe_matches(labels, names)
+        return names
+
+    def _classes(
+        self, labels: Sequence[Labels], task: Task, known: tuple[str, ...] | None, count: int | None
+    ) -> tuple[str, ...]:
         if self.spec_classes:
             return self._from_spec(self.spec_classes, known, count)
         first = labels[0]
-        if first.words and not (first.numbered and (first.sets or count not in (None, len(first.words)))):
+        if first.words and not (first.numbered and first.sets):
             return self._from_words(labels, known, count)
         if first.values.shape[1] > 1 and not first.sets and task is not Task.BINARY:
             return known or _column_names(first, count, "")
@@ -84,21 +52,28 @@ class ClassNamer:
                 f'{self.place}: "classes" lists {len(classes):,}, but the model tells {count:,} apart. '
                 "List every class of the model, in its order."
             )
-        theirs = [fold(name) for name in known or ()]
-        for place, name in enumerate(classes):
-            if fold(name) in theirs and theirs[place] != fold(name):
+        for place, (name, theirs) in enumerate(zip(classes, class_places(classes, known or ()), strict=True)):
+            if 0 <= theirs != place and (name in (known or ()) or not name.isdecimal()):
                 raise InputError(
                     f'{self.place}: "classes" has "{name}" as class {place}, but the model has it as class '
-                    f'{theirs.index(fold(name))}. Use the model\'s order ({listing(known or ())}), or remove "classes".'
+                    f'{theirs}. Use the model\'s order ({listing(known or ())}), or remove "classes".'
                 )
         return classes
 
     def _from_words(
         self, labels: Sequence[Labels], known: tuple[str, ...] | None, count: int | None
     ) -> tuple[str, ...]:
-        words = all_words(labels)
-        if known and {fold(word) for word in words} & {fold(name) for name in known}:
-            return known
+        words = all_words(labels, count)
+        if names := self._subset_of_the_model(words, known, count):
+            return names
+        if labels[0].numbered and count not in (None, len(words)):
+            self.messages.warn(
+                f"{self.place}: names {len(words):,} classes ({listing(words, 4)}), but the model tells {count:,} "
+                "apart, so its labels are taken as the model's own numbers. To match them by name, list the model's "
+                '"classes" in a spec.'
+            )
+            return known or tuple(map(str, range(count or 0)))
+        self._check_missing_marks(labels, words, count)
         if count is not None and len(words) > count:
             self._refuse_stray_label(labels, words, count)
         if count not in (None, len(words)):
@@ -110,30 +85,85 @@ class ClassNamer:
         if known and not labels[0].numbered and known != tuple(map(str, range(len(known)))):
             self.messages.warn(
                 f"The data's classes ({listing(words, 4)}) are not named like the model's ({listing(known, 4)}), so "
-                'they are paired in sorted order. Set "classes" in a spec to confirm or change that.'
+                'they are paired in that order. Set "classes" in a spec to confirm or change that.'
             )
+        elif labels[0].ordered:
+            self.messages.note(f"The classes are in the order that the file stores ({listing(words, 4)}).")
         elif all(word.isdecimal() for word in words) and list(words) != sorted(words, key=int):
-            self.messages.warn(
+            self.messages.note(
                 f"The classes are in text order ({listing(words, 4)}), as torchvision sorts folders. If the model "
                 'counts them as numbers, set "classes" in a spec.'
             )
         elif not labels[0].numbered and list(words) != sorted(words, key=fold):
-            self.messages.warn(
+            self.messages.note(
                 f"The classes are sorted with capital letters first ({listing(words, 4)}), as torchvision and "
                 'scikit-learn sort them. If the model has another order, set "classes" in a spec.'
             )
         return words
 
+    def _subset_of_the_model(
+        self, words: tuple[str, ...], known: tuple[str, ...] | None, count: int | None
+    ) -> tuple[str, ...] | None:
+        """The model's classes, if the words can be found among them."""
+        if known and (class_places(words, known) != UNKNOWN).any():
+            return known
+        if known or count is None or len(words) >= count:
+            return None
+        if are_numbers(words, count):
+            return tuple(map(str, range(count)))
+        if count == IMAGENET_CLASSES and 2 * (class_places(words, imagenet_names()) != UNKNOWN).sum() > len(words):
+            self.messages.note(
+                "The model has 1,000 outputs, which are taken to be ImageNet's classes in the usual order."
+            )
+            return imagenet_names()
+        return None
+
+    def _describe_matches(self, labels: Sequence[Labels], names: tuple[str, ...]) -> None:
+        words = spellings(word for each in labels for word in each.words)
+        classes = defaultdict(list)
+        for word, place in zip(words, class_places(words, names).tolist(), strict=True):
+            if place >= 0:
+                classes[place].append(word)
+        if merged := [" and ".join(f'"{word}"' for word in each) for each in classes.values() if len(each) > 1]:
+            self.messages.note(f"{self.place}: these spellings are read as one class each: {listing(merged, 4)}.")
+        if len(classes) < len(names) and sum(map(len, classes.values())) == len(words):
+            pairs = [f'"{each[0]}" is output {place}' for place, each in classes.items()]
+            self.messages.note(
+                f"{self.place}: has {len(classes):,} of the model's {len(names):,} classes ({listing(pairs, 5)}). "
+                "The model still chooses among all of them."
+            )
+
+    def _check_missing_marks(self, labels: Sequence[Labels], words: Sequence[str], count: int | None) -> None:
+        """A word such as NA is a class if the model has an output for it."""
+        for word in (word for word in words if fold(word) in NO_WORD):
+            if count == len(words):
+                self.messages.note(f'{self.place}: "{word}" is read as a class, since the model has an output for it.')
+            elif place := self._first_row(labels, word):
+                raise InputError(
+                    f'{place}: the label is "{word}". If it is missing, fill it in or remove the row; if that is a '
+                    'class, list all the model\'s under "classes" in a spec.'
+                )
+
+    def _first_row(self, labels: Sequence[Labels], word: str) -> str | None:
+        for source, each in zip(self.sources, labels, strict=False):
+            codes = [code for code, other in enumerate(each.words) if fold(other) == fold(word)]
+            if len(
+                rows := np.flatnonzero(each.values[:, codes].any(axis=1) if each.sets else np.isin(each.values, codes))
+            ):
+                return source.place(int(rows[0]))
+        return None
+
     def _refuse_stray_label(self, labels: Sequence[Labels], words: Sequence[str], count: int) -> None:
         """Where there are a few labels too many, the rarest is the likely slip."""
         if len(words) > 2 * count or any(each.sets or not each.words for each in labels):
             return
-        rows = [np.array([fold(word) for word in each.words], dtype=object)[each.values[:, 0]] for each in labels]
-        rarest, times = Counter(np.concatenate(rows)).most_common()[-1]
-        split = next(split for split, each in enumerate(rows) if rarest in each)
-        row = int((rows[split] == rarest).argmax())
+        counts = Counter[str]()
+        for word, times in _word_counts(labels).items():
+            counts[fold(word)] += times
+        rarest = min(words, key=lambda word: counts[fold(word)])
+        times = counts[fold(rarest)]
         raise InputError(
-            f'{self.sources[split].place(row)}: label "{labels[split].words[labels[split].values[row, 0]]}", on '
+            f'{self._first_row(labels, rarest) or self.place}: label "{rarest}", on '
             f"{times:,} row{'s' * (times != 1)}, is the rarest of {len(words):,} classes ({listing(words)}), but the "
             f"model tells {count:,} apart. Mend the labels, or check that this is the model's data."
         )
@@ -149,10 +179,22 @@ class ClassNamer:
         return int(largest) + 1
 
 
-def all_words(labels: Sequence[Labels]) -> tuple[str, ...]:
-    if all(each.words == labels[0].words for each in labels):
+def all_words(labels: Sequence[Labels], count: int | None = None) -> tuple[str, ...]:
+    """Spellings that differ in letter case are one class, unless the model has an output for each: `count` in all."""
+    counts = _word_counts(labels)
+    merged = distinct(counts)
+    if all(each.words == labels[0].words for each in labels) and len(counts) in (len(merged), count):
         return labels[0].words
-    return distinct([word for each in labels for word in each.words])
+    if stored := next((each.words for each in labels if each.ordered and len(each.words) == len(merged)), None):
+        return stored
+    return spellings(counts) if len(counts) == count else merged
+
+
+def _word_counts(labels: Sequence[Labels]) -> Counter[str]:
+    counts = Counter[str]()
+    for each in labels:
+        counts.update(each.word_counts() if each.words else {})
+    return counts
 
 
 def _column_names(labels: Labels, count: int | None, prefix: str) -> tuple[str, ...]:

@@ -2,8 +2,9 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,23 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
 
 MOST_MEMBERSHIPS = 2**31
+NO_WORD = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")  # how a missing one is written
 YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
 
 def fold(word: str) -> str:
     """The form in which names and labels are compared: letter case and stray spaces do not count."""
     return " ".join(unicodedata.normalize("NFKC", word).casefold().split())
+
+
+def tidy(word: str) -> str:
+    """Without the differences that cannot be seen."""
+    return " ".join(unicodedata.normalize("NFC", word).split())
+
+
+def sum_to_one(rows: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which rows are probabilities, but for rounding."""
+    return np.asarray((np.abs(rows.sum(axis=1, dtype=np.float64) - 1) <= 0.02) & (rows >= 0).all(axis=1))
 
 
 def as_number(word: str) -> float:
@@ -36,31 +48,42 @@ def spell(number: float) -> str:
 @dataclass(frozen=True, eq=False)
 class Labels:
     values: NDArray[Any]  # (rows, columns): numbers, or with `words`, places in them
-    words: tuple[str, ...] = ()  # in the default order of the classes
+    words: tuple[str, ...] = ()  # each spelling once, in the default order of the classes
     numbered: bool = False  # the places are the data's own class numbers, and the words only name them
     columns: tuple[str, ...] = ()  # the columns' names, where they have any
+    ordered: bool = False  # the file itself gives the words' order
     sets: bool = False  # each row names any number of classes: `values` has a 0/1 column for each word
 
     @staticmethod
-    def of_words(row_words: Sequence[str]) -> "Labels":
-        words = distinct(row_words)
-        places = {fold(word): place for place, word in enumerate(words)}
-        codes = {word: places[fold(word)] for word in set(row_words)}
-        return Labels(np.array([codes[word] for word in row_words], dtype=np.int64)[:, None], words)
+    def of_words(row_words: Sequence[str], order: Sequence[str] = ()) -> "Labels":
+        words = tuple(dict.fromkeys([*map(tidy, order), *spellings(row_words)]))
+        places = {word: place for place, word in enumerate(words)}
+        codes = {word: places[tidy(word)] for word in set(row_words)}
+        return Labels(
+            np.array([codes[word] for word in row_words], dtype=np.int64)[:, None], words, ordered=bool(order)
+        )
 
     @staticmethod
     def of_sets(place: str, row_sets: Sequence[Sequence[str]]) -> "Labels":
-        words = distinct([word for each in row_sets for word in each])
+        words = spellings([word for each in row_sets for word in each])
         if len(row_sets) * len(words) > MOST_MEMBERSHIPS:
             raise InputError(
                 f"{place}: {len(row_sets):,} rows of {len(words):,} different labels are past the limit of "
                 f"{MOST_MEMBERSHIPS:,} pairs. Check that the target names the right column."
             )
-        places = {fold(word): column for column, word in enumerate(words)}
+        places = {word: column for column, word in enumerate(words)}
         present = np.zeros((len(row_sets), len(words)), dtype=np.uint8)
         for row, each in enumerate(row_sets):
-            present[row, [places[fold(word)] for word in each]] = 1
+            present[row, [places[tidy(word)] for word in each]] = 1
         return Labels(present, words, sets=True)
+
+    @cached_property
+    def has_fractions(self) -> bool:
+        return not self.words and self.values.dtype.kind == "f" and bool(((self.values > 0) & (self.values < 1)).any())
+
+    def word_counts(self) -> dict[str, int]:
+        counts = self.values.sum(axis=0) if self.sets else np.bincount(self.values[:, 0], minlength=len(self.words))
+        return dict(zip(self.words, counts.tolist(), strict=True))
 
     def hashes(self, rows: NDArray[np.int64] | slice = slice(None)) -> Hashes:
         values = self.values[rows]
@@ -70,13 +93,17 @@ class Labels:
         return np.asarray(np.einsum("ij,j->i", values, words) if self.sets else words[values[:, 0]], dtype=np.uint64)
 
 
-def distinct(words: Sequence[str]) -> tuple[str, ...]:
+def spellings(words: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted({tidy(word) for word in set(words)}))
+
+
+def distinct(words: Sequence[str] | Mapping[str, int]) -> tuple[str, ...]:
     """Each word once, in its commonest spelling, sorted as torchvision and scikit-learn sort them."""
     counts = Counter[str]()
     for word, count in Counter(words).items():
-        counts[" ".join(unicodedata.normalize("NFC", word).split())] += count
-    spellings: dict[str, str] = {}
+        counts[tidy(word)] += count
+    commonest: dict[str, str] = {}
     for word, _ in counts.most_common():
-        spellings.setdefault(fold(word), word)
+        commonest.setdefault(fold(word), word)
     # Where letter case varies by accident, it must not decide the order.
-    return tuple(sorted(spellings.values(), key=fold if len(spellings) < len(counts) else None))
+    return tuple(sorted(commonest.values(), key=fold if len(commonest) < len(counts) else None))

@@ -1,6 +1,6 @@
 """Images to tensors, with the results of torchvision's Resize, CenterCrop, ToTensor and Normalize on PIL images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,10 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Messages, note, warning
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing, Size
 
+IMAGES_SAMPLED = 32
 MOST_PIXELS = 80_000_000
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -24,6 +26,7 @@ class ImageSettings:
     std: tuple[float, ...] | None = None
     resize: Size | None = None
     crop: Size | None = None
+    interpolation: str | None = None
 
 
 def image_steps(name: str, preprocessing: Preprocessing) -> ImagePreprocessing:
@@ -34,13 +37,28 @@ def image_steps(name: str, preprocessing: Preprocessing) -> ImagePreprocessing:
     return preprocessing.images
 
 
+def uses_16_bits(name: str, images: Iterable[Image.Image], messages: Messages) -> bool:
+    """Judged on a sample of a source's images."""
+    brightest = max((int(np.asarray(image).max()) for image in images if image.mode.startswith("I")), default=0)
+    if brightest <= 255:
+        return False
+    text = f"{name}: its 16-bit pixels are divided by 256, to fit in 8 bits."
+    remedy = "If training scaled them another way, give the scaled pixels as floats: an .npz file, or file.py:callable."
+    dark = f"{text} They reach only {brightest:,}, so the images come out nearly black. {remedy}"
+    messages.add(warning(dark) if brightest < 2**13 else note(f"{text} {remedy}"))
+    return True
+
+
 def channels_of(image: Image.Image) -> int:
     return 1 if image.mode in ("1", "L", "LA", "I", "F") or image.mode.startswith("I;16") else 3
 
 
-def to_pixels(image: Image.Image, steps: ImagePreprocessing) -> NDArray[np.uint8]:
-    """(height, width, channels). Raises ValueError for an image that cannot be brought to that."""
-    image = _in_mode(image, _MODES[len(steps.mean)])
+def to_pixels(image: Image.Image, steps: ImagePreprocessing, deep: bool = False) -> NDArray[np.uint8]:
+    """(height, width, channels). Raises ValueError for an image that cannot be brought to that.
+
+    With `deep`, the source is known to use more than 8 of its 16 bits, so a dark image is scaled like the rest.
+    """
+    image = _in_mode(image, _MODES[len(steps.mean)], deep)
     if steps.resize is not None and (size := _resized(image.size, steps.resize)) != image.size:
         image = image.resize(_within_limit(size), Image.Resampling[steps.interpolation.upper()])
     if steps.crop is not None and (size := _width_and_height(steps.crop)) != image.size:
@@ -86,17 +104,17 @@ def normalise(pixels: NDArray[np.uint8], steps: ImagePreprocessing) -> Tensor:
     return torch.from_numpy(values)
 
 
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode == mode:
+def _in_mode(image: Image.Image, mode: str, deep: bool) -> Image.Image:
+    if image.mode == mode or len(image.getbands()) == len(mode) == 4:
         return image
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers of no set range; store them in an .npz file")
     if image.mode.startswith("I"):
         # PIL's own conversion clips 16-bit pixels at 255, which leaves a white image.
-        deep = np.asarray(image)
-        if deep.min() < 0 or deep.max() > 65_535:
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65_535:
             raise ValueError("its pixels do not fit in 16 bits; store them in an .npz file")
-        image = Image.fromarray((deep >> 8).astype(np.uint8))
+        image = Image.fromarray((values >> 8 if deep or values.max() > 255 else values).astype(np.uint8))
     elif image.mode == "P":
         image = image.convert("RGBA")  # straight to RGB, PIL warns about transparency
     return image.convert(mode)

@@ -13,7 +13,7 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress
-from ic_tool.data.source import Source
+from ic_tool.data.source import ModelFacts, Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.sources.class_folders import ClassFolders, split_folders
@@ -34,6 +34,7 @@ class Resolver:
     folder: Path  # what paths are relative to
     progress: Progress
     messages: Messages
+    model: ModelFacts
     spec: "Spec | None" = None
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
 
@@ -63,7 +64,9 @@ class Resolver:
         if code := _CODE.fullmatch(reference):
             if code["file"]:
                 self.paths.append(self._path(code["file"]))
-            return UserDataset(str(path) if code["file"] else reference, self.messages, self.progress)
+            return UserDataset(
+                str(path) if code["file"] else reference, self.model.signature, self.messages, self.progress
+            )
         self.paths.append(path)
         if path.is_dir():
             if folders := split_folders(path):
@@ -75,7 +78,7 @@ class Resolver:
         if not path.is_file():
             raise InputError(self._absence(reference, path))
         if path.suffix.lower() in ARRAY_READERS:
-            return ArraySource(str(path), partial(open_arrays, path))
+            return ArraySource(str(path), partial(open_arrays, path), self.model.signature)
         if path.suffix.lower() in TABLE_SUFFIXES:
             return path
         raise InputError(
@@ -114,5 +117,5 @@ class Resolver:
         from ic_tool.data.spec import Spec
         from ic_tool.data.tables.table_set import TableSet
 
-        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.messages)
+        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.model, self.messages)
         return {split: TableSource(tables, split) for split in paths}

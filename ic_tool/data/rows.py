@@ -1,21 +1,23 @@
 """Some rows of a dataset: the one thing that the other layers read data through."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ic_tool.core.predictions import Labelling
-from ic_tool.core.preprocessing import Inputs, Preprocessing
+from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts
+from ic_tool.data.copies import agree_by_chance, among, first_copies
+from ic_tool.data.hashing import Hashes, combine
+from ic_tool.data.pixels import IMAGES_SAMPLED
 from ic_tool.data.prefetch import prefetched
 from ic_tool.data.source import ImageShape, Positions, Source
 from ic_tool.data.targets import encode_targets
-
-_IMAGES_SAMPLED = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,19 +47,62 @@ class Rows:
         for source, positions in self._runs():
             pieces = [positions[start : start + size] for start in range(0, len(positions), size)]
             read = partial(source.read, preprocessing=preprocessing)
-            yield from prefetched(read, pieces, workers if source.kind == "images" else 0)
+            yield from prefetched(read, pieces, workers if source.kind == "images" and source.thread_safe else 0)
 
     def targets(self, labelling: Labelling) -> Tensor:
-        """Multiclass: (rows,) int64. Other tasks: (rows, outputs) float64, regression in the data's own units."""
-        return torch.cat([encode_targets(source, positions, labelling) for source, positions in self._runs()])
+        """As in Predictions, with regression in the data's own units."""
+        parts = [encode_targets(source, positions, labelling) for source, positions in self._runs()]
+        if len({part.ndim for part in parts}) > 1:  # only some splits have soft labels
+            parts = [F.one_hot(part, len(labelling.names)).double() if part.ndim == 1 else part for part in parts]
+        return torch.cat(parts)
 
     def ids(self) -> Tensor:
         """(rows,) int64, from the rows' content: the same wherever the data is moved, and in whatever order."""
-        ids = np.concatenate([source.ids(positions) for source, positions in self._runs()])
-        return torch.from_numpy(ids.view(np.int64))
+        return _as_tensor(self._gather(lambda source: source.ids))
+
+    def input_ids(self) -> Tensor:
+        """(rows,) int64, from all that the model gets."""
+        return _as_tensor(self._inputs)
+
+    def copy_ids(self) -> Tensor:
+        """(rows,) int64: the id that each row would have with no copy beside it, unless rows agree by chance."""
+        if self._agree_by_chance or self.sources[0].kind == "images":
+            return self.ids()
+        return _as_tensor(combine(self._inputs, self._labels))
+
+    @cached_property
+    def groups(self) -> Tensor | None:
+        """For each row, the place of the first of its copies. None if there are no copies."""
+        firsts = first_copies(self._inputs)
+        return None if firsts is None or self._agree_by_chance else torch.from_numpy(firsts)
+
+    def copied_in(self, others: "Rows") -> Tensor:
+        """A mask of the rows that have a copy among the others."""
+        found = among(self._inputs, others._inputs)
+        if found.any() and Rows.join([self, others])._agree_by_chance:
+            found = among(self.ids().numpy(), others.ids().numpy())
+        return torch.from_numpy(found)
+
+    @property
+    def _agree_by_chance(self) -> bool:
+        return self.sources[0].kind == "tensors" and agree_by_chance(self._inputs, self._labels)
+
+    @property
+    def _inputs(self) -> Hashes:
+        return self._gather(lambda source: source.input_hashes)
+
+    @property
+    def _labels(self) -> Hashes:
+        return self._gather(lambda source: source.label_hashes)
+
+    def _gather(self, method: Callable[[Source], Callable[[Positions], Hashes]]) -> Hashes:
+        return np.concatenate([method(source)(positions) for source, positions in self._runs()])
+
+    def texts(self) -> Iterator[Texts]:
+        return (source.texts(positions) for source, positions in self._runs())
 
     def cache_scope(self) -> str | None:
-        """A digest of whatever, beside its id, decides a row's input. None if the rows must not be cached."""
+        """A digest of whatever, beside its input id, decides a row's input. None if the rows must not be cached."""
         if any(source.reading is None for source in self.sources):
             return None
         readings = sorted({f"{source.kind} {source.reading}" for source in self.sources})
@@ -72,7 +117,7 @@ class Rows:
 
     def image_shape(self) -> ImageShape | None:
         """(channels, height, width), if a sample of the images agree."""
-        spread = Rows(self.sources, self.positions[:: max(1, len(self) // _IMAGES_SAMPLED)])
+        spread = Rows(self.sources, self.positions[:: max(1, len(self) // IMAGES_SAMPLED)])
         shapes = {source.image_shape(positions) for source, positions in spread._runs()}
         return shapes.pop() if len(shapes) == 1 else None
 
@@ -86,3 +131,7 @@ class Rows:
         cuts = np.flatnonzero(np.diff(owners)) + 1
         for owner, positions in zip(owners[np.append(0, cuts)], np.split(self.positions, cuts), strict=True):
             yield self.sources[owner], positions - starts[owner]
+
+
+def _as_tensor(hashes: Hashes) -> Tensor:
+    return torch.from_numpy(hashes.view(np.int64))

@@ -1,14 +1,16 @@
 """What every kind of source provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import Inputs, Preprocessing
+from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
+from ic_tool.core.signature import Signature
 from ic_tool.data.hashing import Hashes
 from ic_tool.data.labels import Labels
 
@@ -17,10 +19,22 @@ Positions: TypeAlias = NDArray[np.int64]
 ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 
+LABEL_NAMES = ("y", "label", "labels", "target")
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """What a source must know of the models, to tell their inputs and labels among all that it holds."""
+
+    signature: Signature = field(default_factory=Signature)
+    classes: tuple[str, ...] = ()
+
+
 class Source(ABC):
     """The rows of one split, in a fixed order. Making one reads nothing."""
 
     name: str
+    thread_safe = True
 
     @property
     @abstractmethod
@@ -36,11 +50,39 @@ class Source(ABC):
 
     @abstractmethod
     def ids(self, positions: Positions) -> Hashes:
-        """From each row's content; `hashing` says how."""
+        """As `.ictool` files store them; `hashing` says how."""
+
+    @abstractmethod
+    def input_hashes(self, positions: Positions) -> Hashes:
+        """Of all that the model gets. Copies of a row share theirs."""
+
+    def label_hashes(self, positions: Positions) -> Hashes:
+        return self.labels.hashes(positions)
+
+    @property
+    def slow_to_hash(self) -> bool:
+        """Whether rows are read one by one for that."""
+        return self.kind == "images"
+
+    @property
+    def ragged(self) -> bool:
+        """Whether a batch's shape depends on its rows."""
+        return self.kind == "text"
+
+    def unused(self) -> Mapping[str, bool]:
+        """The columns or arrays that are neither input nor label, and whether each looks like an input."""
+        return {}
+
+    def input_names(self, argument: Key) -> Sequence[str]:
+        """Of each column of one of the model's arguments, where they have names."""
+        return ()
+
+    def texts(self, positions: Positions) -> Texts:
+        return ()
 
     @property
     def reading(self) -> str | None:
-        """Whatever, beside a row's id, decides what `read` gives. None if the ids cannot be relied on."""
+        """Whatever, beside a row's input hash, decides what `read` gives. None if the hashes cannot be relied on."""
         return ""
 
     def describe(self) -> dict[str, str]:

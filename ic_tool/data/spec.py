@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from ic_tool.core.choices import Task
+from ic_tool.core.choices import Interpolation, Task
 from ic_tool.data.labels import fold
-from ic_tool.data.yaml_file import read_yaml
+from ic_tool.data.yaml_file import AnyCase, read_yaml
 
 Item = TypeVar("Item")
 
@@ -64,6 +64,7 @@ class Scale(_Section):
 class ImagesSpec(_Section):
     resize: Side | tuple[Side, Side] | None = None
     crop: Side | tuple[Side, Side] | None = None
+    interpolation: Annotated[Interpolation, AnyCase] | None = None
     mean: OneOrMore[Number] | None = None
     std: OneOrMore[Positive] | None = None
 
@@ -77,21 +78,27 @@ class ImagesSpec(_Section):
 class TableSpec(_Section):
     target: Annotated[Words, BeforeValidator(_as_list)] | None = None
     features: Annotated[Words, BeforeValidator(_as_list)] | None = None
+    inputs: Annotated[dict[Word, Word | Words], Field(min_length=1)] | None = None
     standardize: bool | Scale = False
-    missing: Literal["median", "mean"] | dict[Word, Word | None] | None = None
+    missing: Annotated[Literal["median", "mean"], AnyCase] | dict[Word, Word | None] | None = None
     categories: dict[Word, Words] = {}
-    encoding: Literal["onehot", "ordinal"] = "onehot"
-    unknown: Literal["refuse", "zeros"] = "refuse"
+    encoding: Annotated[Literal["onehot", "ordinal"], AnyCase] = "onehot"
+    unknown: Annotated[Literal["refuse", "zeros"], AnyCase] = "refuse"
     target_scale: bool | Scale = False
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     file_encoding: str | None = None
     header: bool | Words | None = None
 
+    @property
+    def input_columns(self) -> tuple[str, ...]:
+        lists = ((each,) if isinstance(each, str) else each for each in (self.inputs or {}).values())
+        return tuple(dict.fromkeys(name for names in lists for name in names))
+
     @field_validator("separator")
     @classmethod
     def _one_character(cls, separator: str | None) -> str | None:
-        separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator or "", separator)
+        separator = {"tab": "\t", r"\t": "\t", "space": " "}.get((separator or "").lower(), separator)
         if separator is not None and separator not in list("\t !#$%&*+,/:;=@^|~"):
             raise ValueError('should be one punctuation mark in quotes, such as ";", or else tab or space')
         return separator
@@ -107,13 +114,17 @@ class TableSpec(_Section):
     @model_validator(mode="after")
     def _target_apart(self) -> Self:
         targets = {fold(name) for name in self.target or ()}
-        if shared := [name for name in self.features or () if fold(name) in targets]:
+        if self.features and self.inputs:
+            raise ValueError('"inputs" names the columns already. Remove "features"')
+        if shared := [name for name in self.features or self.input_columns if fold(name) in targets]:
             raise ValueError(f'"{shared[0]}" is both a target and a feature. Remove it from the features')
         return self
 
 
 class TextSpec(_Section):
-    column: Word
+    column: Annotated[Words, BeforeValidator(_as_list), Field(max_length=2)] | None = None
+    tokenizer: Word | None = None
+    max_length: Annotated[int, Field(gt=0, le=2**20)] | None = None
     target: Annotated[Words, BeforeValidator(_as_list)] | None = None
 
 
@@ -122,7 +133,7 @@ class Spec(_Section):
     train: Word | None = None
     validation: Word | None = None
     test: Word | None = None
-    task: Task | None = None
+    task: Annotated[Task, AnyCase] | None = None
     classes: Annotated[tuple[Word, ...], AfterValidator(_each_once)] | None = None
     images: ImagesSpec = ImagesSpec()
     table: TableSpec = TableSpec()

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import FitSplit, Split
 from ic_tool.core.errors import InputError
+from ic_tool.data import copies
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.hashing import shuffle_keys
 from ic_tool.data.rows import Rows
@@ -22,6 +23,10 @@ class Splits:
     test: Rows  # the rows reported on
     rule: str
     in_sample: bool = False
+
+    @property
+    def held_out(self) -> Rows:
+        return self.test if self.validation is None or self.in_sample else Rows.join([self.validation, self.test])
 
     @cached_property
     def train(self) -> Rows | None:
@@ -98,6 +103,12 @@ def _halves(name: str, rows: Rows, seed: int) -> tuple[Rows, Rows]:
     if len(rows) < 2:
         raise InputError(f"{name}: one held-out row cannot both choose and report. Give more, or pass --fit-split all.")
     first = _draw(len(rows), len(rows) // 2, seed, "halves")
+    if rows.groups is not None:
+        first = first[rows.groups]
+        if first.all() or not first.any():
+            first = rows.groups == 0
+        if first.all():
+            raise InputError(f"{name}: every held-out row is a copy of the first. Give rows that differ.")
     return rows.take(first), rows.take(~first)
 
 
@@ -109,8 +120,4 @@ def _draw(rows: int, count: int, seed: int, purpose: str) -> Tensor:
 
 def among(ids: Tensor, others: Tensor) -> Tensor:
     """Which of these row ids are among the others."""
-    ordered = np.sort(others.numpy())
-    if not len(ordered):
-        return torch.zeros(len(ids), dtype=torch.bool)
-    places = np.searchsorted(ordered, ids.numpy()).clip(max=len(ordered) - 1)
-    return torch.from_numpy(ordered[places] == ids.numpy())
+    return torch.from_numpy(copies.among(ids.numpy(), others.numpy()))

@@ -12,13 +12,17 @@ from torch import Tensor
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.predictions import Labelling
-from ic_tool.data.labels import YES_AND_NO, Labels, as_number, fold, spell
+from ic_tool.data.class_names import AMBIGUOUS, class_places
+from ic_tool.data.labels import YES_AND_NO, Labels, as_number, fold, spell, sum_to_one
 from ic_tool.data.source import Positions, Source
+from ic_tool.data.tasks import NO_LABEL
 
 
 def encode_targets(source: Source, positions: Positions, labelling: Labelling) -> Tensor:
     rows = _LabelledRows(source, positions, source.labels, source.labels.values[positions])
     rows.refuse(~np.isfinite(rows.values), lambda value: f"the label is {value}. Give every row a label, or remove it.")
+    if _are_soft(rows.labels, labelling):
+        return torch.from_numpy(_probabilities(rows, labelling))
     if labelling.task is Task.MULTICLASS:
         return torch.from_numpy(_classes(rows, labelling))
     if labelling.task is Task.BINARY:
@@ -48,6 +52,29 @@ class _LabelledRows:
             )
 
 
+def _are_soft(labels: Labels, labelling: Labelling) -> bool:
+    """Decided on the whole source, so that all of its rows come in one form."""
+    if labelling.task is Task.MULTICLASS:
+        return labels.has_fractions and labels.values.shape[1] > 1
+    return labelling.task is not Task.REGRESSION and labelling.is_stated and labels.has_fractions
+
+
+def _probabilities(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
+    rows.require_columns(1 if labelling.task is Task.BINARY else len(labelling.names))
+    values = rows.values.astype(np.float64)
+    rows.refuse(
+        (values < 0) | (values > 1),
+        lambda value: f"soft label {spell(value)} is not between 0 and 1. Fix the row, or check --task.",
+    )
+    if labelling.task is Task.MULTICLASS:
+        rows.refuse(
+            ~sum_to_one(values)[:, None],
+            lambda _: "its class probabilities do not sum to 1. Fix the row, or pass --task multilabel.",
+        )
+        values /= values.sum(axis=1, keepdims=True)
+    return values if labelling.task is Task.BINARY else _in_model_order(values, rows.labels, labelling)
+
+
 def _classes(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
     if rows.labels.sets or rows.values.shape[1] > 1:
         if labelling.task is Task.BINARY and not rows.labels.sets:
@@ -59,7 +86,7 @@ def _classes(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
         )
         return np.asarray(present.argmax(axis=1), dtype=np.int64)
     if _matched_by_name(rows.labels, labelling.names):
-        classes = _places(rows.labels.words, labelling.names)[rows.values]
+        classes = class_places(rows.labels.words, labelling.names)[rows.values]
         rows.refuse(classes < 0, lambda code: _unknown(rows.labels.words[code], labelling))
         return np.asarray(classes[:, 0], dtype=np.int64)
     return _classes_of_numbers(rows, labelling)
@@ -77,9 +104,8 @@ def _classes_of_numbers(rows: _LabelledRows, labelling: Labelling) -> NDArray[np
     rows.refuse(
         numbers[classes] != rows.values,
         lambda value: (
-            f"label {spell(value)} is not one of the model's classes ({expected}). Mend or remove the row. If the "
-            'classes are numbered another way, list them under "classes" in a spec; if these are quantities, pass '
-            "--task regression."
+            f"label {spell(value)} is not one of the model's classes ({expected}). {_remedy_for(value, labelling)} "
+            'If the classes are numbered another way, list them under "classes" in a spec.'
         ),
     )
     return np.asarray(classes[:, 0], dtype=np.int64)
@@ -88,8 +114,8 @@ def _classes_of_numbers(rows: _LabelledRows, labelling: Labelling) -> NDArray[np
 def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
     present = np.zeros((len(rows.values), len(labelling.names)))
     if rows.labels.sets:
-        names = [str(place) for place in range(len(labelling.names))] if rows.labels.numbered else labelling.names
-        places = _places(rows.labels.words, names)
+        names = tuple(map(str, range(len(labelling.names)))) if rows.labels.numbered else labelling.names
+        places = class_places(rows.labels.words, names)
         for word, place, has in zip(rows.labels.words, places, rows.values.T != 0, strict=True):
             if place < 0 and has.any():
                 raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {_unknown(word, labelling)}")
@@ -102,7 +128,7 @@ def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float6
     values = _numbers(rows)
     rows.refuse(
         (values != 0) & (values != 1),
-        lambda value: f"label {spell(value)} is neither 0 nor 1. Mend the row; for quantities, pass --task regression.",
+        lambda value: f"label {spell(value)} is neither 0 nor 1. {_remedy_for(value, labelling)}",
     )
     return _in_model_order(values, rows.labels, labelling)
 
@@ -124,19 +150,13 @@ def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
 
 
 def _in_model_order(values: NDArray[np.float64], labels: Labels, labelling: Labelling) -> NDArray[np.float64]:
-    places = _places(labelling.names, labels.columns)
-    return np.ascontiguousarray(values[:, places]) if (places >= 0).all() else values
+    places = class_places(labelling.names, labels.columns)
+    is_complete = np.array_equal(np.sort(places), np.arange(values.shape[1]))
+    return np.ascontiguousarray(values[:, places]) if is_complete else values
 
 
-def _matched_by_name(labels: Labels, names: Sequence[str]) -> bool:
-    return bool(labels.words) and not (labels.numbered and (_places(labels.words, names) < 0).any())
-
-
-def _places(words: Sequence[str], names: Sequence[str]) -> NDArray[np.int64]:
-    """Where each word stands among the names, or -1. An exact spelling counts first."""
-    places = {fold(name): place for place, name in enumerate(names)}
-    exact = {name: place for place, name in enumerate(names)}
-    return np.array([exact.get(word, places.get(fold(word), -1)) for word in words], dtype=np.int64)
+def _matched_by_name(labels: Labels, names: tuple[str, ...]) -> bool:
+    return bool(labels.words) and not (labels.numbered and (class_places(labels.words, names) < 0).any())
 
 
 def _as_numbers(names: Sequence[str]) -> NDArray[np.float64]:
@@ -145,7 +165,17 @@ def _as_numbers(names: Sequence[str]) -> NDArray[np.float64]:
     return numbers if by_value else np.arange(len(names), dtype=np.float64)
 
 
+def _remedy_for(value: float, labelling: Labelling) -> str:
+    if value in NO_LABEL:
+        return "If it marks a missing label, remove the row; for quantities, pass --task regression."
+    if 0 < value < 1 and labelling.task is not Task.MULTICLASS:
+        return f"For soft labels, pass --task {labelling.task}; for quantities, --task regression."
+    return "Fix or remove the row; for quantities, pass --task regression."
+
+
 def _unknown(word: str, labelling: Labelling) -> str:
+    if class_places((word,), labelling.names)[0] == AMBIGUOUS:
+        return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or set "classes".'
     return (
         f'label "{word}" is not among the model\'s classes ({listing(labelling.names)}). '
         'Mend the label, or set "classes" in a spec.'

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
 import yaml
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from ic_tool.core.errors import InputError, first_line, suggestion
 
 Settings = TypeVar("Settings")
+
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
 MOST_BYTES = 2**20
 MOST_NESTING = 32
@@ -107,7 +109,7 @@ def _refuse_repeated_keys(mapping: MappingNode) -> None:
 
 
 def _parse(path: Path) -> tuple[Node | None, object]:
-    text = _text(path)
+    text = _with_plain_spaces(_text(path))
     try:
         loader = _Loader(text)
         root = loader.get_single_node()
@@ -115,7 +117,7 @@ def _parse(path: Path) -> tuple[Node | None, object]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        remedy = "Indent with spaces, not tabs." if r"'\t'" in cause else "Mend the YAML there."
+        remedy = "Write spaces there, not tabs." if r"'\t'" in cause else "Mend the YAML there."
         raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {cause}. {remedy}") from error
     except (
         yaml.YAMLError,
@@ -142,6 +144,14 @@ def _text(path: Path) -> str:
         except UnicodeError:
             continue
     raise InputError(f"{path}: is not text. Save it as UTF-8.")
+
+
+def _with_plain_spaces(text: str) -> str:
+    """YAML takes neither tabs nor the no-break spaces of a web page between its words. Quoted text is left as it is."""
+    if not re.search(r"^[\t]*[ \xa0]+\t*[^\s#]", text, re.MULTILINE):  # beside spaces, a tab's depth is unclear
+        text = re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), text, flags=re.MULTILINE)
+    kept_or_blank = r"""(^\ *\t|(?<!\w)"[^"\n]*"|(?<!\w)'[^'\n]*')|(?<![\w.])[\t\xa0\u202f]|[\t\xa0\u202f](?![\w.])"""
+    return re.sub(kept_or_blank, lambda match: match[1] or " ", text, flags=re.MULTILINE)
 
 
 def _explain(path: Path, root: Node | None, schema: object, errors: Sequence[ErrorDetails]) -> str:

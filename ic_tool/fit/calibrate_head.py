@@ -81,7 +81,6 @@ def calibrate_head(
         raise InputError(
             f"--mode matrix: {head.outputs:,} outputs are past its limit of {LARGEST_FACTOR:,}. Use vector or O."
         )
-    judge = Judge(loss, head.outputs, options.temperature and isinstance(loss, LogLoss))
 
     def prepared(features: Features | None, name: str) -> Rows | None:
         if features is None or features.rows == 0:
@@ -90,7 +89,8 @@ def calibrate_head(
 
     apart = train is not validation and needs_training_rows(options, scale_only)
     training, held_out = prepared(train if apart else None, TRAINING), prepared(validation, VALIDATION)
-    fitting = training or held_out
+    fitting, copies = training or held_out, held_out.table.copies_per_row if held_out else 1.0
+    judge = Judge(loss, head.outputs, options.temperature and isinstance(loss, LogLoss), copies)
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode is Mode.TEMPERATURE:
@@ -165,7 +165,7 @@ def _temperature(head: Head, rows: Rows) -> Fit:
 
 def _as_asked(mode: Mode, head: Head, rows: Rows, held_out: Rows | None, judge: Judge, penalty: float | None) -> Fit:
     refit = Refit(mode, head, rows, held_out, judge, penalty)
-    step = refit.judged() if judge.temperature and rows is held_out and rows.table.rows > 1 else None
+    step = refit.judged() if judge.temperature and rows is held_out and rows.table.distinct_rows > 1 else None
     refitted = refit.finish(step)
     fit = Recipe(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to choose.")
     return _with_its_candidate(fit, rows, refitted.scale.obstacle)

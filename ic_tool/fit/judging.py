@@ -30,15 +30,16 @@ class Judge:
     loss: Loss
     outputs: int
     temperature: bool
+    copies: float = 1.0  # of each validation row; they add no evidence
 
     def score(self, parts: Sequence[tuple[Layer, Table]], *, temperature: bool = True) -> Score:
         """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
         logits = _held_out_logits(parts)
         scale, charge = Scale(), 0.0
         if temperature and self.temperature and isinstance(self.loss, LogLoss):
-            scale = fit_scale(self.loss, logits, caution=CAUTION * self.loss.nat(0.0, self.outputs))
+            scale = fit_scale(self.loss, logits, caution=CAUTION * self.noise(0.0, 1))
             if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
-                charge = self.loss.nat(0.0, self.outputs) / logits.rows
+                charge = self.noise(0.0, logits.rows)
         losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
         return Score(torch.cat(losses).double() + charge, scale)
 
@@ -47,7 +48,7 @@ class Judge:
 
         If the simpler of two heads is right, the other gains x nats with a chance below e⁻ˣ.
         """
-        return self.loss.nat(mean_loss, self.outputs) / rows
+        return self.copies * self.loss.nat(mean_loss, self.outputs) / rows
 
 
 def _held_out_logits(parts: Sequence[tuple[Layer, Table]]) -> Table:

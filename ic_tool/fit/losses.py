@@ -1,7 +1,7 @@
 """The loss of one row as a function of its logits, with its derivatives in closed form.
 
 Logits are (outputs, rows): with few classes, reducing over the first axis is several times faster.
-Targets are (rows,) class indices for the softmax, and (rows, outputs) otherwise.
+Targets are (rows, outputs); for the softmax, either such probabilities or (rows,) class indices.
 """
 
 from abc import ABC, abstractmethod
@@ -66,10 +66,13 @@ class LogLoss(Loss):
 
 class Softmax(LogLoss):
     def with_gradient(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        index = targets[None]
-        own = logits.sub_(logits.amax(0)).gather(0, index)[0]
+        own = _own(logits.sub_(logits.amax(0)), targets)
         sums = logits.clamp_(min=_LEAST_EXPONENT).exp_().sum(0)
-        logits.mul_(sums.reciprocal()).scatter_add_(0, index, logits.new_full((1, 1), -1.0).expand(index.shape))
+        logits.mul_(sums.reciprocal())
+        if targets.ndim == 1:
+            logits.scatter_add_(0, targets[None], logits.new_full((1, 1), -1.0).expand(1, len(targets)))
+        else:
+            logits.sub_(targets.T)
         return sums.log_().sub_(own), logits
 
     def hessian(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -78,6 +81,8 @@ class Softmax(LogLoss):
         return probabilities * (1 - probabilities), probabilities
 
     def errors(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if targets.ndim > 1:
+            return 1 - targets.gather(1, logits.argmax(0)[:, None])[:, 0].to(logits.dtype)
         return (logits.argmax(0) != targets).to(logits.dtype)
 
     def nat(self, mean_loss: float, outputs: int) -> float:
@@ -88,14 +93,19 @@ class Softmax(LogLoss):
         terms = (gaps * scale).clamp_(min=_LEAST_EXPONENT).exp_()
         sums = terms.sum(0)
         mean = terms.mul_(gaps).sum(0) / sums
-        return mean - gaps.gather(0, targets[None])[0], terms.mul_(gaps).sum(0) / sums - mean.square()
+        return mean - _own(gaps, targets), terms.mul_(gaps).sum(0) / sums - mean.square()
 
     def limiting_slopes(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        own = logits.gather(0, targets[None])[0]
+        own = _own(logits, targets)
         return logits.mean(0) - own, logits.amax(0) - own
 
     def counts(self, targets: Tensor, outputs: int) -> Tensor:
-        return torch.bincount(targets, minlength=outputs)[None]
+        return (torch.bincount(targets, minlength=outputs) if targets.ndim == 1 else (targets > 0).sum(0))[None]
+
+
+def _own(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each row's logit of its class, or with soft labels the mean of that."""
+    return logits.gather(0, targets[None])[0] if targets.ndim == 1 else (logits * targets.T).sum(0)
 
 
 class Sigmoid(LogLoss):
@@ -110,7 +120,7 @@ class Sigmoid(LogLoss):
         return lesser * (1 - lesser) / len(logits), None
 
     def errors(self, logits: Tensor, targets: Tensor) -> Tensor:
-        return ((logits > 0) != (targets.T > 0.5)).to(logits.dtype).mean(0)
+        return ((logits > 0).to(logits.dtype) - targets.T).abs_().mean(0)
 
     def nat(self, mean_loss: float, outputs: int) -> float:
         return 1 / outputs

@@ -54,7 +54,8 @@ def _mean_loss(members: Sequence[Predictions], loss: EnsembleLoss, factor: float
 def _brier_scores(members: Sequence[Predictions], rows: slice, factor: float) -> Tensor:
     logits, targets = torch.stack([member.outputs[rows] for member in members]) * factor, members[0].targets[rows]
     if members[0].task is Task.MULTICLASS:
-        return (logits.softmax(2).mean(0) - F.one_hot(targets, logits.shape[2])).square().sum(1)
+        truth = F.one_hot(targets, logits.shape[2]) if targets.ndim == 1 else targets
+        return (logits.softmax(2).mean(0) - truth).square().sum(1)
     return (logits.sigmoid().mean(0) - targets).square().mean(1)
 
 
@@ -62,13 +63,15 @@ def _log_losses(members: Sequence[Predictions], rows: slice, factor: float) -> T
     logs = torch.stack([_log_probabilities(member, rows, factor) for member in members])
     mixed, targets = logs.logsumexp(0) - math.log(len(members)), members[0].targets[rows]
     if members[0].task is Task.MULTICLASS:
-        return -mixed
+        return -mixed if targets.ndim == 1 else -(targets * mixed).sum(1)
     return -(targets * mixed[0] + (1 - targets) * mixed[1]).mean(1)
 
 
 def _log_probabilities(member: Predictions, rows: slice, factor: float) -> Tensor:
-    """Of the true class, (rows,); for sigmoids, of each label's two sides, (2, rows, outputs)."""
+    """Of the true class, (rows,), or of each if labels are soft; for sigmoids, of both sides, (2, rows, outputs)."""
     logits = member.outputs[rows] * factor
+    if member.task is Task.MULTICLASS and member.targets.ndim > 1:
+        return logits.log_softmax(1)
     if member.task is Task.MULTICLASS:
         return -F.cross_entropy(logits, member.targets[rows], reduction="none")
     return F.logsigmoid(torch.stack([logits, -logits]))

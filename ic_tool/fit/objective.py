@@ -154,6 +154,6 @@ class Objective:
         logits = layer.logits(block.inputs)
         if self.left_out is not None:
             # Far on the side of the targets, an output has no loss and no gradient.
-            side = -1.0 if block.targets.dim() == 1 else 2 * block.targets.T[self.left_out] - 1
+            side = -1.0 if isinstance(self.loss, Softmax) else 2 * block.targets.T[self.left_out] - 1
             logits[self.left_out] = 1e30 * side
         return logits

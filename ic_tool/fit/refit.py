@@ -3,7 +3,9 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
+import torch
 from torch import Tensor
 
 from ic_tool.core.choices import Mode
@@ -17,6 +19,7 @@ from ic_tool.fit.parameterisations import Layer, PerFeature
 from ic_tool.fit.penalty_path import Step, best_step
 from ic_tool.fit.rows import Rows, missing_classes, unseen_outputs
 from ic_tool.fit.solver import Solution, minimise
+from ic_tool.fit.table import Table
 from ic_tool.fit.temperature import Scale, fit_scale
 
 FOLDS = 5
@@ -60,7 +63,7 @@ class Refit:
         assert validation is not None
         objectives = [self._whole]
         if validation is self.rows:
-            bounds = _folds(table.rows, validation.judged.rows, self._method.start.weight.numel())
+            bounds = _folds(table, validation.judged.rows, self._method.start.weight.numel())
             held_out = [table.between(*fold) for fold in bounds]
             objectives = [replace(self._whole, table=table.without(*fold)) for fold in bounds]
             if self._penalty is None:
@@ -156,8 +159,10 @@ def _best_scale(head: Head, rows: Rows) -> float:
     return fit_scale(rows.loss, logits, caution=CAUTION * rows.loss.nat(0.0, head.outputs)).factor
 
 
-def _folds(rows: int, most_held_out: int, weights: int) -> list[tuple[int, int]]:
-    """Ranges of draws."""
-    count, held_out = min(FOLDS, rows), min(rows, most_held_out)
-    bounds = [(held_out * fold // count, held_out * (fold + 1) // count) for fold in range(count)]
-    return bounds[: math.ceil(_ENOUGH_HELD_OUT / bounds[0][1])] if rows * weights > _FOLD_WORK else bounds
+def _folds(table: Table, most_held_out: int, weights: int) -> list[tuple[int, int]]:
+    """Ranges of draws. The copies of a row share one."""
+    starts = torch.arange(table.rows + 1) if table.group_starts is None else table.group_starts
+    held_out = max(2, int((starts <= most_held_out).sum()) - 1)
+    count = min(FOLDS, held_out)
+    bounds = list(pairwise(int(starts[held_out * fold // count]) for fold in range(count + 1)))
+    return bounds[: math.ceil(_ENOUGH_HELD_OUT / bounds[0][1])] if table.rows * weights > _FOLD_WORK else bounds

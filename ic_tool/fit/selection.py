@@ -115,8 +115,8 @@ class Contest:
             return _MISSING_CLASS
         if obstacle is Obstacle.SEPARABLE:
             return "every validation row is right already, so a refit could only inflate the logits"
-        if self._validation.table.rows < _LEAST_ROWS_TO_FOLD:
-            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} rows"
+        if self._validation.table.distinct_rows < _LEAST_ROWS_TO_FOLD:
+            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} different rows"
         return None
 
     def _winner(self, trials: Sequence[_Trial]) -> _Trial:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Progress
-from ic_tool.fit.losses import LogLoss, Softmax
+from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.parameterisations import Layer
 from ic_tool.fit.refit import Refitted
@@ -131,7 +132,8 @@ def _minibatches(rows: Rows, size: int, generator: torch.Generator) -> Iterator[
     table = rows.table
     places = torch.randperm(table.rows, generator=generator)  # of each draw in this epoch
     window = size * max(1, rows.memory // (size * (table.width + table.outputs) * 8))
-    shape, dtype = ((), torch.int64) if isinstance(rows.loss, Softmax) else ((table.outputs,), table.dtype)
+    has_indices = table.total(torch.tensor([any(block.targets.ndim == 1 for block in islice(table, 1))]).long())
+    shape, dtype = ((), torch.int64) if has_indices else ((table.outputs,), table.dtype)
     for start in range(0, table.rows, window):
         count = min(window, table.rows - start)
         inputs, targets = torch.zeros(count, table.width, dtype=table.dtype), torch.zeros(count, *shape, dtype=dtype)

@@ -45,6 +45,7 @@ class Table:
     dtype: torch.dtype
     sharded: bool = False
     weighted: bool = False  # a sample that stands for all of `rows`
+    group_starts: Tensor | None = None  # the first draw of each row and its copies, then the number of rows
 
     @staticmethod
     def of(inputs: Tensor, targets: Tensor, outputs: int) -> "Table":
@@ -56,18 +57,33 @@ class Table:
     def reading(features: Features, outputs: int, dtype: torch.dtype, seed: int) -> "Table":
         """Rows that are read from their chunks on every pass."""
         draws = torch.randperm(features.rows, generator=torch.Generator().manual_seed(seed), dtype=torch.int32)
+        starts = None
+        if features.groups is not None:  # copies follow one another, so that a range can hold all or none
+            keys, order = draws[features.groups].sort(stable=True)
+            draws, sizes = order.argsort().int(), keys.unique_consecutive(return_counts=True)[1]
+            starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
 
         def read() -> Iterator[Block]:
             for chunk in features:
                 targets = chunk.targets.to(dtype) if chunk.targets.is_floating_point() else chunk.targets
                 yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long())
 
-        return Table(read, ((0, features.rows),), features.width, outputs, dtype, features.sharded)
+        return Table(read, ((0, features.rows),), features.width, outputs, dtype, features.sharded, group_starts=starts)
 
     @property
     def rows(self) -> int:
         """Over all ranks."""
         return sum(stop - start for start, stop in self.ranges)
+
+    @property
+    def distinct_rows(self) -> int:
+        """Of the whole split."""
+        return self.rows if self.group_starts is None else len(self.group_starts) - 1
+
+    @property
+    def copies_per_row(self) -> float:
+        """How many times less the rows tell than as many different ones would."""
+        return 1.0 if self.group_starts is None else float(self.group_starts.diff().square().sum()) / self.rows
 
     def __iter__(self) -> Iterator[Block]:
         step = max(_LEAST_BLOCK_ROWS, _BLOCK_LOGITS // self.outputs)

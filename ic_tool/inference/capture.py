@@ -22,6 +22,7 @@ from ic_tool.inference.head_finder import close
 from ic_tool.inference.job import shard
 from ic_tool.inference.network import PROBE_ROWS, Network
 from ic_tool.inference.spill import ChunkStore
+from ic_tool.inference.unpadding import BATCHES_AT_ONCE
 
 _BATCHES_A_BLOCK = 64  # what a killed run loses at most
 
@@ -52,6 +53,13 @@ class Capturer:
         if ranks.count() > 1 and not sharded:
             loaders = self._exchange(loaders)
         return Features(tuple(loaders), len(rows), self.network.head.width, sharded and ranks.count() > 1)
+
+    def batches(self, rows: Rows) -> Iterator[Inputs]:
+        return rows.batches(self.network.batch_size * self._batches_at_once, self.preprocessing, self.workers)
+
+    @property
+    def _batches_at_once(self) -> int:
+        return BATCHES_AT_ONCE if self.preprocessing.tokenizer else 1
 
     def _exchange(self, own: list[Callable[[], Chunk]]) -> list[Callable[[], Chunk]]:
         loaders = []
@@ -95,8 +103,8 @@ class Capturer:
             advance(len(features))
             return features
 
-        batches = map(features_of, rows.batches(self.network.batch_size, self.preprocessing, self.workers))
-        while block := list(islice(batches, _BATCHES_A_BLOCK)):
+        batches = map(features_of, self.batches(rows))
+        while block := list(islice(batches, _BATCHES_A_BLOCK // self._batches_at_once)):
             yield torch.cat(block)
 
     def _open_shelf(self, rows: Rows) -> tuple[Shelf | None, Tensor]:
@@ -104,7 +112,7 @@ class Capturer:
         if self.cache is None or scope is None:
             return None, torch.empty(0)
         folder = self.cache.root / cache_key(self._digest, self.preprocessing, scope)
-        ids = rows.ids()
+        ids = rows.input_ids()
         dtype = torch.empty(0, dtype=self.network.feature_dtype).numpy().dtype
         shelf = Shelf(folder, self.network.name, self.network.head.width, dtype, ids.numpy())
         # The key cannot see everything, such as a file that the model's own file imports. A few rows run again do.

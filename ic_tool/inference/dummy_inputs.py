@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import torch
 
 from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.preprocessing import Inputs, TextSettings
 from ic_tool.inference.network import PROBE_ROWS, Network, study
 from ic_tool.inference.runner import InputMismatchError
 from ic_tool.models.model import Model
+from ic_tool.models.tokenizing import has_tokenizer, load_tokenizer
 
 _IMAGE_SIDES = (32, 28, 224, 64, 96, 128, 256, 299, 384)
 _WEIGHTS_CONSULTED = 4
@@ -34,8 +35,9 @@ def study_without_data(model: Model, shape: tuple[int, ...] | None, head: str | 
 
 def _guesses(model: Model, stated: tuple[int, ...] | None) -> Iterator[Inputs]:
     generator = torch.Generator().manual_seed(0)
-    if model.tokenizer and not stated:
-        yield model.tokenizer.encode(["One row.", "Another, which is a little longer.", "A third"])
+    if not stated and model.text_limits.vocabulary and has_tokenizer(model.checkpoint.path):
+        texts = ["One row.", "Another, which is a little longer.", "A third"]
+        yield load_tokenizer(model, TextSettings()).encode([texts])
     for shape in [stated] if stated else dict.fromkeys(_shapes(model)):
         yield torch.randn(PROBE_ROWS, *shape, generator=generator)
     if not stated or len(stated) == 1:

@@ -57,7 +57,7 @@ def layer_of(call: Call) -> Layer:
     bias_value = None if bias_index is None else call.argument(bias_index)
     bias = None if bias_value is None else stored_origin(bias_value)[0]
     if weight is None or (bias_value is not None and bias is None):
-        raise NoHeadError("its last layer is computed from other tensors, as by weight norm, or is not in the file")
+        raise NoHeadError("its last layer is computed from other tensors, as by weight norm, or is changed as it loads")
     takes_transpose = call.name != "linear" and call.name not in CONVOLUTIONS
     return Layer(weight, bias, transposed=flipped != takes_transpose)
 

@@ -17,7 +17,7 @@ from ic_tool.inference.interception import Interception, operation_name
 from ic_tool.inference.job import shard
 from ic_tool.inference.mixtures import Mixture
 from ic_tool.inference.network import Network
-from ic_tool.inference.operations import DROPOUTS
+from ic_tool.inference.operations import dropout_arguments
 from ic_tool.models.concrete_dropout import ConcreteDropout
 
 
@@ -32,7 +32,7 @@ def sample_dropout(capturer: Capturer, rows: Rows, task: Task, passes: Sequence[
         _sampling(network, seed + 1_000_003 * ranks.index()),
         capturer.progress(f"MC Dropout, {max(passes)} passes", len(own)) as advance,
     ):
-        for batch in own.batches(network.batch_size, capturer.preprocessing, capturer.workers):
+        for batch in capturer.batches(own):
             mixture = Mixture(task)
             while mixture.count < max(passes):
                 mixture.add(logits := network.logits(batch, switch))
@@ -50,8 +50,11 @@ class _DropoutOn(Interception):
     switched = False
 
     def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        if operation_name(operation) in DROPOUTS and arguments[1] > 0:
-            arguments = (*arguments[:2], True)
+        name = operation_name(operation)
+        if (places := dropout_arguments(name, arguments)) and arguments[places[0]] > 0:
+            arguments = (*arguments[: places[1]], True, *arguments[places[1] + 1 :])
+            self.switched = True
+        elif name == "scaled_dot_product_attention" and len(arguments) > 4 and arguments[4] > 0:
             self.switched = True
         return operation(*arguments, **keywords)
 
@@ -78,15 +81,20 @@ def _concrete_layers(network: Network) -> list[nn.Module]:
 def _sampling(network: Network, seed: int) -> Iterator[None]:
     device = network.runner.device
     layers: list[Any] = _concrete_layers(network)
+    attention = [layer for layer in network.model.module.modules() if isinstance(layer, nn.MultiheadAttention)]
     fast_path = torch.backends.mha.get_fastpath_enabled()
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.manual_seed(seed)
         torch.backends.mha.set_fastpath_enabled(False)  # a fused transformer layer makes no dropout call
         for layer in layers:
             layer.sampling = True
+        for layer in attention:
+            layer.training = True  # or it passes on a rate of 0
         try:
             yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_path)
             for layer in layers:
                 layer.sampling = False
+            for layer in attention:
+                layer.training = False

@@ -1,9 +1,11 @@
 """A model that has been studied on a few rows, and is ready for all of them."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import combinations, islice
 
 import torch
 from torch import Tensor
@@ -11,21 +13,23 @@ from torch import Tensor
 from ic_tool.core.choices import Activation
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
-from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
 from ic_tool.inference.activations import find_activation, logits_of, sums_to_one
 from ic_tool.inference.devices import is_out_of_memory
 from ic_tool.inference.head_finder import Probe, close, find_readout
 from ic_tool.inference.interception import Interception, Substitution
-from ic_tool.inference.operations import CONVOLUTIONS, DROPOUTS
+from ic_tool.inference.operations import CONVOLUTIONS
 from ic_tool.inference.outputs import choose_output
 from ic_tool.inference.readouts import LinearReadout, Readout
 from ic_tool.inference.runner import InputMismatchError, Runner, count_rows, cycled, rows_of
 from ic_tool.inference.taps import InterceptingTap, Tap, direct_taps
 from ic_tool.inference.trace import Trace, record
 from ic_tool.inference.train_mode import refuse_train_mode
+from ic_tool.inference.unpadding import run_unpadded
 from ic_tool.models.model import Model
 
 PROBE_ROWS = 3
+_MOST_CASTS = 32
 # The widest activation of a batch: a CPU is fastest when it stays in cache, a GPU when it is kept busy.
 _BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
 
@@ -88,6 +92,8 @@ class Network:
         return replace(self, runner=replace(self.runner, model=copy), tap=None)
 
     def _in_batches(self, run: Tap, inputs: Inputs) -> Tensor:
+        if not isinstance(inputs, Tensor) and TOKEN_COUNTS in inputs:
+            return run_unpadded(partial(self._in_batches, run), inputs)
         parts: list[Tensor] = []
         done, fixed = 0, self.model.fixed_batch
         while done < count_rows(inputs):
@@ -110,7 +116,16 @@ class Network:
         return torch.cat(parts)
 
 
-def study(model: Model, sample: Inputs, device: torch.device, *, head: str | None, batch_size: int | None) -> Network:
+def study(
+    model: Model,
+    sample: Inputs,
+    device: torch.device,
+    *,
+    head: str | None,
+    batch_size: int | None,
+    ragged: bool = False,
+) -> Network:
+    """With `ragged`, other rows may be far longer than these."""
     device = device if model.movable else torch.device("cpu")
     model.module.to(device)
     inputs = cycled(sample, model.fixed_batch or PROBE_ROWS)
@@ -122,20 +137,23 @@ def study(model: Model, sample: Inputs, device: torch.device, *, head: str | Non
     probe = Probe(runner, inputs, trace, output, activation)
     readout, intercepting = find_readout(probe, logits)
     tap = _fastest_tap(probe, intercepting) if intercepting else None
-    rates = tuple(float(call.argument(1)) for call in trace.calls if call.name in DROPOUTS and call.argument(1))
-    size = model.fixed_batch or batch_size or _batch_size(trace, device)
+    rates = tuple(rate for call in trace.calls if (rate := call.dropout[0]))
+    size = model.fixed_batch or batch_size or _batch_size(trace, device, ragged)
     return Network(runner, output, activation, readout, tap, rates, size)
 
 
 def _first_run(runner: Runner, inputs: Inputs) -> tuple[Runner, Trace]:
     """Whole numbers may be token ids, or features that happen to be whole."""
-    try:
-        return runner, record(runner, inputs)
-    except InputMismatchError:
-        if not isinstance(inputs, Tensor) or inputs.is_floating_point():
-            raise
-    runner = replace(runner, takes_integers=False)
-    return runner, record(runner, inputs)
+    whole = [key for key, tensor in runner.place(inputs).items() if not tensor.is_floating_point()]
+    casts = (each for count in range(len(whole) + 1) for each in combinations(whole, count))
+    refusals = []
+    for keys in islice(casts, _MOST_CASTS):
+        try:
+            return (trial := replace(runner, as_floats=frozenset(keys))), record(trial, inputs)
+        except InputMismatchError as refusal:
+            refusals.append(refusal)
+    # Of the attempts, those that failed only for their dtype say the least.
+    raise min(refusals, key=lambda refusal: bool(re.search("dtype|scalar type", str(refusal))))
 
 
 def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:
@@ -163,7 +181,6 @@ def _fastest_tap(probe: Probe, intercepting: InterceptingTap) -> Tap:
     return intercepting
 
 
-def _batch_size(trace: Trace, device: torch.device) -> int:
+def _batch_size(trace: Trace, device: torch.device, ragged: bool) -> int:
     rows = _BATCH_BYTES.get(device.type, _BATCH_BYTES["other"]) // trace.widest_row_bytes
-    is_text = any(call.name == "embedding" for call in trace.calls)  # the probe's rows may be unusually short
-    return min(max(8, 1 << max(0, rows.bit_length() - 1)), 32 if is_text else 8192)
+    return min(max(8, 1 << max(0, rows.bit_length() - 1)), 32 if ragged else 8192)

@@ -1,5 +1,8 @@
 """torch's operations, grouped by what they mean for a head. Names are as `operation_name` gives them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from ic_tool.core.choices import Activation
 
 
@@ -8,6 +11,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 DROPOUTS = _names("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout")
+RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
 BATCH_NORMS = _names("batch_norm native_batch_norm native_batch_norm_legit native_batch_norm_legit_functional")
 CONVOLUTIONS = _names("conv1d conv2d conv3d convolution")
 # Where the input, the weight and the bias stand among a layer's arguments.
@@ -40,3 +44,13 @@ SCALE_PRESERVING = _names("relu leaky_relu amax max maximum neg") | {
     for axes in (1, 2, 3)
     for indices in ("", "_with_indices")
 }
+
+
+def dropout_arguments(name: str, arguments: Sequence[Any]) -> tuple[int, int] | None:
+    """Where the rate and the switch stand, if the operation has dropout."""
+    if name in DROPOUTS:
+        return 1, 2
+    if name in RECURRENT:
+        layers = 5 if isinstance(arguments[4], bool) else 4  # a packed sequence adds an argument
+        return (layers + 1, layers + 2) if arguments[layers] > 1 else None
+    return None

@@ -1,6 +1,6 @@
 """Calling a model on its device, and reading the tensors that it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, fields, is_dataclass
 
@@ -9,9 +9,13 @@ from torch import Tensor
 from torch.jit._fuser import optimized_execution
 
 from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.preprocessing import Inputs, Key
 from ic_tool.inference.devices import is_out_of_memory
 from ic_tool.models.model import Model
+
+_NAME_THE_INPUTS = (
+    'Name an array for each argument, list a table\'s columns for each under "inputs", or have a Dataset give them all.'
+)
 
 
 class InputMismatchError(InputError):
@@ -23,38 +27,44 @@ class Runner:
     model: Model
     device: torch.device
     channels_last: bool = False
-    takes_integers: bool = True
+    as_floats: frozenset[Key] = frozenset()  # the arguments whose whole numbers the model takes only as floats
 
     @property
     def name(self) -> str:
         return str(self.model.checkpoint.path)
 
-    def place(self, inputs: Inputs) -> Inputs:
-        """Copies, since a model may change its input in place."""
-        return map_inputs(inputs, self._place)
+    def place(self, inputs: Inputs) -> dict[Key, Tensor]:
+        """The model's arguments. They are copies, since it may change them in place."""
+        try:
+            bound = self.model.signature.bind(inputs)
+        except TypeError as error:
+            raise InputMismatchError(f"{self.name}: {error}. {_NAME_THE_INPUTS}") from error
+        return {key: self._place(key, tensor) for key, tensor in bound.items()}
 
-    def _place(self, tensor: Tensor) -> Tensor:
-        dtype = self.model.input_dtype if tensor.is_floating_point() or not self.takes_integers else tensor.dtype
+    def _place(self, key: Key, tensor: Tensor) -> Tensor:
+        dtype = self.model.input_dtype if tensor.is_floating_point() or key in self.as_floats else tensor.dtype
         layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
         return tensor.to(self.device, dtype, copy=True, memory_format=layout)
 
     def run(
         self,
-        placed: Inputs,
+        placed: Mapping[Key, Tensor],
         interception: AbstractContextManager[object] | None = None,
         forward: Callable[..., object] | None = None,
     ) -> dict[str, Tensor]:
         """The floating-point tensors that the model, or a variant of its `forward`, returns, by name."""
         forward = forward or self.model.module
+        in_order = [tensor for key, tensor in placed.items() if isinstance(key, int)]
+        by_name = {key: tensor for key, tensor in placed.items() if isinstance(key, str)}
         try:
             # TorchScript's optimiser would fuse away the calls that are intercepted, and change the rounding.
             with torch.inference_mode(), optimized_execution(False), interception or nullcontext():
-                result = forward(placed) if isinstance(placed, Tensor) else forward(**placed)
+                result = forward(*in_order, **by_name)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
             raise InputMismatchError(
-                f"{self.name}: does not run on {_describe(placed)}: {_cause(error)} "
+                f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {_cause(error)} "
                 "Check that the data is this model's: its features, --resize, --crop and --arch."
             ) from error
         return _named_tensors(result, "output")
@@ -99,11 +109,16 @@ def _named_tensors(result: object, name: str) -> dict[str, Tensor]:
     }
 
 
-def _describe(inputs: Inputs) -> str:
+def _describe(placed: Mapping[Key, Tensor], names: Sequence[str]) -> str:
     def row(tensor: Tensor) -> str:
         return f"rows of shape {tuple(tensor.shape[1:])}, {str(tensor.dtype).removeprefix('torch.')}"
 
-    return row(inputs) if isinstance(inputs, Tensor) else f"the inputs {', '.join(inputs)}"
+    if len(placed) == 1:
+        return row(*placed.values())
+    return "; ".join(
+        f"{dict(enumerate(names)).get(key, key) if isinstance(key, int) else key} as {row(tensor)}"
+        for key, tensor in placed.items()
+    )
 
 
 def _cause(error: Exception) -> str:

@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.inference.interception import Interception, identity, is_plain, operation_name
-from ic_tool.inference.operations import REARRANGEMENTS
+from ic_tool.inference.operations import REARRANGEMENTS, dropout_arguments
 from ic_tool.inference.runner import InputMismatchError, Runner, count_rows, input_tensors
 
 
@@ -40,6 +40,12 @@ class Call:
         """The operands whose values flow into the result: no weights, indices or shape donors."""
         candidates = self.operands[:1] if self.name in REARRANGEMENTS else self.operands
         return [each for each in candidates if each.varies and each.tensor.is_floating_point()]
+
+    @property
+    def dropout(self) -> tuple[float, bool]:
+        """Its rate, and whether it is on."""
+        places = dropout_arguments(self.name, self.arguments)
+        return (float(self.argument(places[0])), bool(self.argument(places[1]))) if places else (0.0, False)
 
     def argument(self, index: int) -> Any:
         """None where it was left at its default."""

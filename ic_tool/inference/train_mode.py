@@ -4,7 +4,7 @@ import torch
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs
-from ic_tool.inference.operations import BATCH_NORMS, DROPOUTS
+from ic_tool.inference.operations import BATCH_NORMS
 from ic_tool.inference.runner import Runner
 from ic_tool.inference.trace import Call, Trace
 
@@ -12,7 +12,7 @@ from ic_tool.inference.trace import Call, Trace
 def refuse_train_mode(runner: Runner, inputs: Inputs, trace: Trace) -> None:
     remedy = "Make its forward obey `self.training`, as in `F.dropout(x, training=self.training)`."
     calls = [call for call in trace.calls if call.varying]
-    if any(call.name in DROPOUTS and call.argument(1) and call.argument(2) for call in calls):
+    if any(all(call.dropout) for call in calls):
         fault = "Dropout is on, so it is random at inference"
     elif any(_uses_batch_statistics(call, trace.rows) for call in calls):
         fault = "BatchNorm uses each batch's statistics, so a row's output depends on the other rows"

@@ -5,7 +5,7 @@ import torch
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.outcomes import Flags, Floats, Integers, blocks
+from ic_tool.metrics.outcomes import Credit, Floats, Integers, blocks
 
 
 def equal_width(confidence: Floats, bins: int) -> Integers:
@@ -19,11 +19,11 @@ def equal_mass(values: Floats, bins: int) -> Integers:
     return np.searchsorted(edges, values, side="right")
 
 
-def calibration_error(confidence: Floats, correct: Flags, place: Integers) -> float:
+def calibration_error(confidence: Floats, correct: Credit, place: Integers) -> float:
     return float(np.abs(np.bincount(place, confidence - correct)).sum() / len(place))
 
 
-def maximum_error(confidence: Floats, correct: Flags, place: Integers) -> float:
+def maximum_error(confidence: Floats, correct: Credit, place: Integers) -> float:
     gaps = np.bincount(place, confidence - correct) / np.maximum(np.bincount(place), 1)
     return float(np.abs(gaps).max())
 
@@ -38,10 +38,10 @@ def classwise_error(predictions: Predictions, bins: int) -> float:
         probabilities = (logits.softmax(dim=1) if multiclass else torch.cat([-logits, logits], dim=1).sigmoid()).numpy()
         cells = equal_width(probabilities, bins)
         cells += first_bins
-        if multiclass:
+        if multiclass and targets.ndim == 1:
             probabilities[np.arange(len(logits)), targets.numpy()] -= 1
         else:
-            positive = targets.reshape(logits.shape).numpy() > 0.5
-            probabilities -= np.hstack([~positive, positive])
+            truth = targets.reshape(logits.shape).numpy()
+            probabilities -= truth if multiclass else np.hstack([1 - truth, truth])
         gaps += np.bincount(cells.ravel(), probabilities.ravel(), len(gaps))
     return float(np.abs(gaps).sum() / (classes * len(predictions)))

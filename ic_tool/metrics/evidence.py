@@ -94,8 +94,8 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
 def _changed_decisions(after: Outcomes, before: Outcomes) -> Decisions:
     return Decisions(
         changed=int(np.count_nonzero(after.choice != before.choice)),
-        put_right=int(np.count_nonzero(after.correct & ~before.correct)),
-        put_wrong=int(np.count_nonzero(~after.correct & before.correct)),
+        put_right=int(np.count_nonzero(after.correct > before.correct)),
+        put_wrong=int(np.count_nonzero(after.correct < before.correct)),
     )
 
 

@@ -20,6 +20,7 @@ _CHECK_INPUTS = (
 
 def find_mismatch(predictions: Predictions, labelling: Labelling) -> str | None:
     """The fault and its remedy, if classes are out of order or a target is in other units."""
+    predictions = predictions.hardened()
     if predictions.task in (Task.MULTICLASS, Task.BINARY):
         return _misordered_classes(_as_multiclass(predictions), labelling)
     sample = thinned(predictions)
@@ -35,7 +36,7 @@ def find_doubts(predictions: Predictions) -> list[str]:
     """Warnings about a model that knows next to nothing of these rows."""
     if len(predictions) < _FEWEST_ROWS:
         return []
-    sample = thinned(predictions)
+    sample = thinned(predictions).hardened()
     if sample.task is Task.REGRESSION:
         columns = zip(sample.outputs.T.numpy(), sample.targets.T.numpy(), strict=True)
         best = max(_correlation(*column) for column in columns)
@@ -68,9 +69,13 @@ def looks_memorised(held_out: Predictions, train: Predictions | None) -> str | N
     """A warning if the model does as well on held-out rows as networks do on those they were trained on."""
     if held_out.task not in (Task.MULTICLASS, Task.BINARY) or len(held_out) < 200:
         return None
-    outcomes = outcomes_of(thinned(held_out))
+    sample = thinned(held_out).hardened()
+    outcomes = outcomes_of(sample)
     accuracy = float(outcomes.correct.mean())
-    if accuracy < 0.995:
+    by_guessing = len(sample) - int(sample.targets.long().flatten().bincount().max())
+    mistakes, expected = (1 - accuracy) * len(sample), float((1 - outcomes.confidence).sum())
+    # A rare class makes any model accurate, and on new rows even an accurate one errs about as often as it expects to.
+    if accuracy < 0.995 or by_guessing < 100 or mistakes > min(0.02 * by_guessing, expected / 3) or held_out.is_soft:
         return None
     if train is not None and outcomes.loss.mean() > 2 * outcomes_of(thinned(train)).loss.mean():
         return None
@@ -120,6 +125,17 @@ def _describe(order: dict[int, int], labelling: Labelling, kind: str) -> str:
 def _other_units(name: str, predicted: Floats, actual: Floats) -> str | None:
     if len(actual) < 2 or not predicted.std() or not actual.std():
         return None
+    if (
+        actual.min() >= 0
+        and actual.max() <= 1
+        and (np.abs(predicted - 0.5) > 1).mean() > 0.2
+        and _correlation(predicted, actual) > 0.5
+    ):
+        return (
+            f'The target "{name}" lies between 0 and 1, but the model\'s output runs from {predicted.min():.3g} to '
+            f"{predicted.max():.3g}. If that is a logit and these are soft labels, pass --task binary or --task "
+            'multilabel; if the model predicts a scaled target, set "target_scale" in the spec.'
+        )
     size = math.sqrt(np.square(actual).mean() / np.square(predicted).mean())
     stretch = float(actual.std() / predicted.std())
     shift = abs(float(actual.mean() - predicted.mean())) / max(actual.std(), predicted.std())

@@ -16,6 +16,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+Credit: TypeAlias = Flags | Floats  # whether a decision is right; with soft labels, the chance that it is
+
 BLOCK_CELLS = 2**17  # temporaries of this many cells stay in the processor's cache
 
 
@@ -26,7 +28,7 @@ class Outcomes:
     loss: Floats  # (rows,), the mean over a row's decisions
     brier: Floats  # (rows,), likewise
     confidence: Floats  # (decisions, rows)
-    correct: Flags  # (decisions, rows)
+    correct: Credit  # (decisions, rows)
     choice: Integers | Flags  # (decisions, rows): the class, or whether the label was given
 
     def __len__(self) -> int:
@@ -37,9 +39,11 @@ def outcomes_of(predictions: Predictions) -> Outcomes:
     rows, multiclass = len(predictions), predictions.task is Task.MULTICLASS
     shape = (1 if multiclass else predictions.outputs.shape[1], rows)
     choice = np.empty(shape, np.int64) if multiclass else np.empty(shape, np.bool_)
-    outcomes = Outcomes(np.empty(rows), np.empty(rows), np.empty(shape), np.empty(shape, np.bool_), choice)
+    soft = predictions.is_soft
+    correct = np.empty(shape) if soft else np.empty(shape, np.bool_)
+    outcomes = Outcomes(np.empty(rows), np.empty(rows), np.empty(shape), correct, choice)
     wholes = (outcomes.loss, outcomes.brier, outcomes.confidence, outcomes.correct, outcomes.choice)
-    reduce = _reduce_softmax if multiclass else _reduce_sigmoid
+    reduce = (_reduce_soft_labels if soft else _reduce_softmax) if multiclass else _reduce_sigmoid
     for block, outputs, targets in blocks(predictions):
         for whole, part in zip(wholes, reduce(outputs, targets), strict=True):
             whole[..., block] = part.numpy()
@@ -73,10 +77,24 @@ def _reduce_softmax(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
     return total.log() + shortfall, brier, 1 / total, choice == labels, choice
 
 
+def _reduce_soft_labels(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    """Each figure is its mean over a class drawn from the label."""
+    logs = logits.log_softmax(dim=1)
+    probabilities = logs.exp()
+    confidence, choice = probabilities.max(dim=1)
+    brier = (probabilities * (probabilities - 2 * labels)).sum(dim=1) + 1
+    right = labels.gather(1, choice[:, None])[:, 0]
+    return -_weighted(labels, logs).sum(dim=1), brier / (2 if logits.shape[1] == 2 else 1), confidence, right, choice
+
+
 def _reduce_sigmoid(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    positive = labels.reshape(logits.shape) > 0.5
-    margin = torch.where(positive, logits, -logits)
-    loss = -torch.nn.functional.logsigmoid(margin).mean(dim=1)
-    brier = torch.sigmoid(-margin).square().mean(dim=1)
-    choice = logits > 0
-    return loss, brier, torch.sigmoid(logits.abs()).T, (choice == positive).T, choice.T
+    choice, labels, margin = logits > 0, labels.reshape(logits.shape).double(), logits.abs()
+    wrong, doubt = torch.where(choice, 1 - labels, labels), torch.sigmoid(-margin)
+    loss = _weighted(wrong, margin) - torch.nn.functional.logsigmoid(margin)
+    brier = torch.lerp(doubt.square(), (1 - doubt).square(), wrong)
+    return loss.mean(dim=1), brier.mean(dim=1), torch.sigmoid(margin).T, 1 - wrong.T, choice.T
+
+
+def _weighted(weights: Tensor, values: Tensor) -> Tensor:
+    """An infinite value with no weight counts for nothing."""
+    return torch.where(weights > 0, weights * values, 0.0)

@@ -7,7 +7,7 @@ import numpy as np
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.bins import calibration_error, classwise_error, equal_mass, equal_width, maximum_error
-from ic_tool.metrics.outcomes import Flags, Floats, Outcomes, errors_of, outcomes_of
+from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, errors_of, outcomes_of
 from ic_tool.metrics.smooth import smooth_error
 
 
@@ -64,6 +64,6 @@ def _classification_headline(outcomes: Outcomes, bins: int) -> dict[str, float]:
     }
 
 
-def _mean(outcomes: Outcomes, figure: Callable[[Floats, Flags], float]) -> float:
+def _mean(outcomes: Outcomes, figure: Callable[[Floats, Credit], float]) -> float:
     """Over the labels of a multilabel model; other classifiers have just one term."""
     return float(np.mean([figure(*pair) for pair in zip(outcomes.confidence, outcomes.correct, strict=True)]))

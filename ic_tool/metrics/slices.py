@@ -31,7 +31,7 @@ def parts_by_class(predictions: Predictions, labelling: Labelling) -> list[Part]
     """The rows of each true class; or, where outputs are not rivals, each output on all rows."""
     if predictions.task in (Task.MULTILABEL, Task.REGRESSION):
         return [Part(name, output=index) for index, name in enumerate(labelling.names)]
-    labels = predictions.targets.flatten().long()
+    labels = predictions.hardened().targets.flatten().long()
     groups = labels.argsort(stable=True).split(labels.bincount().tolist())
     return [Part(labelling.names[label], rows) for label, rows in enumerate(groups) if len(rows)]
 

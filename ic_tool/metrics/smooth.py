@@ -6,7 +6,7 @@ reflected at 0 and 1. It falls as σ grows, and the figure is its fixed point, e
 
 import numpy as np
 
-from ic_tool.metrics.outcomes import Flags, Floats
+from ic_tool.metrics.outcomes import Credit, Floats
 
 _CELLS = 2048
 _TOLERANCE = 1e-8
@@ -14,7 +14,7 @@ _SQUARED_FREQUENCIES = (np.pi * np.arange(_CELLS + 1)) ** 2
 _GRID_VARIANCE = 1 / (6 * _CELLS**2)  # sharing a row between two grid points has smoothed it by this much already
 
 
-def smooth_error(confidence: Floats, correct: Flags) -> float:
+def smooth_error(confidence: Floats, correct: Credit) -> float:
     spectrum = np.fft.rfft(_mirrored_residuals(confidence, correct)).real
     low, high = 0.0, 1.0
     while high - low > _TOLERANCE:
@@ -28,7 +28,7 @@ def smooth_error(confidence: Floats, correct: Flags) -> float:
     return low
 
 
-def _mirrored_residuals(confidence: Floats, correct: Flags) -> Floats:
+def _mirrored_residuals(confidence: Floats, correct: Credit) -> Floats:
     """On a grid over [0, 2). Smoothing that on a circle is smoothing [0, 1] with reflection."""
     position = confidence * _CELLS
     left = np.clip(position.astype(np.int64), 0, _CELLS - 1)

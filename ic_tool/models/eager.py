@@ -14,7 +14,9 @@ from ic_tool.models.architectures import TIMM_PREFIX, build_architecture, constr
 from ic_tool.models.code_digest import code_digest
 from ic_tool.models.model import Model, UnknownArchitectureError, running_dtype
 from ic_tool.models.networks.catalogue import NETWORKS, input_shape, recognise_network
+from ic_tool.models.signatures import eager_signature
 from ic_tool.models.state import aligned, load_state, named_tensors, readings
+from ic_tool.models.timm_settings import with_timm_settings
 from ic_tool.models.torchvision_classifiers import RESCALE_THEIR_INPUT, build_classifier
 from ic_tool.models.torchvision_table import classifiers, modern_name, recognise_classifier
 
@@ -43,7 +45,7 @@ def load_weights(checkpoint: Checkpoint, arch: str | None, arguments: Arguments,
 def assemble(module: nn.Module, checkpoint: Checkpoint, architecture: str, source: str | None = None) -> Model:
     """A model from a network that is built already. `source` is the user's file that built it."""
     checkpoint = aligned(checkpoint, module.state_dict().keys())
-    attributes = load_state(module, checkpoint, architecture)
+    attributes = load_state(module, checkpoint, architecture, copy=source is not None)
     return Model(
         checkpoint,
         module,
@@ -51,6 +53,7 @@ def assemble(module: nn.Module, checkpoint: Checkpoint, architecture: str, sourc
         architecture,
         code_digest(module, set(attributes.values()), source),
         attributes,
+        eager_signature(module),
         input_dtype=running_dtype(checkpoint),
         messages=checkpoint.messages,
     )
@@ -99,8 +102,8 @@ def _load_as(checkpoint: Checkpoint, arch: str, arguments: Arguments) -> Model:
         outputs = _other_class_count(module, checkpoint)
         if arch.startswith(TIMM_PREFIX) and outputs and "num_classes" not in arguments:
             module = build_architecture(arch, {**arguments, "num_classes": outputs})
-    shape = input_shape(arch, arguments) if arch in NETWORKS else vars(module)["pretrained_cfg"].get("input_size")
-    return replace(assemble(module, checkpoint, arch), input_shape=shape and tuple(shape))
+    model = assemble(module, checkpoint, arch)
+    return replace(model, input_shape=input_shape(arch, arguments)) if arch in NETWORKS else with_timm_settings(model)
 
 
 def _load_torchvision(checkpoint: Checkpoint, name: str, arguments: Arguments) -> Model:

@@ -18,7 +18,8 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading
 from ic_tool.checkpoints.exported import PROGRAM
 from ic_tool.core.errors import InputError, first_line
-from ic_tool.models.model import Model, running_dtype, stored_dtype
+from ic_tool.models.model import Model, TextLimits, running_dtype, stored_dtype
+from ic_tool.models.signatures import exported_signature
 from ic_tool.models.state import named_tensors
 
 _BOUNDED_BATCH = 64  # rows at a time, where the program limits its batch size
@@ -52,6 +53,7 @@ def load_exported(checkpoint: Checkpoint) -> Model:
     if dtype.itemsize < 4 and dtype not in fixed_dtypes:
         module, dtype = module.float(), running_dtype(checkpoint)
     row = tensors[0].shape[1:] if len(tensors) == 1 else None
+    lengths = [each.shape[1] for each in tensors if each.ndim == 2 and not each.is_floating_point()]
     return Model(
         checkpoint,
         module.requires_grad_(False),
@@ -59,10 +61,12 @@ def load_exported(checkpoint: Checkpoint) -> Model:
         None,
         hashlib.sha256(text).hexdigest(),
         {name: name for name in checkpoint.stored if _has(module, name)},
+        exported_signature(program, module),
         movable=not any(each.shape for each in loose) and not any(isinstance(each, torch.device) for each in literals),
         input_dtype=dtype,
         fixed_batch=_fixed_batch(tensors[0].shape[0], program) if tensors and tensors[0].ndim else None,
         input_shape=tuple(row) if row is not None and all(isinstance(size, int) for size in row) else None,
+        text_limits=TextLimits(fixed_length=lengths[0] if lengths and isinstance(lengths[0], int) else None),
         messages=checkpoint.messages,
     )
 

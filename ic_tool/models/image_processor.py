@@ -4,7 +4,7 @@ Each processor reads its settings in its own way, so every reading is tried on a
 """
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ic_tool.core.preprocessing import ImagePreprocessing, Size
 
-_INTERPOLATIONS: dict[int, Literal["nearest", "bilinear", "bicubic", "lanczos"]] = {
+_INTERPOLATIONS: dict[int, str] = {
     0: "nearest",
     1: "lanczos",
     2: "bilinear",

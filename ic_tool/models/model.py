@@ -13,11 +13,23 @@ from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message
-from ic_tool.core.preprocessing import ImagePreprocessing, Tokenizer
+from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.core.signature import Signature
 
 
 class UnknownArchitectureError(InputError):
     """The file is sound, but the network that its weights belong to has to be named."""
+
+
+@dataclass(frozen=True)
+class TextLimits:
+    """What a model says about the tokens that it takes."""
+
+    longest: int | None = None
+    fixed_length: int | None = None  # of an exported program, which takes no other
+    vocabulary: int | None = None
+    pad_id: int | None = None
+    trusted: bool = False  # its tokenizer may run code of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +40,7 @@ class Model:
     architecture: str | None
     code_digest: str  # changes whenever the code or configuration that runs could, but not with the weights
     attributes: Mapping[str, str]  # from a tensor's name in the checkpoint to its dotted path in the module
+    signature: Signature
     constants: Mapping[str, Tensor] = field(default_factory=dict)  # built into a TorchScript graph
     movable: bool = True  # whether `module.to(device)` moves all of it
     input_dtype: torch.dtype = torch.float32  # for floating inputs
@@ -36,7 +49,7 @@ class Model:
     classes: tuple[str, ...] | None = None
     task: Task | None = None
     images: ImagePreprocessing | None = None
-    tokenizer: Tokenizer | None = None
+    text_limits: TextLimits = TextLimits()
     training: TrainingRecord | None = None
     messages: tuple[Message, ...] = ()  # the checkpoint's too
     image_messages: tuple[Message, ...] = ()  # for a run in which ictool preprocesses the images

@@ -20,7 +20,9 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.models.architectures import import_extra
 from ic_tool.models.code_digest import code_digest
 from ic_tool.models.model import Model, UnknownArchitectureError, running_dtype
+from ic_tool.models.signatures import eager_signature
 from ic_tool.models.state import named_tensors
+from ic_tool.models.timm_settings import with_timm_settings
 
 _LAYER_LIBRARIES = (
     *("torch.nn.modules.", "torch.nn.utils.", "torchvision.models.", "torchvision.ops."),
@@ -52,16 +54,18 @@ def revive(checkpoint: Checkpoint, pickled: PickledModule, user_code: ModuleType
             "Save its state dict instead, and name the network with --arch."
         ) from error
     attributes = {name: name for name in named_tensors(module) if name in checkpoint.stored}
-    return Model(
+    model = Model(
         checkpoint,
         module,
         "eager",
         pickled.root.maker.name,
         code_digest(module, attributes, user_code.__file__ if user_code else None),
         attributes,
+        eager_signature(module),
         input_dtype=running_dtype(checkpoint),
         messages=checkpoint.messages,
     )
+    return with_timm_settings(model) if hasattr(module, "pretrained_cfg") else model
 
 
 class _Reviver:

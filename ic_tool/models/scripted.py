@@ -14,6 +14,7 @@ from ic_tool.checkpoints.diagnosis import reading
 from ic_tool.checkpoints.torchscript import CONSTANT_PREFIX, traced_input_shape
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.models.model import Model, attribute, running_dtype, stored_dtype
+from ic_tool.models.signatures import script_signature
 
 _HALF_CODES = (5, 15)  # float16 and bfloat16, as graphs number them
 
@@ -45,6 +46,7 @@ def load_script(checkpoint: Checkpoint) -> Model:
         module.original_name,
         hashlib.sha256(program).hexdigest(),
         attributes,
+        script_signature(module),
         constants=_match_constants(checkpoint, built_in),
         movable=not any(each.ndim for each in loose) and not any(isinstance(each, torch.device) for each in values),
         input_dtype=dtype,

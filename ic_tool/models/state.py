@@ -1,5 +1,6 @@
-"""Putting a checkpoint's tensors into a module, without copying them."""
+"""Putting a checkpoint's tensors into a module."""
 
+import inspect
 import re
 from collections import OrderedDict
 from collections.abc import Collection, Iterator, Mapping
@@ -7,8 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 import torch
 from torch import Tensor, nn
 
-from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.checkpoint import EXTRA_STATE, Checkpoint
 from ic_tool.checkpoints.copies import without_wrappers
+from ic_tool.checkpoints.pickles import Inert, walk
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.errors import InputError, first_line, listing
 from ic_tool.models.model import running_dtype
@@ -52,31 +54,83 @@ def running_tensors(checkpoint: Checkpoint, keep_double: Collection[str] = ()) -
     return tensors
 
 
-def load_state(module: nn.Module, checkpoint: Checkpoint, architecture: str) -> dict[str, str]:
-    """Load strictly, leave the module ready for inference, and say where in it each tensor went."""
+def load_state(module: nn.Module, checkpoint: Checkpoint, architecture: str, *, copy: bool) -> dict[str, str]:
+    """Load strictly, leave the module ready for inference, and say where in it each tensor went.
+
+    With `copy`, values go into the module's own tensors, as in an ordinary load: a user's code may hold other
+    references to those, or change the values as it loads them.
+    """
     before = named_tensors(module)
-    _check_shapes(before, checkpoint, architecture)
     ties = _ties(before)
     tensors = running_tensors(checkpoint, [name for name, each in before.items() if each.dtype == torch.float64])
+    if copy:
+        _in_running_dtype(module, checkpoint)
+    state = OrderedDict[str, object]({**tensors, **_extra_state(module, checkpoint)})
     # Layers read older layouts by these versions, and MNASNet loads nothing without its own.
     versions = {**checkpoint.module_versions, "": module._version}
-    vars(tensors)["_metadata"] = {name: {"version": version} for name, version in versions.items()}
+    vars(state)["_metadata"] = {name: {"version": version} for name, version in versions.items()}
+    options = {"strict": False} if copy else {"strict": False, "assign": True}
     try:
-        outcome = module.load_state_dict(tensors, strict=False, assign=True)
+        takes = inspect.signature(module.load_state_dict).parameters
+        outcome = module.load_state_dict(
+            state, **{key: each for key, each in options.items() if key in takes or not copy}
+        )
     except Exception as error:
+        _check_shapes(before, checkpoint, architecture)
         reason = " ".join(str(error).split())[:300] or first_line(error)
         raise InputError(f"{checkpoint.path}: does not load into {architecture} ({reason}). Check --arch.") from error
     restored = _restore_ties(module, ties, tensors)
-    missing = [key for key in outcome.missing_keys if key not in restored and not key.endswith(_COUNTER)]
-    if missing or outcome.unexpected_keys:
-        raise misfit(checkpoint, architecture, missing, outcome.unexpected_keys)
+    # A loader of the user's own may not say what it missed.
+    missing, unexpected = outcome or (
+        [] if "strict" not in takes else [key for key in before if key in module.state_dict() and key not in state],
+        [],
+    )
+    missing = [key for key in missing if key not in restored and not key.endswith(_COUNTER)]
+    if missing or unexpected:
+        raise misfit(checkpoint, architecture, missing, unexpected)
     attributes = locate(module, tensors)
+    _in_running_dtype(module, checkpoint)
+    module.eval()
+    module.requires_grad_(False)
+    return _unchanged(module, tensors, attributes) if copy else attributes
+
+
+def _in_running_dtype(module: nn.Module, checkpoint: Checkpoint) -> None:
     if running_dtype(checkpoint) == torch.float64:
         module.double()
     elif any(each.is_floating_point() and each.itemsize < 4 for each in named_tensors(module).values()):
         module.float()
-    module.eval().requires_grad_(False)
-    return attributes
+
+
+def _extra_state(module: nn.Module, checkpoint: Checkpoint) -> dict[str, object]:
+    """Under the module's keys, which may lack a wrapper's prefix."""
+    found = {}
+    for key in (key for key in module.state_dict() if key.endswith(EXTRA_STATE) and key not in checkpoint.stored):
+        stored = [name for name in checkpoint.extra_state if f".{without_wrappers(name)}".endswith(f".{key}")]
+        if stored:
+            found[key] = checkpoint.extra_state[min(stored, key=len)]
+            if any(isinstance(node, Inert) for _, node in walk(found[key])):
+                raise InputError(
+                    f"{checkpoint.path}: {key} holds an object, and building that could run code. "
+                    "Have get_extra_state return plain values and tensors."
+                )
+    return found
+
+
+def _unchanged(module: nn.Module, tensors: Mapping[str, Tensor], attributes: Mapping[str, str]) -> dict[str, str]:
+    """Where the module holds the file's very values. Loading may have renamed a tensor, or changed it."""
+    live = named_tensors(module)
+    renamed = [path for path in live if path not in tensors]
+
+    def holds(path: str, tensor: Tensor) -> bool:
+        own = live[path]
+        return own.shape == tensor.shape and bool(((own == tensor.to(own.dtype)) | own.isnan()).all())
+
+    paths = {
+        name: [path for path in ([attributes[name]] if name in attributes else renamed) if holds(path, tensor)]
+        for name, tensor in tensors.items()
+    }
+    return {name: found[0] for name, found in paths.items() if len(found) == 1}
 
 
 def locate(module: nn.Module, tensors: Mapping[str, Tensor]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """A model as transformers' `save_pretrained` writes it, for image or text classification."""
 
-import hashlib
 import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,11 +15,11 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, first_line, listing
 from ic_tool.core.messages import warning
-from ic_tool.core.preprocessing import Tokenizer
 from ic_tool.models.architectures import import_extra
 from ic_tool.models.code_digest import code_digest
 from ic_tool.models.image_processor import equivalent_preprocessing
-from ic_tool.models.model import Model, running_dtype
+from ic_tool.models.model import Model, TextLimits, running_dtype
+from ic_tool.models.signatures import eager_signature
 from ic_tool.models.state import locate, named_tensors, running_tensors
 
 _TASKS = {
@@ -29,7 +28,6 @@ _TASKS = {
     "regression": Task.REGRESSION,
 }
 _CLASSIFIERS = ("ForImageClassification", "ForSequenceClassification")
-_TOKENIZER_FILES = ("tokenizer*", "vocab*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json")
 
 
 def load_transformers(
@@ -42,13 +40,19 @@ def load_transformers(
     if not hasattr(transformers, name) and not (own_code and trust):
         remedy = "If you trust it, add --trust." if own_code else "Upgrade transformers, or give --arch."
         raise InputError(f"{folder}: {name} is not in transformers, and would run code from elsewhere. {remedy}")
-    with _quietly(transformers, folder):
+    with quietly(transformers, str(folder), "Check that from_pretrained can."):
         settings = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
         settings.update(dict(arguments))
-        kind = getattr(transformers, name, None) or _remote_class(own_code[0], folder)
+        kind = _remote_class(own_code[0], folder) if own_code and trust else getattr(transformers, name)
         model = _load(kind, settings, checkpoint)
+        if own_code and not trust:
+            doubt = (
+                f"{folder}: has its own code for {name}, but runs with that of transformers. "
+                "If production loads it with trust_remote_code, add --trust."
+            )
+            model = replace(model, messages=(*model.messages, warning(doubt)))
         if "ForSequenceClassification" in name:
-            return _with_tokenizer(model, transformers, folder, trust)
+            return _with_text_limits(model, trust)
         return _with_images(model, transformers, folder, trust)
 
 
@@ -99,6 +103,7 @@ def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
         kind.__name__,
         code_digest(module, module.state_dict().keys(), settings=described),
         attributes,
+        eager_signature(module),
         input_dtype=dtype,
         classes=labels if is_named else None,
         task=Task.BINARY if task in (Task.MULTICLASS, Task.MULTILABEL) and len(labels) == 1 else task,
@@ -127,31 +132,18 @@ def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> 
     return replace(model, image_messages=(warning(notice),))
 
 
-def _with_tokenizer(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
-    files = sorted({file for pattern in _TOKENIZER_FILES for file in folder.glob(pattern) if file.is_file()})
-    if all(file.name == "tokenizer_config.json" for file in files):  # transformers would make an empty vocabulary
-        return model
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
+def _with_text_limits(model: Model, trust: bool) -> Model:
     settings: Any = model.module.config
-    length = min(tokenizer.model_max_length, _longest_input(model.module, settings))
-    if tokenizer.pad_token is None and settings.pad_token_id is not None:
-        tokenizer.pad_token = tokenizer.convert_ids_to_tokens(settings.pad_token_id)
-    # A model with no padding token, as GPT-2 is by default, takes one text at a time.
-    pads = tokenizer.pad_token is not None and settings.pad_token_id is not None
-
-    def encode(texts: Sequence[str]) -> Mapping[str, Tensor]:
-        return dict(tokenizer(list(texts), padding=pads, truncation=True, max_length=length, return_tensors="pt"))
-
-    digest = hashlib.sha256(f"{transformers.__version__} {type(tokenizer).__name__} {length} {pads}".encode())
-    for file in files:
-        digest.update(file.name.encode() + file.read_bytes())
-    return replace(model, tokenizer=Tokenizer(encode, digest.hexdigest()), fixed_batch=None if pads else 1)
+    pad_id, vocabulary = (getattr(settings, name, None) for name in ("pad_token_id", "vocab_size"))
+    limits = TextLimits(_longest_input(model.module, settings), None, vocabulary, pad_id, trust)
+    # With no padding token, as GPT-2 has by default, transformers refuses a batch of several rows.
+    return replace(model, text_limits=limits, fixed_batch=1 if pad_id is None else None)
 
 
-def _longest_input(module: torch.nn.Module, settings: Any) -> int:
+def _longest_input(module: torch.nn.Module, settings: Any) -> int | None:
     positions = getattr(settings, "max_position_embeddings", None)
     if not isinstance(positions, int) or positions < 1:
-        return 2**20
+        return None
     # RoBERTa and its kin number positions from just past the padding index.
     tables = [layer for name, layer in module.named_modules() if name.endswith("position_embeddings")]
     padding = getattr(tables[0], "padding_idx", None) if tables else None
@@ -159,7 +151,7 @@ def _longest_input(module: torch.nn.Module, settings: Any) -> int:
 
 
 @contextmanager
-def _quietly(transformers: Any, folder: Path) -> Iterator[None]:
+def quietly(transformers: Any, source: str, remedy: str) -> Iterator[None]:
     """Without transformers' progress bars and advice, and with its errors as refusals."""
     logging = transformers.utils.logging
     verbosity, has_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -172,9 +164,7 @@ def _quietly(transformers: Any, folder: Path) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"{folder}: transformers cannot load it ({first_line(error)}). Check that from_pretrained can."
-        ) from error
+        raise InputError(f"{source}: transformers cannot load it ({first_line(error)}). {remedy}") from error
     finally:
         logging.set_verbosity(verbosity)
         if has_bars:

@@ -42,9 +42,14 @@ def _tables(
     suffixes = [visible(name) + (f"_{i}" if repeats[name] > 1 else "") for i, name in enumerate(labelling.names)]
     step = max(1, _BLOCK_CELLS // max(len(classes), 16))
     for entry in entries:
+        is_soft, labels = entry.predictions.is_soft, entry.predictions.targets
+        if labelling.task is Task.MULTILABEL:
+            labels = labels if is_soft else labels.long()
+        else:
+            labels = entry.predictions.hardened().targets
         for start in range(0, len(entry.predictions), step):
             block = slice(start, start + step)
-            outputs, targets = entry.predictions.outputs[block].double(), entry.predictions.targets[block]
+            outputs, targets = entry.predictions.outputs[block].double(), labels[block]
             columns = {
                 "model": pa.repeat(spell(entry.name), len(outputs)),
                 "role": pa.repeat(entry.role, len(outputs)),
@@ -61,7 +66,7 @@ def _figures(task: Task, outputs: Tensor, targets: Tensor, classes: pa.Array, su
     if task is Task.REGRESSION:
         return each("actual", targets) | each("predicted", outputs)
     if task is Task.MULTILABEL:
-        return each("actual", targets.long()) | each("probability", outputs.sigmoid())
+        return each("actual", targets) | each("probability", outputs.sigmoid())
     logits = torch.nn.functional.pad(outputs, (1, 0)) if task is Task.BINARY else outputs
     probabilities = logits.softmax(dim=1)
     decisions = {

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 from ic_tool.core.errors import InputError
 from ic_tool.data.sources.named_sets import NAMES
-from ic_tool.data.yaml_file import read_yaml
+from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.models.concrete_dropout import DEFAULT_LENGTHSCALE
 
 HUB_PREFIX = "hf:"
@@ -34,9 +34,9 @@ class TrainingConfig(BaseModel):
     epochs: Count
     patience: Count | None = None
     batch_size: Annotated[int, Field(ge=2, strict=True)] = 64
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    optimizer: Annotated[Literal["adam", "rmsprop", "sgd"], AnyCase] = "adam"
     learning_rate: float = Field(1e-3, gt=0, le=1e30)
-    schedule: Literal["constant", "one-cycle"] = "constant"
+    schedule: Annotated[Literal["constant", "one-cycle"], AnyCase] = "constant"
     weight_decay: float = Field(0.0, ge=0, le=1e30)
     momentum: float = Field(0.9, ge=0, lt=1)
     lengthscale: float = Field(DEFAULT_LENGTHSCALE, ge=0, le=1e15)

@@ -63,13 +63,13 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
 
     ids = rows.ids()
     chosen = torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))[: max(1, round(share * len(ids)))]
-    held_out = among(ids, ids[chosen])  # copies of an image share its id, and go with it
-    if (~held_out).sum() < 2:
+    held_out = among(torch.arange(len(rows)) if rows.groups is None else rows.groups, chosen)  # copies go together
+    if (~held_out).sum() < 2 or not held_out.any():
         raise InputError(
             f'{dataset.name}: too few distinct rows are left to train on. Lower "validation", or add rows.'
         )
     return TrainingRows(
-        rows.take((~held_out).nonzero().flatten()), rows.take(held_out.nonzero().flatten()), ids[chosen].unique()
+        rows.take((~held_out).nonzero().flatten()), rows.take(held_out.nonzero().flatten()), ids[held_out].unique()
     )
 
 
@@ -79,7 +79,9 @@ def image_preprocessing(dataset: Dataset, rows: Rows) -> ImagePreprocessing | No
         return None
     shape, given = rows.image_shape(), dataset.images
     mean, std = (GREY_MEAN, GREY_STD) if shape is not None and shape[0] == 1 else (IMAGENET_MEAN, IMAGENET_STD)
-    return ImagePreprocessing(given.mean or mean, given.std or std, given.resize, given.crop)
+    return ImagePreprocessing(
+        given.mean or mean, given.std or std, given.resize, given.crop, given.interpolation or "bilinear"
+    )
 
 
 def first_inputs(rows: Rows, preprocessing: Preprocessing) -> Tensor:

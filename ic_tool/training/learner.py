@@ -86,7 +86,7 @@ class Learner:
     def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The mean negative log-likelihood; for regression, that of a Gaussian of variance 1."""
         if self.labelling.task is Task.MULTICLASS:
-            return F.cross_entropy(outputs, targets.to(self.device))
+            return F.cross_entropy(outputs, targets.to(outputs) if targets.ndim > 1 else targets.to(self.device))
         if self.labelling.task is Task.REGRESSION:
             return F.mse_loss(outputs, ((targets.cpu() - self.target_mean) / self.target_std).to(outputs)) / 2
         return F.binary_cross_entropy_with_logits(outputs, targets.to(outputs))

@@ -13,17 +13,20 @@ from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
 from ic_tool.core.messages import Message, Messages
+from ic_tool.core.preprocessing import TextSettings
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, among, plan_splits, sample
 from ic_tool.fit.calibrate_head import L2_UNUSED
+from ic_tool.inference.devices import choose_device
 from ic_tool.inference.readouts import OutputReadout
 from ic_tool.models.loading import ModelOptions, load_model
 from ic_tool.models.model import Model
 from ic_tool.report.report import CalibrationSummary, Report
 from ic_tool.workflows.delivery import check_files, checked_gates, deliver, grouping, measure, provenance
 from ic_tool.workflows.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
-from ic_tool.workflows.history import calibration_of, seen_before
+from ic_tool.workflows.history import calibration_of, recorded_ids, seen_before
+from ic_tool.workflows.leaks import check_copies, without_validation_copies
 from ic_tool.workflows.refit import Refit, refit_ensemble, refit_model
 from ic_tool.workflows.result_checks import check_result
 from ic_tool.workflows.run import Run, model_options, start_run
@@ -50,9 +53,11 @@ def calibrate(
     _check_request(settings, len(paths))
     checked_gates(settings, None, has_baseline=True)
     options = model_options(settings, trust)
-    with start_run(data, settings, progress, Messages(_messages)) as run:
+    choose_device(settings.device)
+    check_files(settings, paths)
+    loaded = [load_model(path, options) for path in paths]
+    with start_run(data, loaded, settings, progress, Messages(_messages)) as run:
         _check_unused_settings(run)
-        loaded = [load_model(path, options) for path in paths]
         destinations = [] if settings.dry_run else model_destinations(paths, output, force)
         for destination in destinations:
             refuse_overwriting(destination, run.inputs)
@@ -84,7 +89,7 @@ def calibrate(
             curves=refit.curves,
             calibration=summary,
         )
-        check_result(run, report)
+        check_result(run, subjects[0], splits, refit, report)
         outputs: list[Output] = []
         if ranks.agree(report.with_messages(run.messages).passed):
             for member in zip(subjects, earlier, destinations, strict=False):  # a dry run has no destinations
@@ -155,6 +160,8 @@ def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | Non
                 f"{model.checkpoint.path}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."
             )
+    splits = without_validation_copies(run, splits)
+    check_copies(run, splits.held_out)
     seen = seen_before(splits.test, earlier)
     if splits.in_sample or not seen.any():
         return splits
@@ -183,7 +190,8 @@ def _model_outputs(
 ) -> list[Output]:
     network, fit = subject.network, refit.fit
     checkpoint, changes = network.model.checkpoint, refit.changes[network.name]
-    used = [rows.ids() for rows in (splits.validation, refit.train_rows) if rows is not None]
+    preprocessing = subject.capturer.preprocessing
+    tokenizer = preprocessing.tokenizer
     calibration = Calibration(
         head_changes(checkpoint, network.readout.layers, changes),
         subject.labelling.task,
@@ -192,12 +200,14 @@ def _model_outputs(
         fit.penalty,
         fit.feature_scale,
         fit.feature_offset,
-        subject.capturer.preprocessing.images,
-        used_rows=torch.cat([*used, splits.test.ids()[:0]]),
-        reported_rows=splits.test.ids()[: 0 if splits.in_sample else None],
+        preprocessing.images,
+        preprocessing.guessed,
+        TextSettings(tokenizer.source, tokenizer.max_length) if tokenizer else TextSettings(),
+        used_rows=recorded_ids([splits.validation, refit.train_rows]),
+        reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
         provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, subject)},
     ).on_top_of(earlier)
     rows = sample(splits.test, _VERIFIED_ROWS, run.settings.seed)
-    inputs = next(rows.batches(_VERIFIED_ROWS, subject.capturer.preprocessing))
+    inputs = next(rows.batches(_VERIFIED_ROWS, preprocessing))
     verify = partial(verify_behaviour, network, changes, inputs, options)
     return model_outputs(checkpoint, changes, calibration, destination, verify, force)

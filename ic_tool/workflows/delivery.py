@@ -39,7 +39,8 @@ def checked_gates(settings: Settings, task: Task | None, has_baseline: bool) -> 
 
 def check_files(
     settings: Settings, inputs: Sequence[Path], *, figure: Path | None = None, models: Sequence[Path] = ()
-) -> None:
+) -> list[Path]:
+    """The files that will be written, once each is known to be possible."""
     reports, figures = [Path(path) for path in settings.report], list(_figures(settings, figure).values())
     predictions = [Path(settings.predictions)] if settings.predictions else []
     for check, paths in (
@@ -53,7 +54,8 @@ def check_files(
                 raise InputError(f"{path}: is a folder. Name a file.")
             refuse_overwriting(path, [each for source in inputs for each in (source, *_model_files(source))])
             check_writable(path)
-    refuse_repeats([*reports, *figures, *predictions, *models])
+    refuse_repeats(written := [*reports, *figures, *predictions, *models])
+    return written
 
 
 def grouping(settings: Settings, rows: Rows) -> tuple[str, Sequence[str] | None] | None:
@@ -64,12 +66,15 @@ def grouping(settings: Settings, rows: Rows) -> tuple[str, Sequence[str] | None]
 
 def provenance(run: Run, subject: Subject) -> dict[str, str]:
     network, images = subject.network, subject.capturer.preprocessing.images
+    tokenizer = subject.capturer.preprocessing.tokenizer
     facts = {
         "format": network.model.checkpoint.format,
         "architecture": network.model.architecture,
         "head": ", ".join(layer.name for layer in network.readout.layers),
         "data": run.dataset.name,
         "preprocessing": images and pinning_flags(images),
+        "tokenizer": tokenizer and (tokenizer.source or "the model's own"),
+        "max_length": tokenizer and str(tokenizer.max_length),
         **run.dataset.describe(),
         "seed": str(run.settings.seed),
         "limit": run.settings.limit and str(run.settings.limit),

@@ -10,17 +10,18 @@ from ic_tool.core.messages import Message, Messages
 from ic_tool.core.predictions import Predictions
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.rows import Rows
+from ic_tool.inference.devices import choose_device
 from ic_tool.inference.mc_dropout import sample_dropout
 from ic_tool.inference.mixtures import growing_mixtures
-from ic_tool.metrics.mismatch import find_doubts, find_mismatch
 from ic_tool.models.loading import load_model
 from ic_tool.report.build import Entry
 from ic_tool.report.report import Report
 from ic_tool.workflows.curves import curve_of
 from ic_tool.workflows.delivery import check_files, checked_gates, deliver, grouping, measure
-from ic_tool.workflows.destinations import as_paths
+from ic_tool.workflows.destinations import as_paths, refuse_overwriting
 from ic_tool.workflows.history import calibration_of
 from ic_tool.workflows.notation import parse_passes
+from ic_tool.workflows.prediction_checks import check_predictions
 from ic_tool.workflows.run import Run, model_options, start_run
 from ic_tool.workflows.scored_rows import ScoredRows
 from ic_tool.workflows.settings import Settings
@@ -75,15 +76,19 @@ def _score(
     passes = () if settings.mc_dropout is None else parse_passes(settings.mc_dropout)
     checked_gates(settings, None, bool(baselines))
     _check_request(settings, len(paths), len(passes))
-    with start_run(data, settings, progress, messages) as run:
-        check_files(settings, [*paths, *baselines, *run.inputs], figure=figure)
-        models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
+    choose_device(settings.device)
+    files = check_files(settings, [*paths, *baselines], figure=figure)
+    models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
+    with start_run(data, models, settings, progress, messages) as run:
+        for file in files:
+            refuse_overwriting(file, run.inputs)
         calibrations = [calibration_of(model.checkpoint, run.messages) for model in models]
         scored = ScoredRows(run, models, calibrations)
         grouping(settings, scored.rows)
         subjects = prepare(run, models, calibrations, scored.rows, scored.spare)
         gates = checked_gates(settings, subjects[0].labelling.task, bool(baselines))
         rows = scored.rows
+        scored.check_copies()
 
         entries = [
             Entry(each.network.name, "baseline", _predict(run, each, rows)) for each in subjects[: len(baselines)]
@@ -117,9 +122,7 @@ def _check_request(settings: Settings, models: int, pass_counts: int) -> None:
 def _predict(run: Run, subject: Subject, rows: Rows) -> Predictions:
     network = subject.network
     predictions = subject.predict(rows, f"Running {Path(network.name).name}")
-    mismatch = find_mismatch(predictions, subject.labelling)
-    for doubt in [mismatch] if mismatch else find_doubts(predictions):
-        run.messages.warn(f"{network.name}: {doubt}")
+    check_predictions(run, subject, rows, predictions, fitting=False)
     if not network.readout.layers and network.activation is Activation.NONE and _look_like_probabilities(predictions):
         run.messages.warn(
             f"{network.name}: its outputs sum to 1, but no softmax was seen, so they are read as logits. "

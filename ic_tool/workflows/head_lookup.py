@@ -62,7 +62,7 @@ def look_up(
     except UnknownInputError as obstacle:
         if data is None:
             return Lookup(model.checkpoint, model, obstacle=obstacle)
-    with start_run(data, settings, silent, messages) as run:
+    with start_run(data, [model], settings, silent, messages) as run:
         rows = run.dataset.split(next(split for split in reversed(Split) if split in run.dataset.given))
         capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
         return Lookup(model.checkpoint, model, capturer.network, next(rows.batches(PROBE_ROWS, capturer.preprocessing)))

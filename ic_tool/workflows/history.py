@@ -38,12 +38,23 @@ def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]
     return None
 
 
+def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
+    """With the copy ids that differ, so that a row is also known in a file that repeats it more or less often."""
+    ids = [torch.empty(0, dtype=torch.int64)]
+    for rows in filter(None, parts):
+        own, copy_ids = rows.ids(), rows.copy_ids()
+        ids += [own, copy_ids[copy_ids != own].unique()]
+    return torch.cat(ids)
+
+
 def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
     """A mask of the rows that any of the calibrations was fitted or chosen on."""
     seen = torch.zeros(len(rows), dtype=torch.bool)
     if known := [calibration for calibration in calibrations if calibration]:
-        ids = rows.ids()
+        ids, copy_ids = rows.ids(), rows.copy_ids()
         for calibration in known:
             # A row that was reported on stays so, even if a fitted row happens to equal it.
-            seen |= among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
+            used, reported = among(copy_ids, calibration.used_rows), among(copy_ids, calibration.reported_rows)
+            by_id = among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
+            seen |= (used | by_id) & ~reported
     return seen

@@ -14,7 +14,7 @@ from ic_tool.data.splits import sample
 from ic_tool.inference.capture import Capturer
 from ic_tool.inference.runner import InputMismatchError
 from ic_tool.models.model import Model
-from ic_tool.workflows.image_settings import Geometry, ImageChoices, image_choices, pinning_flags
+from ic_tool.workflows.image_settings import SIZE, Geometry, ImageChoices, image_choices, pinning_flags
 from ic_tool.workflows.notation import Normalisation, show_size
 from ic_tool.workflows.run import Run
 
@@ -27,21 +27,30 @@ RowLosses = Callable[[Capturer, Rows], Tensor]
 
 
 def image_capturer(
-    run: Run, model: Model, own: ImagePreprocessing | None, rows: Rows, spare: Callable[[], Rows], losses: RowLosses
+    run: Run, model: Model, inherited: Preprocessing, rows: Rows, spare: Callable[[], Rows], losses: RowLosses
 ) -> Capturer:
     shape = rows.image_shape()
     usual = model.input_shape if model.input_shape and len(model.input_shape) == 3 else None
     native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
-    choices = image_choices(run.settings, run.dataset.images, own, native_size, usual_size)
+    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
     grey = (usual or shape or (3,))[0] == 1
-    starts = _running_geometries(run, model, choices, (1, 3) if grey else (3, 1), rows)
+    starts = _running_geometries(run, model, choices, (1, 3, 4) if grey else (3, 1, 4), rows)
     if len(starts) == len(choices.normalisations) == 1:
-        if not own and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
+        if not inherited.images and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
             run.messages.warn(
                 f"{model.checkpoint.path}: the images go in at their own size, though this architecture usually takes "
                 f"{show_size(usual_size or 0)}. Set --resize if production resizes them."
             )
-        return starts[0]
+        images = _images(starts[0])
+        # Where the model takes the images only at their own size, nothing was left to guess.
+        guessed = choices.guessed if inherited.images or images.resize or images.crop else choices.guessed - {SIZE}
+        if guessed:
+            when = "in the run that calibrated it" if inherited.guessed else "and no other suits the model"
+            run.messages.warn(
+                f"{model.checkpoint.path}: the {' and '.join(sorted(guessed))} of its images was a guess, {when}. "
+                f"If it is what production uses, pin it with `{pinning_flags(images)}`."
+            )
+        return replace(starts[0], preprocessing=Preprocessing(images, guessed=guessed))
 
     pool = sample(spare(), min(MOST_ROWS, max(run.settings.limit or MOST_ROWS, 4 * _LEAST_ROWS)), run.settings.seed)
     if len(pool) < _LEAST_ROWS:
@@ -63,7 +72,7 @@ def image_capturer(
         f"{len(pool):,} rows. If the best is what production uses, pin it with `{pinning_flags(_images(best))}`."
         + doubt
     )
-    return best
+    return replace(best, preprocessing=Preprocessing(_images(best), guessed=choices.guessed))
 
 
 def _images(capturer: Capturer) -> ImagePreprocessing:
@@ -72,7 +81,7 @@ def _images(capturer: Capturer) -> ImagePreprocessing:
 
 
 def _suits(normalisation: Normalisation, channels: int) -> bool:
-    return max(map(len, normalisation)) <= channels
+    return {*map(len, normalisation)} <= {1, channels}
 
 
 def _running_geometries(
@@ -91,7 +100,7 @@ def _running_geometries(
                     refusals.append(refusal)
         if capturers:
             return capturers
-    raise refusals[0]
+    raise refusals[0] if refusals else InputError(f"{run.dataset.name}: images take 1, 3 or 4 values of mean and std.")
 
 
 def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:

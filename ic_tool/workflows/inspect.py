@@ -69,6 +69,10 @@ def inspect(
     record = checkpoint.training
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
     images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
+    if calibration and calibration.guessed:
+        messages.warn(
+            f"{path}: its preprocessing was a guess, in the run that calibrated it. Check it against production's."
+        )
     head = _head_facts(lookup, readout) if readout else None
     return Inspection(
         model=str(path),

@@ -34,10 +34,15 @@ def parse_normalisation(text: str) -> Normalisation:
         mean, std = (tuple(float(number) for number in side.split(",")) for side in text.split(":"))
     except ValueError:
         mean = std = ()
-    if not {len(mean), len(std)} <= {1, 3} or not all(map(math.isfinite, mean + std)) or min(std) <= 0:
+    if (
+        not {len(mean), len(std)} <= {1, 3, 4}
+        or len({len(mean), len(std)} - {1}) > 1
+        or not all(map(math.isfinite, mean + std))
+        or min(std) <= 0
+    ):
         raise InputError(
-            f'--normalize "{text}": write MEAN:STD with one or three numbers a side and each STD above 0, '
-            "as in 0.5:0.25 or 0.49,0.48,0.45:0.25,0.24,0.26."
+            f'--normalize "{text}": write MEAN:STD with one number a side, or one for each channel, and each STD '
+            "above 0, as in 0.5:0.25 or 0.49,0.48,0.45:0.25,0.24,0.26."
         )
     return mean, std
 

@@ -22,10 +22,10 @@ from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
 from ic_tool.inference.mixtures import growing_mixtures
 from ic_tool.inference.readouts import LinearReadout, OutputReadout
-from ic_tool.metrics.mismatch import find_mismatch
 from ic_tool.report.build import Entry
 from ic_tool.workflows.curves import curve_of
-from ic_tool.workflows.fitting_rows import capture_for_fitting, check_match, warn_of_overlap
+from ic_tool.workflows.fitting_rows import capture_for_fitting, warn_of_overlap
+from ic_tool.workflows.prediction_checks import check_predictions
 from ic_tool.workflows.resources import memory_budget
 from ic_tool.workflows.run import MEMORY_SHARE, Run
 from ic_tool.workflows.settings import Settings
@@ -62,8 +62,8 @@ def refit_model(run: Run, subject: Subject, splits: Splits) -> Refit:
     test = rows.validation if splits.test is splits.validation else None
     test = test or subject.features(splits.test, "Test rows")
     before = subject.predictions(splits.test, test)
-    if not run.settings.allow_mismatch and (mismatch := find_mismatch(before, subject.labelling)):
-        run.messages.warn(f"On the test rows: {mismatch}")
+    if splits.test is not splits.validation:
+        check_predictions(run, subject, splits.test, before, fitting=False, doubts=False)
     entries = [Entry(network.name, "original", before)]
     entries += [
         Entry(stage.name, "stage", subject.predictions(splits.test, test, stage.head)) for stage in fit.stages[:-1]
@@ -87,8 +87,8 @@ def refit_ensemble(run: Run, subjects: Sequence[Subject], splits: Splits) -> Ref
         )
     members = [subject.predict(splits.validation, f"Validation rows, {subject.network.name}") for subject in subjects]
     for subject, predictions in zip(subjects, members, strict=True):
-        check_match(run, subject, predictions)
-    warn_of_overlap(run, splits, None)
+        check_predictions(run, subject, splits.validation, predictions, fitting=True)
+    warn_of_overlap(run, splits)
     loss = EnsembleLoss(run.settings.ensemble_loss)
     temperature, warnings = ranks.agree(mixture_temperature(members, loss))
 

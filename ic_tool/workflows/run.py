@@ -1,6 +1,6 @@
 """What one run of a command shares among its models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +10,10 @@ import torch
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
+from ic_tool.core.signature import Signature
 from ic_tool.data.dataset import Dataset, open_dataset
 from ic_tool.data.rows import Rows
+from ic_tool.data.source import ModelFacts
 from ic_tool.inference.capture import Capturer
 from ic_tool.inference.devices import choose_device
 from ic_tool.inference.job import joined_job
@@ -40,7 +42,14 @@ class Run:
         """Study the model on the first of these rows."""
         settings = self.settings
         sample = next(rows.batches(PROBE_ROWS, preprocessing))
-        network = study(model, sample, self.device, head=settings.head, batch_size=settings.batch_size)
+        network = study(
+            model,
+            sample,
+            self.device,
+            head=settings.head,
+            batch_size=settings.batch_size,
+            ragged=rows.sources[0].ragged,
+        )
         cache = None if settings.no_cache else feature_cache(settings)
         workers = decoding_workers(settings, self.device.type)
         return Capturer(network, preprocessing, self.store, cache, workers, self.progress, self.messages)
@@ -53,12 +62,23 @@ class Run:
 
 
 @contextmanager
-def start_run(data: Path | str, settings: Settings, progress: Progress, messages: Messages) -> Iterator[Run]:
+def start_run(
+    data: Path | str, models: Sequence[Model], settings: Settings, progress: Progress, messages: Messages
+) -> Iterator[Run]:
     device = choose_device(settings.device)
     store = ChunkStore(int(memory_budget(settings) * MEMORY_SHARE), feature_cache(settings).directory)
+    facts = ModelFacts(
+        Signature.union([each.signature for each in models]),
+        next((each.classes for each in models if each.classes), ()),
+    )
     with joined_job(settings.device):
         yield Run(
-            settings, open_dataset(str(data), progress=progress, messages=messages), device, store, progress, messages
+            settings,
+            open_dataset(str(data), model=facts, progress=progress, messages=messages),
+            device,
+            store,
+            progress,
+            messages,
         )
 
 

@@ -11,6 +11,7 @@ from ic_tool.data.splits import among, sample
 from ic_tool.models.model import Model
 from ic_tool.workflows.history import seen_before
 from ic_tool.workflows.image_search import MOST_ROWS
+from ic_tool.workflows.leaks import check_copies, check_training_copies
 from ic_tool.workflows.run import Run
 
 _SPARED_SHARE = 0.2
@@ -40,6 +41,12 @@ class ScoredRows:
             self._spared, self.rows = rows.take(taken), sample(rows.take(~taken), settings.limit, settings.seed)
             self._remarks.append(f"Left out {len(self._spared):,} that chose the preprocessing.")
         return self._spared
+
+    def check_copies(self) -> None:
+        if self._split is not Split.TRAIN:
+            check_copies(self._run, self.rows)
+        if Split.TRAIN in self._run.dataset.given - {self._source}:
+            check_training_copies(self._run, self._run.dataset.split(Split.TRAIN), self.rows)
 
     def describe(self) -> str:
         return " ".join([f"Scored the {self._split} rows.", *self._remarks])

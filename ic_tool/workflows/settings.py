@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Mode, Solver, Split, Task
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.workflows import notation
 
 _CHOICES: dict[str, type[StrEnum]] = {
     "task": Task,
+    "interpolation": Interpolation,
     "mode": Mode,
     "fit_split": FitSplit,
     "solver": Solver,
@@ -32,6 +33,7 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
 }
 _RANGES = {
     "batch_size": (1, 2**31),
+    "max_length": (1, 2**20),
     "workers": (0, 256),
     "limit": (1, math.inf),
     "seed": (0, 2**32 - 1),
@@ -60,6 +62,11 @@ class Settings:
     normalize: str | None = None
     resize: int | str | None = None
     crop: int | str | None = None
+    interpolation: Interpolation | str | None = None
+
+    # Text
+    tokenizer: Path | str | None = None
+    max_length: int | None = None
     # The run
     device: str = "auto"
     batch_size: int | None = None

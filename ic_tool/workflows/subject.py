@@ -6,7 +6,6 @@ from functools import partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task
@@ -20,14 +19,14 @@ from ic_tool.data.rows import Rows
 from ic_tool.inference.capture import Capturer, refuse_non_finite
 from ic_tool.inference.network import Network
 from ic_tool.inference.readouts import OutputReadout
+from ic_tool.metrics.adjusted_loss import adjusted_losses
 from ic_tool.models.model import Model
 from ic_tool.report.text import counted
+from ic_tool.workflows.feeding import check_feeding
 from ic_tool.workflows.history import made_from
-from ic_tool.workflows.image_search import image_capturer
 from ic_tool.workflows.image_settings import pinning_flags
+from ic_tool.workflows.preprocessing import tokenizer_for, warn_of_ignored_settings, with_image_preprocessing
 from ic_tool.workflows.run import Run
-
-_FACTORS = tuple(2 ** (step / 4) for step in range(-12, 5))
 
 
 @dataclass(frozen=True)
@@ -118,28 +117,13 @@ def prepare_capturer(
     run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
 ) -> Capturer:
     run.messages.add(*model.messages)
+    warn_of_ignored_settings(run)
     if run.dataset.kind == "images":
-        run.messages.add(*model.image_messages)
-        own = (calibration and calibration.images) or model.images or (model.training and model.training.images) or None
-        capturer = image_capturer(run, model, own, rows, spare, partial(_row_losses, run))
-        if calibration and calibration.images and calibration.images != capturer.preprocessing.images:
-            run.messages.warn(
-                f"{model.checkpoint.path}: its calibration was fitted with {pinning_flags(calibration.images)}, and "
-                "holds only for that. If production differs, calibrate the original again."
-            )
-        return capturer
-    settings = run.settings
-    if settings.normalize or settings.resize or settings.crop:
-        run.messages.warn(
-            f"{run.dataset.name}: holds no images to preprocess (arrays of floats go in untouched), "
-            "so --normalize, --resize and --crop are ignored."
-        )
-    if run.dataset.kind == "text" and model.tokenizer is None:
-        raise InputError(
-            f"{model.checkpoint.path}: has no tokenizer, and {run.dataset.name} holds text. "
-            "Give a Hugging Face folder with its tokenizer files, or give token ids as arrays."
-        )
-    return run.capturer(model, Preprocessing(tokenizer=model.tokenizer if run.dataset.kind == "text" else None), rows)
+        capturer = with_image_preprocessing(run, model, calibration, rows, spare, partial(_row_losses, run))
+    else:
+        tokenizer = tokenizer_for(run, model, calibration) if run.dataset.kind == "text" else None
+        capturer = run.capturer(model, Preprocessing(tokenizer=tokenizer), rows)
+    return check_feeding(run, capturer, rows)
 
 
 def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = None) -> Labelling:
@@ -155,14 +139,7 @@ def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = N
 
 def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
     subject = Subject(replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer))
-    predictions = subject.predict(rows, "Trying a preprocessing")
-    outputs, targets = predictions.outputs, predictions.targets
-    if predictions.task is Task.REGRESSION:
-        return F.mse_loss(outputs, targets, reduction="none").mean(1)
-    loss = F.cross_entropy if predictions.task is Task.MULTICLASS else F.binary_cross_entropy_with_logits
-    # At its best temperature, or an over-confident model would favour whatever shrinks its inputs.
-    tempered = [loss(outputs * factor, targets, reduction="none").view(len(rows), -1).mean(1) for factor in _FACTORS]
-    return min(tempered, key=lambda losses: float(losses.mean()))
+    return adjusted_losses(subject.predict(rows, "Trying a preprocessing"))
 
 
 def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:

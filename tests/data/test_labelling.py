@@ -87,8 +87,9 @@ def test_classes_in_the_spec_order_words_and_renumber_numbers():
 
 
 def test_the_models_own_class_order_wins_over_the_sorted_one():
-    labelling, targets, warnings = label(["cat", "dog"], outputs=3, model_classes=["DOG", "owl", "Cat"])
-    assert (labelling.names, targets, warnings) == (("DOG", "owl", "Cat"), [2, 0], [])
+    labelling, targets, (note,) = label(["cat", "dog"], outputs=3, model_classes=["DOG", "owl", "Cat"])
+    assert (labelling.names, targets) == (("DOG", "owl", "Cat"), [2, 0])
+    assert '"cat" is output 2, "dog" is output 0' in note
 
 
 def test_a_spec_that_contradicts_the_models_order_is_refused():
@@ -104,7 +105,7 @@ def test_a_label_that_the_model_does_not_know_is_refused_by_row():
 @pytest.mark.parametrize(
     ("y", "model_classes", "warning"),
     [
-        (["n1", "n2"], ["tench", "shark"], "sorted order"),
+        (["n1", "n2"], ["tench", "shark"], "paired in that order"),
         (["10", "2"], None, "text order"),
         (["Z", "a"], None, "capital"),
     ],

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ic_tool.inference.network import PROBE_ROWS, Network
+from ic_tool.inference.network import Network
 from tests.command import save_linear, save_rows
 from tests.networks import ARCH, Net, save_model, save_splits
 
@@ -124,7 +124,7 @@ def test_a_damaged_entry_is_made_again(ictool, net, rows_run, seed):
     assert ictool(*EVALUATE).metrics["nll"] == pytest.approx(expected["nll"], abs=1e-7)
     rows_run()
     ictool(*EVALUATE)
-    assert rows_run() <= PROBE_ROWS
+    assert rows_run() < CHECKS
 
 
 def test_an_interrupted_run_resumes(ictool, net, rows_run, monkeypatch):

@@ -30,7 +30,8 @@ def test_the_true_normalisation_is_found_and_its_flags_give_the_same_figures(ict
     command = ("evaluate", "model.pt", "--data", "spec.yaml", "--json")
     searched, pinned = ictool(*command).json, ictool(*command, "--normalize", name).json
     assert f"--normalize {name}" in searched["warnings"][0]
-    assert (searched["rows"], searched["results"], pinned["warnings"]) == (200, pinned["results"], [])
+    assert (searched["rows"], searched["results"]) == (200, pinned["results"])
+    assert pinned["warnings"] == searched["warnings"][1:]
 
 
 def test_rows_that_chose_the_preprocessing_are_not_scored(ictool):

@@ -1,7 +1,7 @@
-"""Rows held as an array of inputs, `x`, and an array of labels, `y`."""
+"""Rows held as arrays: the inputs, named `x` or as the model's arguments, and the labels."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +12,12 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
-from ic_tool.data.hashing import Hashes, combine, hash_rows, salt_repeats
+from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs, Key, Preprocessing
+from ic_tool.core.signature import Signature
+from ic_tool.data.hashing import Hashes, combine, combine_inputs, hash_rows, salt_repeats
 from ic_tool.data.labels import Labels, fold, spell
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
-from ic_tool.data.source import ImageShape, Kind, Positions, Source
+from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import Arrays
 from ic_tool.data.sources.stored_array import Array, whole
 
@@ -24,19 +25,27 @@ _HASHED_BYTES = 8 * 2**20
 
 
 class ArraySource(Source):
-    def __init__(self, name: str, open_arrays: Callable[[], Arrays], *, named_classes: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        open_arrays: Callable[[], Arrays],
+        signature: Signature | None = None,
+        *,
+        named_classes: bool = False,
+    ) -> None:
         """With `named_classes`, an array "classes" names the numbers in "y"."""
         self.name = name
         self._open_arrays = open_arrays
+        self._signature = signature or Signature()
         self._named_classes = named_classes
 
     @property
     def kind(self) -> Kind:
-        return "images" if self._image_shape else "tensors"
+        return "images" if self._image_shapes else "tensors"
 
     @cached_property
     def labels(self) -> Labels:
-        values = self._per_row("y")
+        values = whole(self._per_row(self._label_name))
         if self._named_classes:
             names = whole(self._arrays["classes"]())
             return Labels(values[:, None], tuple(_texts(names)), numbered=True)
@@ -44,79 +53,147 @@ class ArraySource(Source):
 
     @property
     def reading(self) -> str:
-        return f"{self._inputs.dtype.name} {self._inputs.shape[1:]}"
+        return "; ".join(f"{key} {array.dtype.name} {array.shape[1:]}" for key, array in self._inputs.items())
+
+    @property
+    def slow_to_hash(self) -> bool:
+        return False
 
     def __len__(self) -> int:
-        return self._inputs.shape[0]
+        return next(iter(self._inputs.values())).shape[0]
 
-    def read(self, positions: Positions, preprocessing: Preprocessing) -> Tensor:
-        rows = self._inputs[positions]
-        if self._image_shape:
-            return self._images(rows, image_steps(self.name, preprocessing))
-        return input_tensor(rows, lambda index: self.place(int(positions[index])))
+    def read(self, positions: Positions, preprocessing: Preprocessing) -> Inputs:
+        batch: dict[Key, Tensor] = {}
+        for key, array in self._inputs.items():
+            rows = array[positions]
+            if key in self._image_shapes:
+                batch[key] = self._images(rows, image_steps(self.name, preprocessing))
+                continue
+            if key == 0:  # the features: one value a row becomes a column, and flags become numbers
+                rows = rows.reshape(len(rows), *rows.shape[1:] or (1,))
+                rows = rows.astype(np.float32) if rows.dtype == bool else rows
+            batch[key] = _input_tensor(rows, lambda index: self.place(int(positions[index])))
+        return batch[0] if batch.keys() == {0} else batch
 
     def ids(self, positions: Positions) -> Hashes:
         return self._ids[positions]
 
+    def input_hashes(self, positions: Positions) -> Hashes:
+        return combine_inputs([hashes[positions] for hashes in self._hashes.values()])
+
+    def unused(self) -> Mapping[str, bool]:
+        used = {*self._input_names.values(), self._label_name, *["classes"] * self._named_classes}
+        has_room = self._signature.has_room(len(self._input_names))
+        return {name: has_room and self._looks_like_an_input(name) for name in self._arrays if name not in used}
+
     def column(self, name: str, positions: Positions) -> Sequence[str]:
         if fold(name) not in self._arrays:
             raise InputError(f'{self.name}: has no array "{name}". {suggestion(name, ["class", *self._arrays])}')
-        values = self._per_row(fold(name))[positions]
+        values = whole(self._per_row(fold(name)))[positions]
         if values.ndim != 1:
             raise InputError(f'{self.name}: "{name}" has several values a row. Slice by an array that has one.')
         return _texts(values) if values.dtype.kind not in "fiu" else [spell(value) for value in values.tolist()]
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
-        return self._image_shape
+        return next(iter(self._image_shapes.values()), None)
 
     @cached_property
     def _ids(self) -> Hashes:
-        row_bytes = math.prod(self._inputs.shape[1:]) * self._inputs.dtype.itemsize
-        step = max(1, _HASHED_BYTES // (row_bytes + 8 * self.labels.values.shape[1]))
-        hashes = np.empty(len(self), dtype=np.uint64)
-        for start in range(0, len(self), step):
-            block = np.arange(start, min(start + step, len(self)))
-            hashes[block] = combine(hash_rows(self._inputs[block]), self.labels.hashes(block))
-        return salt_repeats(hashes)
+        """From "x" alone where there is one, whatever else the model takes."""
+        inputs = self._hashes[0] if 0 in self._hashes else combine_inputs([*self._hashes.values()])
+        step = max(1, _HASHED_BYTES // (8 * self.labels.values.shape[1]))
+        blocks = (slice(start, start + step) for start in range(0, len(self), step))
+        return salt_repeats(np.concatenate([combine(inputs[block], self.labels.hashes(block)) for block in blocks]))
+
+    @cached_property
+    def _hashes(self) -> dict[Key, Hashes]:
+        def of_rows(array: Array) -> Hashes:
+            step = max(1, _HASHED_BYTES // (math.prod(array.shape[1:]) * array.dtype.itemsize))
+            blocks = (np.arange(start, min(start + step, len(self))) for start in range(0, len(self), step))
+            return np.concatenate([hash_rows(array[block]) for block in blocks])
+
+        return {key: of_rows(self._inputs[key]) for key in sorted(self._inputs, key=str)}
 
     @cached_property
     def _arrays(self) -> Arrays:
-        arrays = {fold(name): load for name, load in self._open_arrays().items()}
-        if not {"x", "y"} <= arrays.keys():
-            raise InputError(
-                f'{self.name}: needs the inputs as "x" and the labels as "y", but holds '
-                f"{listing(list(arrays)) or 'no named arrays'}. Save it again under those names."
-            )
-        return arrays
+        return {fold(name): load for name, load in self._open_arrays().items()}
 
     @cached_property
-    def _inputs(self) -> Array:
-        inputs = self._arrays["x"]()
-        if inputs.dtype.kind not in "fiub" or inputs.dtype.itemsize > 8:
-            raise InputError(f'{self.name}: "x" holds {inputs.dtype}. Save real numbers; text belongs in a table.')
-        if not inputs.shape or 0 in inputs.shape:
-            raise InputError(f'{self.name}: "x" has no rows to read: its shape is {inputs.shape}. Save it again.')
+    def _label_name(self) -> str:
+        names = [name for name in LABEL_NAMES if name in self._arrays]
+        if len(names) > 1 and "y" in names:
+            names = names[1:] if "y" in self._signature.required else names[:1]
+        if len(names) > 1:
+            raise InputError(f'{self.name}: {listing(names)} could each be the labels. Name the right one "y".')
+        if not names:
+            raise self._misnamed()
+        return names[0]
+
+    @cached_property
+    def _input_names(self) -> dict[Key, str]:
+        """The array for each argument, in the model's order."""
+        arguments = [*self._signature.names, *(TOKEN_INPUTS if self._signature.takes_any_name else ())]
+        names: dict[Key, str] = {
+            name: fold(name)
+            for name in arguments
+            if fold(name) in self._arrays.keys() - {self._label_name, *LABEL_NAMES[1:]}
+        }
+        if "x" in self._arrays and not ("x" in arguments[1:] and arguments[0] in names):
+            names = {0: "x"} | {
+                key: name for key, name in names.items() if key not in ("x", *self._signature.names[:1])
+            }
+        if not names:
+            raise self._misnamed()
+        return names
+
+    def _misnamed(self) -> InputError:
+        others = [name for name in self._signature.names if name not in ("x", *LABEL_NAMES)]
+        named = f" or under the names of the model's arguments ({listing(others, 4)})," if others else ""
+        return InputError(
+            f'{self.name}: needs the inputs as "x"{named} and the labels as "y", but holds '
+            f"{listing(list(self._arrays)) or 'no named arrays'}. Save it again under those names."
+        )
+
+    @cached_property
+    def _inputs(self) -> dict[Key, Array]:
+        inputs = {key: self._arrays[name]() for key, name in self._input_names.items()}
+        for array, name in zip(inputs.values(), self._input_names.values(), strict=True):
+            if array.dtype.kind not in "fiub" or array.dtype.itemsize > 8:
+                raise InputError(
+                    f'{self.name}: "{name}" holds {array.dtype}. Save real numbers; text belongs in a table.'
+                )
+            if not array.shape or 0 in array.shape:
+                raise InputError(
+                    f'{self.name}: "{name}" has no rows to read: its shape is {array.shape}. Save it again.'
+                )
+            self._check_rows(name, array, next(iter(inputs.values())).shape[0])
         return inputs
 
-    def _per_row(self, name: str) -> NDArray[Any]:
-        array = self._arrays[name]()
-        if array.shape[:1] != (len(self),):
+    def _per_row(self, name: str) -> Array:
+        self._check_rows(name, array := self._arrays[name](), len(self))
+        return array
+
+    def _check_rows(self, name: str, array: Array, rows: int) -> None:
+        if array.shape[:1] != (rows,):
             raise InputError(
-                f'{self.name}: "x" has {len(self):,} rows, but "{name}" has the shape {array.shape}. '
-                "Both need the rows as their first dimension."
+                f'{self.name}: "{next(iter(self._input_names.values()))}" has {rows:,} rows, but "{name}" has the '
+                f"shape {array.shape}. Both need the rows as their first dimension."
             )
-        return whole(array)
+
+    def _looks_like_an_input(self, name: str) -> bool:
+        try:
+            array = self._per_row(name)
+        except InputError:
+            return False
+        return array.dtype.kind in "fiub" and math.prod(array.shape[1:]) > 1
 
     @cached_property
-    def _image_shape(self) -> ImageShape | None:
-        if self._inputs.dtype != np.uint8:
-            return None
-        match self._inputs.shape[1:]:
-            case (height, width):
-                return 1, height, width
-            case (height, width, (1 | 3 | 4) as channels) | ((1 | 3 | 4) as channels, height, width):
-                return channels, height, width
-        return None
+    def _image_shapes(self) -> dict[Key, ImageShape]:
+        """After the first input, only colour images count: a mask of bytes is no image."""
+        shapes = {key: _image_shape(array) for key, array in self._inputs.items()}
+        return {
+            key: shape for place, (key, shape) in enumerate(shapes.items()) if shape and (not place or shape[0] == 3)
+        }
 
     def _images(self, rows: NDArray[np.uint8], steps: ImagePreprocessing) -> Tensor:
         if rows.ndim == 3:
@@ -132,13 +209,24 @@ class ArraySource(Source):
         return normalise(rows, steps)
 
 
-def input_tensor(rows: NDArray[Any], place: Callable[[int], str]) -> Tensor:
-    """Floats keep their type, and whole numbers stay whole for an embedding. One value a row becomes a column."""
+def _image_shape(array: Array) -> ImageShape | None:
+    if array.dtype != np.uint8:
+        return None
+    match array.shape[1:]:
+        case (height, width):
+            return 1, height, width
+        case (height, width, (1 | 3 | 4) as channels) | ((1 | 3 | 4) as channels, height, width):
+            return channels, height, width
+    return None
+
+
+def _input_tensor(rows: NDArray[Any], place: Callable[[int], str]) -> Tensor:
+    """Floats and flags keep their type, and whole numbers stay whole for an embedding."""
     if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
         where = tuple(np.argwhere(~finite)[0])
         raise InputError(f"{place(int(where[0]))}: an input is {rows[where]}. Mend or remove the row.")
-    dtype = rows.dtype.newbyteorder("=") if rows.dtype.kind == "f" else np.float32 if rows.dtype == bool else np.int64
-    return torch.from_numpy(np.ascontiguousarray(rows[:, None] if rows.ndim == 1 else rows, dtype=dtype))
+    dtype = rows.dtype.newbyteorder("=") if rows.dtype.kind in "fb" else np.int64
+    return torch.from_numpy(np.ascontiguousarray(rows, dtype=dtype))
 
 
 def labels_of_array(name: str, values: NDArray[Any]) -> Labels:

@@ -50,6 +50,13 @@ class ClassFolders(Source):
     def ids(self, positions: Positions) -> Hashes:
         return self._files.hashes(positions)
 
+    def input_hashes(self, positions: Positions) -> Hashes:
+        return self._files.hashes(positions)
+
+    @property
+    def reading(self) -> str:
+        return self._files.reading
+
     def place(self, position: int) -> str:
         return self._listing[0][position]
 
@@ -58,7 +65,7 @@ class ClassFolders(Source):
 
     @cached_property
     def _files(self) -> ImageFiles:
-        return ImageFiles(self._listing[0], self.place)
+        return ImageFiles(self.name, self._listing[0], self.place, self._messages)
 
     @cached_property
     def _listing(self) -> tuple[list[str], Labels]:

@@ -2,16 +2,18 @@
 
 import io
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.data.hashing import Hashes, hash_bytes
-from ic_tool.data.pixels import MOST_PIXELS, OneSize, channels_of, to_pixels
+from ic_tool.data.pixels import IMAGES_SAMPLED, MOST_PIXELS, OneSize, channels_of, to_pixels, uses_16_bits
 from ic_tool.data.plain_png import decode_plain_png
 from ic_tool.data.source import ImageShape, Positions
 
@@ -25,11 +27,26 @@ MOST_FILE_BYTES = 2**30
 
 
 class ImageFiles:
-    def __init__(self, paths: Sequence[str], place: Callable[[int], str]) -> None:
+    def __init__(self, name: str, paths: Sequence[str], place: Callable[[int], str], messages: Messages) -> None:
+        self._name, self._messages = name, messages
         self._paths = paths
         self._place = place
         self._one_size = OneSize(place)
         self._hashes = np.zeros(len(paths), dtype=np.uint64)  # 0: not read yet
+
+    @property
+    def reading(self) -> str:
+        return "16 bits" if self._deep else ""
+
+    @cached_property
+    def _deep(self) -> bool:
+        def sample() -> Iterator[Image.Image]:
+            for position in range(0, len(self._paths), max(1, len(self._paths) // IMAGES_SAMPLED)):
+                # A file that is at fault is named if its row is ever read.
+                with suppress(InputError), self._opened(position) as image:
+                    yield image.copy() if image.mode.startswith("I") else image
+
+        return uses_16_bits(self._name, sample(), self._messages)
 
     def hashes(self, positions: Positions) -> Hashes:
         for position in positions[self._hashes[positions] == 0].tolist():
@@ -37,10 +54,10 @@ class ImageFiles:
         return self._hashes[positions]
 
     def read(self, positions: Positions, steps: ImagePreprocessing) -> Tensor:
-        images = []
+        images, deep = [], self._deep
         for position in positions.tolist():
             with self._opened(position) as image:
-                images.append(to_pixels(image, steps))
+                images.append(to_pixels(image, steps, deep))
         return self._one_size.batch(images, positions.tolist(), steps)
 
     def shape(self, positions: Positions) -> ImageShape | None:

@@ -1,22 +1,26 @@
-"""A table whose rows hold features, a text, or the path of an image."""
+"""A table whose rows hold features, texts, or paths of images."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from ic_tool.core.choices import Split
-from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import Inputs, Preprocessing
-from ic_tool.data.hashing import Hashes, combine, hash_texts, salt_repeats
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
+from ic_tool.data.hashing import Hashes, combine, combine_inputs, hash_texts, salt_repeats
 from ic_tool.data.labels import Labels, distinct, fold
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.tables.cells import Cells, texts
+from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
+from ic_tool.data.tables.table import name_key
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
 
@@ -33,34 +37,75 @@ class TableSource(Source):
 
     @cached_property
     def labels(self) -> Labels:
-        return read_labels(self._cells, self._tables.roles.targets, self._tables.spec)
+        return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.model.classes)
 
     @property
     def reading(self) -> str:
-        return repr(self._tables.encoder) if self.kind == "tensors" else ""
+        roles = self._tables.roles
+        depths = [files.reading for files in self._images.values()]
+        return repr((roles.features and self._tables.encoder, roles.arguments, depths))
 
     def describe(self) -> dict[str, str]:
         roles = self._tables.roles
-        inputs = self._tables.encoder.describe() if self.kind == "tensors" else {str(self.kind): roles.inputs[0]}
-        return {"target": ", ".join(roles.targets), **inputs}
+        facts = {"target": roles.targets, "text": roles.texts, "images": roles.images}
+        described = {key: ", ".join(names) for key, names in facts.items() if names}
+        described |= self._tables.encoder.describe() if roles.features else {}
+        if roles.arguments:
+            described.pop("features", None)
+            described["inputs"] = json.dumps(roles.arguments, ensure_ascii=False)
+        return described
 
     def __len__(self) -> int:
         return len(self._cells.table)
 
     def read(self, positions: Positions, preprocessing: Preprocessing) -> Inputs:
-        if self.kind == "tensors":
-            return torch.from_numpy(self._tables.encoder.encode(self._features[positions]))
-        if self.kind == "images":
-            return self._images.read(positions, image_steps(self.name, preprocessing))
-        if preprocessing.tokenizer is None:
-            raise InputError(
-                f"{self.name}: holds text, but the model has no tokenizer. Give a Hugging Face model folder with its "
-                "tokenizer files, or save the token ids as an .npz file."
+        roles = self._tables.roles
+        images = {
+            name: each.read(positions, image_steps(self.name, preprocessing)) for name, each in self._images.items()
+        }
+        features = self._tables.encoder.encode(self._features[positions]) if roles.features else np.empty(0)
+        if not roles.arguments and not roles.texts:
+            return images[roles.images[0]] if images else self._argument(features, roles.features, ids=False)
+        batch: dict[Key, Tensor] = {}
+        if roles.texts:
+            assert preprocessing.tokenizer is not None
+            batch |= preprocessing.tokenizer.encode(self.texts(positions))
+        for argument, columns in roles.arguments.items():
+            batch[argument] = (
+                images[columns]
+                if isinstance(columns, str) and columns in images
+                else self._argument(features, columns, ids=True)
             )
-        return preprocessing.tokenizer.encode([self._texts[position] for position in positions.tolist()])
+        return batch
+
+    def input_names(self, argument: Key) -> Sequence[str]:
+        roles, features = self._tables.roles, {each.name: each for each in self._tables.encoder.features}
+        columns = roles.arguments[str(argument)] if roles.arguments else roles.features
+        return [
+            name
+            for each in map(features.__getitem__, (columns,) if isinstance(columns, str) else columns)
+            for name in ([f"{each.name} = {value}" for value in each.categories] if each.one_hot else [each.name])
+        ]
+
+    def texts(self, positions: Positions) -> Texts:
+        return [[self._texts[name][row] for row in positions.tolist()] for name in self._tables.roles.texts]
 
     def ids(self, positions: Positions) -> Hashes:
-        return self._images.hashes(positions) if self.kind == "images" else self._ids[positions]
+        return self.input_hashes(positions) if self.kind == "images" else self._ids[positions]
+
+    def input_hashes(self, positions: Positions) -> Hashes:
+        images = [files.hashes(positions) for files in self._images.values()]
+        return combine_inputs([*(hashes[positions] for hashes in self._hashes.values()), *images])
+
+    def unused(self) -> Mapping[str, bool]:
+        table, roles = self._cells.table, self._tables.roles
+        used = {table.index(name) for name in (*roles.inputs, *roles.targets)}
+        is_guess = bool(roles.texts) and not (self._tables.spec.text and self._tables.spec.text.column)
+        return {
+            name.strip(): is_guess and holds_prose(table.columns[place])
+            for place, name in enumerate(table.names)
+            if place not in used and not is_index(table, name)
+        }
 
     def place(self, position: int) -> str:
         return self._cells.table.place(position)
@@ -71,32 +116,87 @@ class TableSource(Source):
         return [spellings[fold(words[position])] for position in positions.tolist()]
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
-        return self._images.shape(positions) if self.kind == "images" else None
+        return next((files.shape(positions) for files in self._images.values()), None)
 
     @property
     def _cells(self) -> Cells:
         return self._tables.cells(self._split)
 
+    def _argument(self, features: NDArray[np.float64], columns: str | tuple[str, ...], *, ids: bool) -> Tensor:
+        """Whole numbers stay whole for an embedding if they number categories, or with `ids` whatever they are."""
+        if not self._tables.roles.arguments:
+            values, names = features, self._tables.roles.features
+        else:
+            names = (columns,) if isinstance(columns, str) else columns
+            values = features[:, [place for name in names for place in self._tables.encoder.span(name)]]
+        is_whole = (self._whole_numbers if ids else self._numbered_categories).issuperset(names)
+        tensor = torch.from_numpy(values.astype(np.int64) if is_whole else values)
+        return tensor[:, 0] if isinstance(columns, str) and values.shape[1] == 1 else tensor
+
+    @cached_property
+    def _numbered_categories(self) -> frozenset[str]:
+        features = self._tables.encoder.features
+        categorical = frozenset(each.name for each in features if each.categories)
+        return categorical and categorical & self._whole_numbers
+
+    @cached_property
+    def _whole_numbers(self) -> frozenset[str]:
+        """The features that reach the model as one whole number in every row."""
+        encoder = self._tables.encoder
+        blocks = (encoder.encode(block) for block in np.array_split(self._features, 1 + len(self) // 4096))
+        is_whole = np.all([((block == block.round()) & (abs(block) < 2**53)).all(axis=0) for block in blocks], axis=0)
+        ends = np.cumsum([each.width for each in encoder.features]) - 1
+        return frozenset(
+            each.name for each, end in zip(encoder.features, ends, strict=True) if not each.one_hot and is_whole[end]
+        )
+
     @cached_property
     def _ids(self) -> Hashes:
-        inputs = hash_texts(self._texts) if self.kind == "text" else self._tables.encoder.hashes(self._features)
+        """Of a sentence pair, from the column named as a lone text would be, if there is one."""
+        usual = [name for name in self._tables.roles.texts if name_key(name) in USUAL_TEXTS]
+        inputs = self._hashes[usual[0]] if usual else combine_inputs([*self._hashes.values()])
         return salt_repeats(combine(inputs, self.labels.hashes()))
 
     @cached_property
+    def _hashes(self) -> dict[str, Hashes]:
+        """Of each column of text, and of the features together."""
+        hashes = {name: hash_texts(self._texts[name]) for name in self._tables.roles.texts}
+        return hashes | {"": self._tables.encoder.hashes(self._features)} if self._tables.roles.features else hashes
+
+    @cached_property
     def _features(self) -> NDArray[np.float64]:
-        return self._tables.encoder.parse(self._cells)
+        parsed = self._tables.encoder.parse(self._cells)
+        gaps = zip(self._tables.encoder.features, np.isnan(parsed).sum(axis=0).tolist(), strict=True)
+        if filled := [(feature, count) for feature, count in gaps if count]:
+            counts = listing([f'{count:,} in "{feature.name}"' for feature, count in filled], 5)
+            self._tables.messages.note(f"{self.name}: missing cells were filled as the spec says: {counts}.")
+        for feature, _ in filled:
+            self._check_code_taken_as_missing(feature.name, feature.categories)
+        return parsed
+
+    def _check_code_taken_as_missing(self, name: str, categories: Sequence[str]) -> None:
+        """Among codes such as EU and AS, NA is likely to be one too."""
+        are_codes = categories and all(each.isupper() and 2 <= len(each) <= 5 and each != "NA" for each in categories)
+        if are_codes and "NA" in texts(self._cells.table, name).unique().to_pylist():
+            self._tables.messages.warn(
+                f'{self.name}: "NA" in column "{name}" is read as missing, as pandas reads it. If it is a category '
+                'of the model\'s, list it under "categories"; if not, leave those cells empty.'
+            )
 
     @cached_property
-    def _texts(self) -> list[str]:
-        (name,) = self._tables.roles.inputs
-        cells: list[str] = texts(self._cells.table, name).to_pylist()
-        for position, cell in enumerate(cells):
-            if not cell.strip():
-                raise InputError(f'{self.place(position)}: "{name}" is empty. Fill it in, or remove the row.')
-        return cells
+    def _texts(self) -> dict[str, list[str]]:
+        roles = self._tables.roles
+        columns = {name: texts(self._cells.table, name).to_pylist() for name in (*roles.texts, *roles.images)}
+        for name, cells in columns.items():
+            for position, cell in enumerate(cells):
+                if not cell.strip():
+                    raise InputError(f'{self.place(position)}: "{name}" is empty. Fill it in, or remove the row.')
+        return columns
 
     @cached_property
-    def _images(self) -> ImageFiles:
-        folder = Path(self.name).parent
-        paths = [str(folder / cell.strip().replace("\\", "/")) for cell in self._texts]
-        return ImageFiles(paths, lambda position: f"{self.place(position)}: {paths[position]}")
+    def _images(self) -> dict[str, ImageFiles]:
+        def files(cells: Sequence[str]) -> ImageFiles:
+            paths = [str(Path(self.name).parent / cell.strip().replace("\\", "/")) for cell in cells]
+            return ImageFiles(self.name, paths, lambda row: f"{self.place(row)}: {paths[row]}", self._tables.messages)
+
+        return {name: files(self._texts[name]) for name in self._tables.roles.images}

@@ -1,12 +1,13 @@
 """A torch Dataset or DataLoader that the user's own code makes."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,19 +17,20 @@ from torch.utils import data
 
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.messages import Messages
-from ic_tool.core.preprocessing import Inputs, Preprocessing
+from ic_tool.core.preprocessing import Inputs, Key, Preprocessing
 from ic_tool.core.progress import Progress
+from ic_tool.core.signature import Signature
 from ic_tool.core.user_code import load_callable
 from ic_tool.data.hashing import Hashes, combine, hash_bytes, salt_repeats
 from ic_tool.data.labels import Labels
-from ic_tool.data.pixels import OneSize, channels_of, image_steps, to_pixels
+from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_steps, to_pixels, uses_16_bits
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import labels_of_array
+from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts
 
 MOST_STREAMED_ROWS = 10_000_000
 MOST_STREAMED_BYTES = 2 * 2**30
-_LABEL_KEYS = ("label", "labels", "target", "y")
 
 
 @dataclass(frozen=True)
@@ -39,20 +41,30 @@ class _Items:
     classes: tuple[str, ...]
 
 
+class _Row(NamedTuple):
+    input_hash: int
+    stored_hash: int  # for its id: of every tensor beside the label, whether or not the model takes it
+    label: np.ndarray
+
+
 class UserDataset(Source):
     """A loader lends its dataset, its collate function and its subset. Shuffling and `drop_last` are set aside."""
 
-    def __init__(self, reference: str, messages: Messages, progress: Progress) -> None:
+    thread_safe = False  # it may seek in one open file, or hold a connection
+
+    def __init__(self, reference: str, signature: Signature, messages: Messages, progress: Progress) -> None:
         self.name = reference
+        self._signature = signature
         self._messages = messages
         self._progress = progress
-        self._one_size = OneSize(self.place)
+        self._sizes: dict[Key, OneSize] = defaultdict(lambda: OneSize(self.place))
+        self._read_rows: dict[int, _Row] = {}
 
     @cached_property
     def kind(self) -> Kind:
         with self._blaming(self.place(0)):
-            item = self._item(0)
-            return "images" if isinstance(item, tuple | list) and isinstance(item[0], Image.Image) else "tensors"
+            is_raw = self._items.collate is data.default_collate and self._pictures(self._item(0))
+            return "images" if is_raw else "tensors"
 
     @property
     def labels(self) -> Labels:
@@ -60,8 +72,8 @@ class UserDataset(Source):
 
     @cached_property
     def reading(self) -> str | None:
-        if all(self._row(position)[0] == self._row(position)[0] for position in range(min(16, len(self)))):
-            return ""
+        if all(self._row(position)[0] == self._read_row(position)[0] for position in range(min(16, len(self)))):
+            return "16 bits" if self._deep else ""
         self._messages.warn(
             f"{self.name}: a row differs each time it is read. Turn random augmentation off: a calibration is only "
             "right for the preprocessing that is used in production."
@@ -75,19 +87,49 @@ class UserDataset(Source):
         with self._blaming(f"{self.name}, rows {positions[0]} to {positions[-1]}"):
             items = [self._item(position) for position in positions.tolist()]
             if self.kind == "tensors":
-                return _inputs_and_labels(self._items.collate(items))[0]
-            steps = image_steps(self.name, preprocessing)
-            images = [to_pixels(item[0], steps) for item in items]
-            return self._one_size.batch(images, positions.tolist(), steps)
+                inputs = row_parts(self._items.collate(items), self._signature).inputs
+                batch = {key: torch.as_tensor(value) for key, value in inputs.items()}
+            else:
+                rows = [row_parts(item, self._signature).inputs for item in items]
+                batch = {key: self._stacked(key, rows, positions, preprocessing) for key in rows[0]}
+        return batch[0] if batch.keys() == {0} else batch
 
     def ids(self, positions: Positions) -> Hashes:
         return self._survey[1][positions]
+
+    def input_hashes(self, positions: Positions) -> Hashes:
+        return np.array([row.input_hash for row in self._rows(positions.tolist())], dtype=np.uint64)
+
+    def label_hashes(self, positions: Positions) -> Hashes:
+        return self._labels_of(positions.tolist()).hashes()
+
+    @property
+    def slow_to_hash(self) -> bool:
+        return True
+
+    @property
+    def ragged(self) -> bool:
+        return self._items.collate is not data.default_collate
+
+    def unused(self) -> Mapping[str, bool]:
+        with self._blaming(self.place(0)):
+            parts = self._parts(self._item(0))
+        has_room, index = self._signature.has_room(len(parts.inputs)), self._items.indices[0]
+
+        def looks_like_an_input(name: str, value: object) -> bool:
+            if not isinstance(value, Tensor | int):
+                return False
+            values = as_array(value).ravel().tolist()
+            # In a tuple, a number after the label may be the real label, of a row with more inputs than the model.
+            return values != [index] if name.startswith(TUPLE_ITEM) else has_room and len(values) > 1
+
+        return {name: looks_like_an_input(name, value) for name, value in parts.unused.items()}
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         if self.kind != "images":
             return None
         with self._blaming(self.name):
-            images = [self._item(position)[0] for position in positions.tolist()]
+            images = [self._pictures(self._item(position))[0] for position in positions.tolist()]
         shapes = {(channels_of(image), image.height, image.width) for image in images}
         return shapes.pop() if len(shapes) == 1 else None
 
@@ -116,15 +158,8 @@ class UserDataset(Source):
     @cached_property
     def _survey(self) -> tuple[Labels, Hashes]:
         """One pass over every row, for its label and its id."""
-        hashes, values = np.empty(len(self), dtype=np.uint64), []
-        with self._progress(f"Reading {self.name}", len(self)) as advance:
-            for position in range(len(self)):
-                hashes[position], label = self._row(position)
-                values.append(label)
-                if label.shape != values[0].shape:
-                    raise InputError(f"{self.place(position)}: the label's shape is not that of row 0. Make all alike.")
-                advance(1)
-        labels, classes = labels_of_array(self.name, np.stack(values)), self._items.classes
+        labels, classes = self._labels_of(range(len(self))), self._items.classes
+        hashes = np.array([row.stored_hash for row in self._rows(range(len(self)))], dtype=np.uint64)
         ids = salt_repeats(combine(hashes, labels.hashes()))
         if not labels.words and labels.values.shape[1] == 1 and np.isin(labels.values, range(len(classes))).all():
             labels = replace(labels, values=labels.values.astype(np.int64), words=classes, numbered=True)
@@ -133,24 +168,81 @@ class UserDataset(Source):
     def _item(self, position: int) -> Any:
         return self._items.dataset[self._items.indices[position]]
 
-    def _row(self, position: int) -> tuple[int, np.ndarray]:
-        """The hash of its input, and its label."""
+    def _labels_of(self, positions: Sequence[int]) -> Labels:
+        values = [row.label for row in self._rows(positions)]
+        for position, label in zip(positions, values, strict=True):
+            if label.shape != values[0].shape:
+                raise InputError(
+                    f"{self.place(position)}: the label's shape is not that of row {positions[0]}. Make all alike."
+                )
+        return labels_of_array(self.name, np.stack(values))
+
+    def _rows(self, positions: Sequence[int]) -> list[_Row]:
+        if unread := [position for position in positions if position not in self._read_rows]:
+            with self._progress(f"Reading {self.name}", len(unread)) as advance:
+                for position in unread:
+                    self._row(position)
+                    advance(1)
+        return [self._read_rows[position] for position in positions]
+
+    def _row(self, position: int) -> _Row:
+        if position not in self._read_rows:
+            self._read_rows[position] = self._read_row(position)
+        return self._read_rows[position]
+
+    def _read_row(self, position: int) -> _Row:
         with self._blaming(self.place(position)):
             item = self._item(position)
-            if self.kind == "images":
-                image, label = item[:2]
-                parts = {f"{image.mode} {image.getpalette()}": np.asarray(image)}
-            else:
-                inputs, (label,) = _inputs_and_labels(self._items.collate([item]))
-                named = {"": inputs} if isinstance(inputs, Tensor) else inputs
-                parts = {name: as_array(tensor) for name, tensor in named.items()}
-            content = hashlib.sha256()
-            for name, array in sorted(parts.items()):
-                if array.dtype.kind == "f" and not np.isfinite(array).all():
-                    raise InputError(f"{self.place(position)}: an input is NaN or infinite. Mend or remove the row.")
-                content.update(f"{name} {array.dtype.name} {array.shape}".encode())
-                content.update(np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).tobytes())
-            return hash_bytes(content.digest()), as_array(label)
+            parts = self._parts(item)
+            label = as_array(parts.label if self.kind == "images" else parts.label[0])
+            spare = {
+                name: each
+                for name, each in parts.unused.items()
+                if isinstance(each, Tensor) and not name.startswith(TUPLE_ITEM)
+            }
+            own = self._hash(position, parts.inputs)
+            return _Row(own, self._hash(position, {**parts.inputs, **spare}) if spare else own, label.copy())
+
+    def _hash(self, position: int, inputs: Mapping[Any, Any]) -> int:
+        content = hashlib.sha256()
+        for key, value in sorted(inputs.items(), key=lambda pair: str(pair[0])):
+            name = (
+                f"{value.mode} {value.getpalette()}"
+                if isinstance(value, Image.Image)
+                else key
+                if len(inputs) > 1
+                else ""
+            )
+            array = as_array(value)
+            if array.dtype.kind == "f" and not np.isfinite(array).all():
+                raise InputError(f"{self.place(position)}: an input is NaN or infinite. Fix or remove the row.")
+            content.update(f"{name} {array.dtype.name} {array.shape}".encode())
+            content.update(np.ascontiguousarray(array, dtype=array.dtype.newbyteorder("<")).tobytes())
+        return hash_bytes(content.digest())
+
+    def _parts(self, item: Any) -> RowParts:
+        return row_parts(item if self.kind == "images" else self._items.collate([item]), self._signature)
+
+    def _pictures(self, item: Any) -> list[Image.Image]:
+        parts = item.values() if isinstance(item, Mapping) else item
+        nested = [each for part in parts for each in (part if isinstance(part, tuple | list) else [part])]
+        return [each for each in nested if isinstance(each, Image.Image)]
+
+    def _stacked(
+        self, key: Key, rows: Sequence[Mapping[Key, Any]], positions: Positions, preprocessing: Preprocessing
+    ) -> Tensor:
+        if not isinstance(rows[0][key], Image.Image):
+            return torch.as_tensor(data.default_collate([row[key] for row in rows]))
+        steps = image_steps(self.name, preprocessing)
+        images = [to_pixels(row[key], steps, self._deep) for row in rows]
+        return self._sizes[key].batch(images, positions.tolist(), steps)
+
+    @cached_property
+    def _deep(self) -> bool:
+        positions = range(0, len(self) if self.kind == "images" else 0, max(1, len(self) // IMAGES_SAMPLED))
+        with self._blaming(self.name):
+            images = (image for position in positions for image in self._pictures(self._item(position)))
+            return uses_16_bits(self.name, images, self._messages)
 
     def _drained(self, stream: Any) -> list[Any]:
         items, size = [], 0
@@ -174,7 +266,7 @@ class UserDataset(Source):
         except (Exception, SystemExit) as error:
             raise InputError(
                 f"{place}: reading raised {type(error).__name__}: {first_line(error)}. The callable takes no "
-                'arguments, and each row is (input, label) or a dict of tensors with a "label".'
+                'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
             ) from error
 
 
@@ -187,20 +279,3 @@ def _subset(made: object) -> list[int] | None:
         return None
     batches = [sampler] if sampler is not None else made.batch_sampler or []
     return sorted({int(index) for batch in batches for index in batch})
-
-
-def _inputs_and_labels(batch: Any) -> tuple[Inputs, Any]:
-    inputs: Any
-    if isinstance(batch, Mapping):
-        key = next((key for key in _LABEL_KEYS if key in batch), "label")
-        inputs, labels = {name: value for name, value in batch.items() if name != key}, batch[key]
-    else:
-        inputs, labels = batch[0], batch[1]
-    if isinstance(labels, list) and isinstance(labels[0], Tensor):  # collating turns rows of lists inside out
-        labels = torch.stack(labels, dim=1)
-    if isinstance(inputs, Mapping):
-        tensors = {name: value for name, value in inputs.items() if isinstance(value, Tensor)}
-        inputs = next(iter(tensors.values())) if len(tensors) == 1 else tensors
-    if not isinstance(inputs, Tensor | dict) or not len(inputs):
-        raise TypeError("the input is not a tensor")
-    return inputs, labels

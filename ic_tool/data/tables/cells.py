@@ -11,11 +11,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
-from ic_tool.data.labels import fold, spell
+from ic_tool.data.labels import NO_WORD, fold, spell
 from ic_tool.data.tables.table import Table
 
-_NO_WORD = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")
-_NO_NUMBER = (*_NO_WORD, "none", "-", "–", "—", ".")
+_NO_NUMBER = (*NO_WORD, "none", "-", "–", "—", ".")
 _SPACES = " \u00a0\u202f\u2009"
 # Wider than what is read, so that "12%" is refused as a number instead of becoming a category.
 _NUMBER_LIKE = rf"^[-+−(]?[$€£¥]? ?[-+−]?[.,]?[0-9][0-9.,'’{_SPACES}]*([eE][-+]?[0-9]+)?[{_SPACES}]?[$€£¥%]?[-)]?$"
@@ -72,15 +71,24 @@ class Cells:
             raise InputError(f'{self.table.place(row)}: "{cell[:60]}" in column "{name}" is not a number. {remedy}')
         return numbers[codes]
 
-    def words(self, name: str, known: Collection[str] = ()) -> Words:
+    def words(self, name: str, known: Collection[str] = (), missing: Collection[str] = NO_WORD) -> Words:
         """A cell such as "NA" is missing, unless it is among the `known` words."""
         distinct, codes = _distinct(texts(self.table, name))
-        spellings = {fold(word): word for word in known}
+        exact, spellings = set(known), {fold(word): word for word in known}
         words = [
-            spellings.get(fold(cell), "" if cell.lower() in _NO_WORD else cell if np.isnan(number) else spell(number))
+            cell
+            if cell in exact
+            else spellings.get(
+                fold(cell), "" if cell.lower() in missing else cell if np.isnan(number) else spell(number)
+            )
             for cell, number in zip(distinct.to_pylist(), _parse(distinct, self.decimal, words=False), strict=True)
         ]
         return Words(words, codes)
+
+
+def describe_gap(table: Table, name: str, row: int) -> str:
+    cell = texts(table, name)[row].as_py().strip()
+    return f'is "{cell}", which is read as missing' if cell else "is empty"
 
 
 def texts(table: Table, name: str) -> pa.ChunkedArray:

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv
 
-from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.errors import InputError, first_line, listing
 from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
+from ic_tool.data.tables.cells import looks_missing, looks_numeric
 from ic_tool.data.tables.decoding import read_text
 from ic_tool.data.tables.layout import Layout, find_layout
 from ic_tool.data.tables.table import Table, name_key, positional_names
@@ -30,10 +31,12 @@ def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], message
         raise InputError(
             f'{path}: has {layout.width} columns, but "header" in the spec names {len(given_names)}. Name each once.'
         )
-    columns, lines = _parse(path, text[layout.start :], layout, first=text.count("\n", 0, layout.start) + 1)
+    columns, lines = _parse(path, text[layout.start :], layout, text.count("\n", 0, layout.start) + 1, messages)
     if not len(lines):
         raise InputError(f"{path}: has a header but no rows. Check that it was saved whole.")
     _refuse_totals(path, columns, lines)
+    if layout.header:
+        _refuse_units(path, columns, lines)
     own_names = layout.header or ()
     if not own_names and re.search(r"\w", text[: layout.start].replace("sep=", "")):
         messages.note(f"{path}: has no header, and what stands above line {lines[0]} is taken for a title.")
@@ -43,12 +46,18 @@ def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], message
     return Table(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
 
 
-def _parse(path: Path, body: str, layout: Layout, first: int) -> tuple[list[pa.ChunkedArray], NDArray[np.int64]]:
+def _parse(
+    path: Path, body: str, layout: Layout, first: int, messages: Messages
+) -> tuple[list[pa.ChunkedArray], NDArray[np.int64]]:
     """The columns without their blank rows, and each row's line."""
     separator = layout.separator
     if separator == " ":
         body, separator = _spaces_to_tabs(body), "\t"
-    body, quoted = _checked_quotes(path, body, separator, first)
+    body, quoted = (
+        (body, False)
+        if _quotes_are_text(path, body, separator, layout.width, first, messages)
+        else _checked_quotes(path, body, separator, first)
+    )
     odd_rows: list[csv.InvalidRow] = []
 
     def set_aside(row: csv.InvalidRow) -> str:
@@ -98,6 +107,20 @@ def _refuse_totals(path: Path, columns: Sequence[pa.ChunkedArray], lines: NDArra
         )
 
 
+def _refuse_units(path: Path, columns: Sequence[pa.ChunkedArray], lines: NDArray[np.int64]) -> None:
+    """Words at the top of every column of numbers are a second header."""
+    heads = [[cell.strip() for cell in column[:30].to_pylist()] for column in columns]
+    below = [(top, [cell for cell in rest if not looks_missing(cell)]) for top, *rest in heads]
+    tops = [top for top, rest in below if len(rest) > 1 and all(map(looks_numeric, rest))]
+    words = [top for top in tops if not looks_missing(top)]
+    is_alone = sum(not looks_missing(top) for top, _ in below) == 1
+    if (len(words) > 1 or (words and is_alone)) and not any(map(looks_numeric, words)):
+        raise InputError(
+            f"{path}, line {lines[0]}: looks like a row of units or a second header ({listing(words, 4)}), not an "
+            "example. Remove it."
+        )
+
+
 def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
     filled = np.zeros(len(table), dtype=bool)
     for column in table.columns:
@@ -110,6 +133,23 @@ def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
 def _spaces_to_tabs(body: str) -> str:
     trimmed = re.sub(r"^[ \t]+|(?<![ \t])[ \t]++$", "", body, flags=re.MULTILINE)
     return re.sub(r'("[^"\n]*")|[ \t]+', lambda match: match[1] or "\t", trimmed)
+
+
+def _quotes_are_text(path: Path, body: str, separator: str, width: int, first: int, messages: Messages) -> bool:
+    """Tab-separated text is often written with no quoting. Two lone quotes would then swallow the rows between them."""
+    if '"' not in body or any(line.count(separator) != width - 1 for line in body.split("\n") if line.strip()):
+        return False
+    quoted_cell = re.compile(rf'(?<![^{re.escape(separator)}\n]) *+"(?:[^"]++|"")*+" *+(?![^{re.escape(separator)}\n])')
+    spanning = next((match for match in quoted_cell.finditer(body) if "\n" in match[0]), None)
+    if separator == "\t":
+        return spanning is not None or '"' in quoted_cell.sub("", body)
+    if spanning:
+        start, end = (first + body.count("\n", 0, place) for place in spanning.span())
+        messages.warn(
+            f"{path}, lines {start} to {end}: are read as one row, since a quoted cell spans them, yet each looks "
+            'like a whole row. If those quotes are part of the text, quote each cell and write them as "".'
+        )
+    return False
 
 
 def _checked_quotes(path: Path, body: str, separator: str, first: int) -> tuple[str, bool]:

@@ -10,7 +10,7 @@ from ic_tool.core.errors import InputError, listing
 from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
 from ic_tool.data.labels import fold, spell
 from ic_tool.data.spec import Scale
-from ic_tool.data.tables.cells import Cells
+from ic_tool.data.tables.cells import Cells, describe_gap
 
 NO_CATEGORY, _UNKNOWN_CATEGORY = -1.0, -2.0  # one-hot: all zeros
 
@@ -21,6 +21,11 @@ class Feature:
     categories: tuple[str, ...] = ()  # none for a number
     fill: float | None = None  # what a missing cell becomes: a number, or a place among the categories
     allows_unknown: bool = False
+    one_hot: bool = False  # else a category goes in as its place
+
+    @property
+    def width(self) -> int:
+        return len(self.categories) if self.one_hot else 1
 
     def parse(self, cells: Cells) -> NDArray[np.float64]:
         """Numbers, or places among the categories; NaN where a cell is missing."""
@@ -49,13 +54,12 @@ class Feature:
 @dataclass(frozen=True)
 class Encoder:
     features: tuple[Feature, ...]
-    one_hot: bool
     scale: Scale | None = None  # of each of the model's inputs
 
     @property
     def is_number(self) -> list[bool]:
         """For each of the model's inputs."""
-        return [not each.categories for each in self.features for _ in range(self._width(each))]
+        return [not each.categories for each in self.features for _ in range(each.width)]
 
     def parse(self, cells: Cells) -> NDArray[np.float64]:
         """(rows, features), with a gap only where `encode` can fill it."""
@@ -64,10 +68,17 @@ class Encoder:
             parsed[:, place] = column = feature.parse(cells)
             if feature.fill is None and (gaps := np.isnan(column)).any():
                 example = json.dumps(feature.categories[0]) if feature.categories else 0
+                row = int(gaps.argmax())
+                gap = describe_gap(cells.table, feature.name, row)
                 raise InputError(
-                    f'{cells.table.place(int(gaps.argmax()))}: "{feature.name}" is empty, as in {gaps.sum():,} of '
-                    f'{len(gaps):,} rows. Say under "table" in the spec what the model was given there: '
+                    f'{cells.table.place(row)}: "{feature.name}" {gap}, as in {gaps.sum():,} of {len(gaps):,} rows. '
+                    'Say under "table" in the spec what the model was given there: '
                     f"`missing: median`, or `missing: {{{feature.name}: {example}}}`."
+                    + (
+                        ' If it is a category, list it under "categories".'
+                        if feature.categories and gap != "is empty"
+                        else ""
+                    )
                 )
         return parsed
 
@@ -78,9 +89,9 @@ class Encoder:
     def encode(self, parsed: NDArray[np.float64]) -> NDArray[np.float64]:
         """(rows, features) to (rows, inputs)."""
         inputs = np.where(np.isnan(parsed), [feature.fill or 0.0 for feature in self.features], parsed)
-        if self.one_hot and any(feature.categories for feature in self.features):
+        if any(feature.one_hot for feature in self.features):
             parts = [
-                column[:, None] == np.arange(len(feature.categories)) if feature.categories else column[:, None]
+                column[:, None] == np.arange(feature.width) if feature.one_hot else column[:, None]
                 for feature, column in zip(self.features, inputs.T, strict=True)
             ]
             inputs = np.concatenate(parts, axis=1, dtype=np.float64)
@@ -93,15 +104,18 @@ class Encoder:
         settings = {
             "features": [each.name for each in self.features],
             "categories": categories,
-            "encoding": None if self.one_hot else "ordinal",
+            "encoding": "ordinal" if categories and not any(each.one_hot for each in self.features) else None,
             "unknown": "zeros" if any(each.allows_unknown for each in self.features) else None,
             "missing": fills,
             "standardize": self.scale and self.scale.model_dump(),
         }
         return {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items() if value}
 
-    def _width(self, feature: Feature) -> int:
-        return len(feature.categories) if feature.categories and self.one_hot else 1
+    def span(self, name: str) -> range:
+        """The places among the model's inputs that a feature fills."""
+        ends = np.cumsum([each.width for each in self.features]).tolist()
+        place = [each.name for each in self.features].index(name)
+        return range(ends[place] - self.features[place].width, ends[place])
 
 
 def category_key(word: str) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError, listing, suggestion
+from ic_tool.core.messages import Messages
 from ic_tool.data.labels import as_number, distinct, fold
 from ic_tool.data.scales import measure_scale, without_training
 from ic_tool.data.spec import Scale, TableSpec
@@ -28,6 +29,7 @@ class EncoderRecipe:
     spec: TableSpec
     training: Callable[[], Cells] | None
     scored: Callable[[], Cells]  # only to tell numbers from words where there is no training split
+    messages: Messages
 
     def build(self, names: Sequence[str]) -> Encoder:
         categories = self._by_feature("categories", self.spec.categories, names)
@@ -37,14 +39,29 @@ class EncoderRecipe:
             else self._by_feature("missing", self.spec.missing or {}, names)
         )
         lenient = self.spec.unknown == "zeros"
-        if lenient and self.spec.encoding != "onehot":
-            raise InputError(f"{self.place}: `unknown: zeros` needs `encoding: onehot`. Remove one of the two.")
         features = [Feature(name, categories.get(name) or self._categories(name), None, lenient) for name in names]
+        numbered = self._numbered(features)
+        if lenient and numbered:
+            raise InputError(f"{self.place}: `unknown: zeros` needs `encoding: onehot`. Set that, or remove this.")
+        features = [replace(each, one_hot=bool(each.categories) and each.name not in numbered) for each in features]
         features = [
             replace(each, fill=self._fill(each, fills[each.name])) if each.name in fills else each for each in features
         ]
-        encoder = Encoder(tuple(features), self.spec.encoding == "onehot")
+        encoder = Encoder(tuple(features))
         return replace(encoder, scale=self._scale(encoder))
+
+    def _numbered(self, features: Sequence[Feature]) -> set[str]:
+        """Those whose categories go in as their places. An argument made of categories alone is for an embedding."""
+        if "encoding" in self.spec.model_fields_set:
+            return {each.name for each in features if self.spec.encoding == "ordinal"}
+        categorical, numbered = {each.name for each in features if each.categories}, set()
+        for argument, columns in (self.spec.inputs or {}).items():
+            if (names := {columns} if isinstance(columns, str) else set(columns)) <= categorical:
+                numbered |= names
+                self.messages.note(
+                    f'"{argument}" gets each category\'s number. For one-hot rows, set `encoding: onehot`.'
+                )
+        return numbered
 
     def _by_feature(self, key: str, settings: Mapping[str, Value], names: Sequence[str]) -> dict[str, Value]:
         by_key = {name_key(name): name for name in names}
@@ -55,6 +72,8 @@ class EncoderRecipe:
 
     def _categories(self, name: str) -> tuple[str, ...]:
         cells = (self.training or self.scored)()
+        if stored := cells.table.stored_categories(name):
+            return stored
         if cells.is_numeric(name):
             return ()
         rows = cells.words(name).rows()
@@ -83,7 +102,7 @@ class EncoderRecipe:
             return self._usual_value(feature, str(setting))
         if feature.categories:
             keys = [category_key(word) for word in feature.categories]
-            if setting is None and self.spec.encoding == "onehot":
+            if setting is None and feature.one_hot:
                 return NO_CATEGORY
             if setting is not None and category_key(setting) in keys:
                 return float(keys.index(category_key(setting)))
@@ -121,7 +140,7 @@ class EncoderRecipe:
                 raise without_training(
                     self.place, "the mean and std to standardize by", "standardize: {mean: [...], std: [...]}"
                 )
-            numbers = Encoder(tuple(each for each in encoder.features if not each.categories), one_hot=False)
+            numbers = Encoder(tuple(each for each in encoder.features if not each.categories))
             setting = measure_scale(self.place, numbers.encode(numbers.parse(self.training())))
         if len(setting.mean) == len(is_number):
             return setting

@@ -1,8 +1,8 @@
 """A table's cells, whatever file they came from."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -33,6 +33,9 @@ class Table:
     lines: NDArray[np.int64] | None  # where each row starts, in a file that has lines
     has_header: bool = True
     separator: str | None = None
+    index_names: tuple[str, ...] = ()  # the columns that pandas saved its index in
+    # By column's place: categories whose order the file stores.
+    categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -65,6 +68,9 @@ class Table:
                 f"{len(self.names)} columns as `header: [a, b, ...]`, or call them column1 to {self.names[-1]}."
             )
         raise InputError(f'{self.name}: has no column "{name}". {suggestion(name, filter(None, self.names))}')
+
+    def stored_categories(self, name: str) -> tuple[str, ...]:
+        return self.categories.get(self.index(name), ())
 
     def cells(self, name: str) -> pa.ChunkedArray:
         return self.columns[self.index(name)]

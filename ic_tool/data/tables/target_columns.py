@@ -11,12 +11,13 @@ from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.data.labels import Labels, as_number, spell
 from ic_tool.data.spec import Spec
-from ic_tool.data.tables.cells import Cells, texts
+from ic_tool.data.tables.cells import Cells, describe_gap, looks_missing, texts
+from ic_tool.data.tables.encoder import category_key
 
 _REMEDY = 'Mend the cell; if the labels are words, list them under "classes" in a spec.'
 
 
-def read_labels(cells: Cells, names: Sequence[str], spec: Spec) -> Labels:
+def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: Sequence[str]) -> Labels:
     if len(names) > 1:
         return Labels(np.stack([_numbers(cells, name) for name in names], axis=1), columns=tuple(names))
     (name,) = names
@@ -26,19 +27,27 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec) -> Labels:
         return Labels(
             _numbers(cells, name).astype(np.int64)[:, None], ("false", "true"), numbered=True, columns=(name,)
         )
-    words = cells.words(name, spec.classes or ()) if spec.classes or not cells.is_numeric(name) else None
+    known, stored = spec.classes or _spelt_with_care(model_classes), cells.table.stored_categories(name)
+    words = cells.words(name, known or stored, missing=("",)) if known or not cells.is_numeric(name) else None
     if spec.task is Task.MULTILABEL and not cells.is_numeric(name):
         return Labels.of_sets(cells.table.name, [_split(cell) for cell in texts(cells.table, name).to_pylist()])
-    if spec.task is Task.REGRESSION or words is None or _all_numbers(words.distinct, spec):
+    if spec.task is Task.REGRESSION or words is None or _all_numbers(words.distinct, known):
         return Labels(_numbers(cells, name)[:, None], columns=(name,))
     _refuse_gaps(cells, name, np.array([not word for word in words.distinct])[words.codes])
-    return replace(Labels.of_words(words.rows()), columns=(name,))
+    return replace(Labels.of_words(words.rows(), stored), columns=(name,))
 
 
-def _all_numbers(words: Sequence[str], spec: Spec) -> bool:
+def _spelt_with_care(classes: Sequence[str]) -> Sequence[str]:
+    """The model's classes, if reading cells as numbers or gaps would lose one: "1.1" beside "1.10", or "none"."""
+    return classes if len({*map(category_key, classes)}) < len({*classes}) or any(map(looks_missing, classes)) else ()
+
+
+def _all_numbers(words: Sequence[str], known: Sequence[str]) -> bool:
     """Numbers that spell no class are the classes' places."""
-    known = spec.classes or ()
-    return all(not word or (word not in known and word.lstrip("-").replace(".", "", 1).isdecimal()) for word in words)
+    filled = [word for word in words if word in known or not looks_missing(word)]
+    return bool(filled) and all(
+        word not in known and word.lstrip("-").replace(".", "", 1).isdecimal() for word in filled
+    )
 
 
 def _numbers(cells: Cells, name: str) -> np.ndarray:
@@ -72,6 +81,9 @@ def _lists(cells: Cells, name: str) -> Labels:
 
 def _refuse_gaps(cells: Cells, name: str, gaps: np.ndarray) -> None:
     if gaps.any():
+        row = int(gaps.argmax())
+        gap = "is empty" if pa.types.is_nested(cells.table.cells(name).type) else describe_gap(cells.table, name, row)
+        as_class = "" if gap == "is empty" else ' If it is a class, list all the model\'s under "classes" in a spec.'
         raise InputError(
-            f'{cells.table.place(int(gaps.argmax()))}: the target "{name}" is empty. Fill it in, or remove the row.'
+            f'{cells.table.place(row)}: the target "{name}" {gap}. Fill it in, or remove the row.{as_class}'
         )

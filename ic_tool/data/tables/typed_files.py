@@ -40,11 +40,22 @@ def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages:
                 raise InputError(f"{path}: unpacks past the limit of 4 GiB for a table. Save it as an .npz file.")
             table = file.read(use_threads=False)
             table.validate(full=True)
-            names = tuple(table.column_names)
+            names, pandas = tuple(table.column_names), table.schema.pandas_metadata or {}
     except (pa.ArrowException, OSError, ValueError) as error:
         raise InputError(f"{path}: cannot be read as Parquet ({first_line(error)}). Copy or save it again.") from error
     _check_size(path, len(table), len(names))
-    return Table(str(path), names, table.columns, None)
+    index = tuple(name for name in pandas.get("index_columns", ()) if isinstance(name, str))
+    coded = {each.get("field_name") for each in pandas.get("columns", ()) if each.get("pandas_type") == "categorical"}
+    categories = {
+        place: _categories(column)
+        for place, (name, column) in enumerate(zip(names, table.columns, strict=True))
+        if pa.types.is_dictionary(column.type) and (column.type.ordered or name in coded)
+    }
+    return Table(str(path), names, table.columns, None, index_names=index, categories=categories)
+
+
+def _categories(column: pa.ChunkedArray) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(word).strip() for chunk in column.chunks for word in chunk.dictionary.to_pylist()))
 
 
 def _record(place: str, line: str) -> dict[str, object]:

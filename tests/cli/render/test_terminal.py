@@ -7,8 +7,8 @@ import pytest
 import torch
 from rich.cells import cell_len
 
-from ic_tool.core.messages import Messages, note
 from ic_tool.core.choices import Task
+from ic_tool.core.messages import Messages, note
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text

@@ -77,7 +77,7 @@ def test_a_large_array_is_never_held_whole(name, as_if_large):
     rows.ids()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert isinstance(rows.sources[0]._inputs, stored_array.StoredArray)
+    assert isinstance(rows.sources[0]._inputs[0], stored_array.StoredArray)
     assert total == 2000 * 1024
     assert peak < 2000 * 1024 * 4 / 2
 

@@ -7,6 +7,7 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.data.dataset import open_dataset
+from ic_tool.inference.runner import input_tensors
 
 PRELUDE = """
 import torch
@@ -42,7 +43,8 @@ def dataset(expression):
 def test_every_row_is_read_once_in_order_beside_its_label(expression, expected):
     data = dataset(expression)
     rows = data.split(Split.TEST)
-    assert torch.cat(list(rows.batches(4, Preprocessing()))).flatten().tolist() == list(expected)
+    inputs = [tensor for batch in rows.batches(4, Preprocessing()) for tensor in input_tensors(batch)]
+    assert torch.cat(inputs).flatten().tolist() == list(expected)
     assert rows.targets(data.labelling(outputs=2)).tolist() == [number % 2 for number in expected]
 
 

@@ -150,7 +150,11 @@ def test_labels_are_matched_by_name_or_by_number(labels, more, model_classes, ex
 def test_text_reaches_the_tokenizer_as_it_is_written():
     Path("rows.csv").write_text('id,sentence,label\n1,"Good, really ""good""",pos\n2,NA,neg\n')
     data, seen = open_dataset("rows.csv"), []
-    list(data.split(Split.TEST).batches(2, Preprocessing(tokenizer=Tokenizer(seen.extend, ""))))
+    list(
+        data.split(Split.TEST).batches(
+            2, Preprocessing(tokenizer=Tokenizer(lambda texts: seen.extend(*texts) or {}, len, None, 8, ""))
+        )
+    )
     assert (data.kind, seen) == ("text", ['Good, really "good"', "NA"])
 
 
