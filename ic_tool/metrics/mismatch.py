@@ -37,10 +37,11 @@ def find_doubts(predictions: Predictions) -> list[str]:
     if len(predictions) < _FEWEST_ROWS:
         return []
     sample = thinned(predictions).hardened()
+    luck = min(3 / math.sqrt(len(sample)), 0.2)  # the correlation that so many rows can show by chance
     if sample.task is Task.REGRESSION:
         columns = zip(sample.outputs.T.numpy(), sample.targets.T.numpy(), strict=True)
         best = max(_correlation(*column) for column in columns)
-        if best >= 0.1:
+        if best >= max(0.1, luck):
             return []
         return [f"The predictions hardly follow the targets (correlation {best:.2f}). {_CHECK_INPUTS}"]
     outcomes = outcomes_of(sample)
@@ -51,7 +52,7 @@ def find_doubts(predictions: Predictions) -> list[str]:
     if sample.task is not Task.MULTICLASS or sample.outputs.shape[1] == 2:
         # A sound model may never predict a rare class, so judge how it ranks the rows.
         ranking = _ranking(sample)
-        if not ranking < 0.55:
+        if not ranking < 0.5 + max(0.05, 0.6 * luck):
             return []
         level = "worse than" if ranking < 0.4 else "near"
         return [f"The model is {level} chance (accuracy {accuracy:.1%}, ROC AUC {ranking:.2f}). {_CHECK_INPUTS}"]

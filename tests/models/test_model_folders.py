@@ -145,3 +145,10 @@ def test_code_in_a_folder_does_not_run_without_trust(ictool, vit):
 
 def test_a_folders_weights_file_points_to_the_folder(ictool, vit, photographs):
     assert "Give its folder, model," in ictool("evaluate", "model/model.safetensors", "--data", "photos").refusal
+
+
+def test_force_replaces_a_folder_that_fold_wrote(ictool, vit):
+    for temperature in (2, 4):
+        assert ictool("fold", "model", "--temperature", temperature, "-o", "new", "--force").status == 0
+    written = transformers.AutoModelForImageClassification.from_pretrained("new")
+    torch.testing.assert_close(written.classifier.weight, vit.classifier.weight / 4)

@@ -1,0 +1,81 @@
+"""What is in doubt draws a warning, and a sound run draws none."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.spoilt_jobs import HARM, MISTAKES, holds_out_training_rows, outcome_of
+from tests.command import save_identity, save_linear, save_rows
+from tests.reference import draw_labels, warned
+
+CALIBRATE = ("calibrate", "m.pt", "-o", "new.pt", "--json", "--data")
+# Nothing in the data shows that a model was trained on it.
+DETECTABLE = [mistake for mistake in MISTAKES if mistake is not holds_out_training_rows]
+
+
+@pytest.mark.parametrize("mistake", DETECTABLE)
+def test_no_mistake_harms_the_written_model_in_silence(mistake):
+    outcome = outcome_of(5000 + DETECTABLE.index(mistake), mistake)
+    assert outcome.verdict != "silent" or outcome.harm <= HARM
+
+
+@pytest.mark.parametrize("seed", range(6000, 6008))
+def test_a_sound_job_draws_no_warning_and_comes_to_no_harm(seed):
+    outcome = outcome_of(seed)
+    assert (outcome.messages, outcome.harm <= HARM) == ((), True)
+
+
+@pytest.fixture
+def swapped():
+    save_linear("m.pt", weight := torch.tensor([[2.0, 0, 1, 0], [0, 2, -1, 0], [-1, -1, 0, 2]]))
+    x = torch.randn(2000, 4)
+    rows = zip(x[:, [0, 1, 3, 2]].tolist(), draw_labels(x @ weight.T).tolist(), strict=True)
+    Path("rows.csv").write_text("\n".join(["a,b,d,c,y", *(",".join(map(str, [*row, y])) for row, y in rows)]))
+
+
+def test_columns_in_another_order_are_named_and_the_gain_is_called_retraining(ictool, swapped):
+    warnings = warned(ictool(*CALIBRATE, "rows.csv"))
+    assert '"d" and "c" swapped' in warnings
+    assert "retraining, not calibration. Its usual causes are columns in another order" in warnings
+
+
+def test_fail_on_warning_writes_the_reports_and_no_model(ictool, swapped):
+    reports = [Path(f"report.{suffix}") for suffix in ("json", "md", "html", "xml")]
+    outcome = ictool(*CALIBRATE, "rows.csv", "--fail-on-warning", *(f"--report={path}" for path in reports))
+    assert (outcome.status, json.loads(outcome.stdout)["passed"], list(Path().glob("new.pt*"))) == (1, False, [])
+    assert all("retraining" in path.read_text() for path in reports)
+
+
+def test_fail_on_warning_lets_a_sound_run_pass(ictool, swapped):
+    Path("spec.yaml").write_text("test: rows.csv\ntable: {features: [a, b, c, d]}")
+    assert ictool(*CALIBRATE, "spec.yaml", "--fail-on-warning").json["outputs"] == ["new.pt"]
+
+
+@pytest.mark.parametrize("row", [3, 4, 500, 999])
+def test_one_wild_target_is_named_by_its_row(ictool, row):
+    save_identity("m.pt", 1)
+    x = torch.randn(1000, 1)
+    save_rows("rows.npz", x, (x + torch.randn(1000, 1) / 5).index_fill(0, torch.tensor(row), 999))
+    warnings = warned(ictool(*CALIBRATE, "rows.npz"))
+    assert f"rows.npz, row {row}: has the target 999" in warnings
+    assert "preprocessing" not in warnings
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_rare_class_does_not_make_rows_look_memorised(ictool, seed):
+    torch.manual_seed(seed)
+    save_identity("m.pt", 1)
+    x = 1.5 * torch.randn(6000, 1) - 6.4
+    save_rows("rows.npz", x, torch.bernoulli(x.sigmoid()))
+    assert "memorised" not in warned(ictool(*CALIBRATE, "rows.npz"))
+
+
+def test_a_result_that_is_worse_on_the_test_rows_draws_a_warning(ictool):
+    save_identity("m.pt", 3)
+    for split, temperature in (("validation", 3), ("test", 1)):
+        x = 3 * torch.randn(1500, 3)
+        save_rows(f"{split}.npz", x, draw_labels(x / temperature))
+    Path("spec.yaml").write_text("validation: validation.npz\ntest: test.npz")
+    assert "worse than the original on the test rows" in warned(ictool(*CALIBRATE, "spec.yaml"))

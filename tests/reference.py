@@ -1,0 +1,42 @@
+"""Users' models as source code, and the figures that plain PyTorch gives for them."""
+
+import runpy
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional as F
+
+ARCH = ("--arch", "net.py:Net")
+
+
+def define_net(body):
+    """Writes net.py with a class Net of that body, and model.pt with its weights."""
+    source = textwrap.indent(textwrap.dedent(body), "    ")
+    Path("net.py").write_text(f"import torch\nfrom torch import nn\n\n\nclass Net(nn.Module):{source}")
+    net = runpy.run_path("net.py", run_name="net")["Net"]().eval().requires_grad_(False)
+    torch.save(net.state_dict(), "model.pt")
+    return net
+
+
+def draw_labels(logits):
+    return torch.multinomial(logits.softmax(1), 1)[:, 0]
+
+
+def figures(logits, labels):
+    """To compare with `loss_and_accuracy`."""
+    loss, accuracy = F.cross_entropy(logits.double(), labels), (logits.argmax(1) == labels).double().mean()
+    return pytest.approx((loss.item(), accuracy.item()), rel=1e-4)
+
+
+def loss_and_accuracy(outcome):
+    return outcome.metrics["nll"], outcome.metrics["accuracy"]
+
+
+def warned(outcome):
+    return " ".join(outcome.json["warnings"])
+
+
+def noted(outcome):
+    return " ".join(outcome.json["notes"])
