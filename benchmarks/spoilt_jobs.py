@@ -165,7 +165,7 @@ def _row(name, outcomes):
     return f"| {name} | {' | '.join(map(str, cells))} | {f'{max(harms):+.1%}' if harms else ''} |"
 
 
-def main(count=300, first_seed=0):
+def main(count=300, first_seed=1000):
     torch.set_num_threads(1)
     print("| Mistake | Jobs | Refused | Warned | Silent | Silent and over 2 % worse | Worst silent change in loss |")
     print("|---|--:|--:|--:|--:|--:|--:|")

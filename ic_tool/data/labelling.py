@@ -74,6 +74,11 @@ class ClassNamer:
             )
             return known or tuple(map(str, range(count or 0)))
         self._check_missing_marks(labels, words, count)
+        spelt = Counter(map(fold, words))
+        if twins := [word for word in words if spelt[fold(word)] > 1]:
+            self._warn_of_guessed_class(
+                f"{listing(twins, 4)} differ only in letter case, and are read as several classes"
+            )
         if count is not None and len(words) > count:
             self._refuse_stray_label(labels, words, count)
         if count not in (None, len(words)):
@@ -137,12 +142,18 @@ class ClassNamer:
         """A word such as NA is a class if the model has an output for it."""
         for word in (word for word in words if fold(word) in NO_WORD):
             if count == len(words):
-                self.messages.note(f'{self.place}: "{word}" is read as a class, since the model has an output for it.')
+                self._warn_of_guessed_class(f'"{word}" is read as a class, not as a missing label')
             elif place := self._first_row(labels, word):
                 raise InputError(
                     f'{place}: the label is "{word}". If it is missing, fill it in or remove the row; if that is a '
                     'class, list all the model\'s under "classes" in a spec.'
                 )
+
+    def _warn_of_guessed_class(self, guess: str) -> None:
+        self.messages.warn(
+            f"{self.place}: {guess}, since that gives the model's number of classes. Confirm or change that by listing "
+            'them under "classes" in a spec.'
+        )
 
     def _first_row(self, labels: Sequence[Labels], word: str) -> str | None:
         for source, each in zip(self.sources, labels, strict=False):

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts
 from ic_tool.data.copies import agree_by_chance, among, first_copies
-from ic_tool.data.hashing import Hashes, combine
+from ic_tool.data.hashing import Hashes, combine, repeated
 from ic_tool.data.pixels import IMAGES_SAMPLED
 from ic_tool.data.prefetch import prefetched
 from ic_tool.data.source import ImageShape, Positions, Source
@@ -66,8 +66,9 @@ class Rows:
 
     def copy_ids(self) -> Tensor:
         """(rows,) int64: the id that each row would have with no copy beside it, unless rows agree by chance."""
-        if self._agree_by_chance or self.sources[0].kind == "images":
-            return self.ids()
+        ids = self.ids()
+        if self._agree_by_chance or torch.equal(ids, self.input_ids()):  # an image file's id is the same for its copies
+            return ids
         return _as_tensor(combine(self._inputs, self._labels))
 
     @cached_property
@@ -82,6 +83,9 @@ class Rows:
         if found.any() and Rows.join([self, others])._agree_by_chance:
             found = among(self.ids().numpy(), others.ids().numpy())
         return torch.from_numpy(found)
+
+    def share_repeated_by_chance(self) -> float:
+        return float(among(self._inputs, repeated(self._inputs)).mean()) if self._agree_by_chance else 0.0
 
     @property
     def _agree_by_chance(self) -> bool:

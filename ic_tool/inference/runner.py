@@ -65,7 +65,7 @@ class Runner:
                 raise
             raise InputMismatchError(
                 f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {_cause(error)} "
-                "Check that the data is this model's: its features, --resize, --crop and --arch."
+                "Check that the data is this model's: its features, --resize and --crop, or --tokenizer; and --arch."
             ) from error
         return _named_tensors(result, "output")
 

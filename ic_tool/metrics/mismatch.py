@@ -39,8 +39,14 @@ def find_doubts(predictions: Predictions) -> list[str]:
     sample = thinned(predictions).hardened()
     luck = min(3 / math.sqrt(len(sample)), 0.2)  # the correlation that so many rows can show by chance
     if sample.task is Task.REGRESSION:
+        errors = sample.targets - sample.outputs
         columns = zip(sample.outputs.T.numpy(), sample.targets.T.numpy(), strict=True)
         best = max(_correlation(*column) for column in columns)
+        error, spread = (
+            float(each.square().mean().sqrt()) for each in (errors, sample.targets - sample.targets.mean(0))
+        )
+        if error > _FAR_WORSE / 2 * spread > 0:
+            return [f"The RMSE is {error:.6g}, where predicting the mean gives {spread:.6g}. {_CHECK_INPUTS}"]
         if best >= max(0.1, luck):
             return []
         return [f"The predictions hardly follow the targets (correlation {best:.2f}). {_CHECK_INPUTS}"]
@@ -137,6 +143,13 @@ def _other_units(name: str, predicted: Floats, actual: Floats) -> str | None:
             f"{predicted.max():.3g}. If that is a logit and these are soft labels, pass --task binary or --task "
             'multilabel; if the model predicts a scaled target, set "target_scale" in the spec.'
         )
+    if actual.min() >= 0 and len(actual) >= _FEWEST_ROWS:
+        logs = np.log(actual) if actual.min() > 0 else np.log1p(actual)
+        if np.square(logs - predicted).mean() < min(logs.var(), np.square(actual - predicted).mean() / 2):
+            return (
+                f'The model\'s output follows the logarithm of the target "{name}", and not the target itself. Give '
+                "the target as the model was trained on it."
+            )
     size = math.sqrt(np.square(actual).mean() / np.square(predicted).mean())
     stretch = float(actual.std() / predicted.std())
     shift = abs(float(actual.mean() - predicted.mean())) / max(actual.std(), predicted.std())

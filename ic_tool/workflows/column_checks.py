@@ -21,8 +21,8 @@ from ic_tool.metrics.adjusted_loss import adjusted_losses
 from ic_tool.workflows.subject import Subject
 
 _FEWEST_ROWS, _SEARCHED_ROWS, _MOST_ROWS = 50, 400, 4000
-_MOST_COLUMNS = 128
-_MOST_WORK = 2**38  # multiplications: a few seconds on a CPU
+_FEW_COLUMNS, _MOST_COLUMNS = 24, 128
+_MOST_WORK = 2**39  # multiplications: a few seconds on a CPU
 _SUSPECTS = 4
 _STANDARD_ERRORS = 3.5
 _LEAST_GAIN = {"swap": 0.02, "standardise": 0.03, "blank": 0.06}  # an overfitted model gains a little from any blank
@@ -56,7 +56,7 @@ def find_misfed_columns(subject: Subject, rows: Rows, seed: int) -> str | None:
     first = _by_key(next(rows.batches(1, preprocessing)))
     widths = {key: each.shape[1] for key, each in first.items() if each.ndim == 2 and each.is_floating_point()}
     weights = sum(each.numel() for each in subject.network.model.live_tensors().values())
-    work = weights * _SEARCHED_ROWS * (_SUSPECTS + 2) * sum(widths.values())
+    work = weights * _SEARCHED_ROWS * _FEW_COLUMNS // 2 * sum(widths.values())
     if not 0 < sum(widths.values()) <= _MOST_COLUMNS or work > _MOST_WORK or rows.sources[0].ragged:
         return None
     batches = [_by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
@@ -78,9 +78,11 @@ class _Search:
         """With the share of the loss that it removes."""
         blanks = [_Repair("blank", key, (column,)) for key, width in self.widths.items() for column in range(width)]
         suspects = self._ranked(blanks)[:_SUSPECTS]
+        # Two columns that resemble each other are still of use when swapped, so neither is a suspect.
+        swapped = blanks if len(blanks) <= _FEW_COLUMNS else suspects
         swaps = {
             _Repair("swap", each.key, tuple(sorted((*each.columns, other)))): None
-            for each in suspects
+            for each in swapped
             for other in range(self.widths[each.key])
             if other not in each.columns
         }
@@ -152,7 +154,7 @@ def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) ->
         "swap": (f"{' and '.join(columns)}{place} swapped", 'Give the columns in the order of training ("features")'),
         "standardise": (
             f"{columns[0] if len(columns) == 1 else 'the columns'}{place} standardised",
-            'Give the columns in the units of training ("standardize")',
+            "Give the columns in the units of training, and standardise them as it did",
         ),
         "blank": (
             f"{columns[0]}{place} set to its mean",

@@ -58,8 +58,8 @@ def capture_for_fitting(
         and _can_skip(run, subject, options, features, validation)
     ):
         run.messages.note(
-            f"The network has memorised its training rows, judged on {len(sampled):,} of them, so the rest were "
-            "not run. --use-training-rows runs them."
+            f"The network errs far less on {len(sampled):,} training rows than on held-out ones, as if it had "
+            "memorised them, so the rest were not run. --use-training-rows runs them."
         )
         if options.mode is Mode.AUTO:
             warn_of_overlap(run, splits)

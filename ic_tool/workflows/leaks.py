@@ -36,7 +36,7 @@ def without_validation_copies(run: Run, splits: Splits) -> Splits:
     if copied.all():
         run.messages.warn(f"{fact}, so the figures are in-sample. Give one of the two splits other rows.")
         return replace(splits, in_sample=True)
-    if count > max(1, _NOTABLE_SHARE[run.dataset.kind] * len(copied)):
+    if count > max(1, _notable_share(run, splits.validation) * len(copied)):
         run.messages.warn(f"{fact}, and are left out of the figures. Check how the splits were made.")
     else:
         run.messages.note(f"{fact}, and are left out of the figures.")
@@ -49,7 +49,7 @@ def check_training_copies(run: Run, train: Rows, held_out: Rows, *, read_all: bo
     read = sample(train, _SAMPLE_ROWS, run.settings.seed) if is_sampled else train
     count = int(held_out.copied_in(read).sum())
     estimate = min(len(held_out), round(count * len(train) / len(read)))
-    if not count or estimate < _NOTABLE_SHARE[run.dataset.kind] * len(held_out):
+    if not count or estimate < _notable_share(run, read) * len(held_out):
         return False
     run.messages.warn(
         f"{'About ' if len(read) < len(train) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
@@ -57,6 +57,11 @@ def check_training_copies(run: Run, train: Rows, held_out: Rows, *, read_all: bo
         "has seen, which skews both a calibration and the figures."
     )
     return True
+
+
+def _notable_share(run: Run, rows: Rows) -> float:
+    """Of other rows that equal one of these. Where these agree among themselves by chance, others will too."""
+    return max(_NOTABLE_SHARE[run.dataset.kind], min(2 * rows.share_repeated_by_chance(), 0.5))
 
 
 def without_held_out_copies(run: Run, train: Rows, wanted: Rows, held_out: Rows) -> Rows | None:

@@ -37,7 +37,8 @@ def check_result(run: Run, subject: Subject, splits: Splits, refit: Refit, repor
     if fault := find_misfed_columns(subject, splits.held_out, run.settings.seed):
         doubts.append(f"{name} on {run.dataset.name}: {fault}")
     before, after = refit.entries[0].predictions, refit.entries[-1].predictions
-    if gain := describe_large_gain(before, after, has_dropout=bool(subject.network.dropout_rates)):
+    has_dropout = bool(subject.network.dropout_rates)
+    if refit.fit.mode != "T" and (gain := describe_large_gain(before, after, has_dropout=has_dropout)):
         doubts.append(gain)
     for doubt in doubts:
         if run.settings.allow_mismatch:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -43,7 +44,11 @@ def test_no_class_is_merged_or_taken_for_a_missing_value(ictool, classes):
     y = draw_labels(3 * x)
     lines = [f"{a},{b},{c},{classes[label]}" for (a, b, c), label in zip(x.tolist(), y, strict=True)]
     Path("rows.csv").write_text("\n".join(["a,b,c,label", *lines]))
-    assert loss_and_accuracy(ictool(*EVALUATE, "rows.csv")) == figures(x, y)
+    guessed = ictool(*EVALUATE, "rows.csv")
+    Path("spec.yaml").write_text(f"test: rows.csv\nclasses: {list(classes)}")
+    stated = ictool(*EVALUATE, "spec.yaml")
+    assert loss_and_accuracy(guessed) == loss_and_accuracy(stated) == figures(x, y)
+    assert ("Confirm or change that" in warned(guessed), warned(stated)) == ("None" not in classes, "")
 
 
 def test_the_binary_task_suits_two_logits(ictool):
@@ -88,3 +93,21 @@ def test_rows_that_agree_by_chance_are_not_taken_for_copies(ictool):
     save_rows("rows.npz", x, draw_labels(x))
     outcome = ictool(*CALIBRATE, "rows.npz")
     assert (outcome.json["rows"], warned(outcome)) == (1000, "")
+
+
+def test_a_few_rows_that_agree_between_splits_by_chance_draw_no_warning(ictool):
+    save_identity("m.pt", 3)
+    for split in ("train", "test"):
+        x = torch.randint(12, (400, 3)) / 3
+        save_rows(f"{split}.npz", x, draw_labels(x))
+    Path("spec.yaml").write_text("train: train.npz\ntest: test.npz")
+    assert warned(ictool(*CALIBRATE, "spec.yaml")) == ""
+
+
+def test_fitted_images_are_still_known_once_their_copies_are_removed(ictool):
+    torch.jit.script(torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(25, 3))).save("m.pt")
+    x, y = torch.randint(256, (200, 5, 5), dtype=torch.uint8), torch.randint(3, (200,))
+    np.savez("twice.npz", x=x.repeat(2, 1, 1), y=y.repeat(2))
+    np.savez("once.npz", x=x, y=y)
+    reported = ictool(*CALIBRATE, "twice.npz", "--normalize", "none").json["rows"]
+    assert ictool("evaluate", "new.pt", "--data", "once.npz", "--json").json["rows"] == reported / 2

@@ -79,3 +79,25 @@ def test_a_result_that_is_worse_on_the_test_rows_draws_a_warning(ictool):
         save_rows(f"{split}.npz", x, draw_labels(x / temperature))
     Path("spec.yaml").write_text("validation: validation.npz\ntest: test.npz")
     assert "worse than the original on the test rows" in warned(ictool(*CALIBRATE, "spec.yaml"))
+
+
+def test_two_swapped_columns_that_resemble_each_other_are_named(ictool):
+    save_linear("m.pt", weight := torch.tensor([[3.0, 2, *[0.2] * 8]]))
+    x = torch.randn(2000, 10)
+    x[:, 1] = 0.9 * x[:, 0] + 0.4 * x[:, 1]
+    save_rows("rows.npz", x[:, [1, 0, *range(2, 10)]], x @ weight.T + torch.randn(2000, 1) / 2)
+    assert "column 0 and column 1 swapped" in warned(ictool(*CALIBRATE, "rows.npz"))
+
+
+def test_a_model_that_predicts_the_logarithm_of_the_target_is_refused(ictool):
+    save_identity("m.pt", 1)
+    x = torch.randn(500, 1)
+    save_rows("rows.npz", x, (x + torch.randn(500, 1) / 3).exp())
+    assert "follows the logarithm of the target" in ictool(*CALIBRATE, "rows.npz").refusal
+
+
+def test_evaluate_warns_of_a_regression_far_worse_than_the_mean(ictool):
+    save_linear("m.pt", torch.ones(1, 2))
+    x = torch.randn(500, 2)
+    save_rows("rows.npz", x * torch.tensor([12, 1]), x.sum(1))
+    assert "predicting the mean" in warned(ictool("evaluate", "m.pt", "--data", "rows.npz", "--json"))
