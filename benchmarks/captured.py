@@ -13,16 +13,16 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ic_tool.commands.run import start_run
+from ic_tool.commands.settings import Settings
 from ic_tool.core.choices import Split, Task
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import silent
 from ic_tool.data.splits import sample
-from ic_tool.models.loading import ModelOptions, load_model
-from ic_tool.workflows.run import start_run
-from ic_tool.workflows.settings import Settings
-from ic_tool.workflows.subject import prepare
+from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline.predictor import prepare
 
 FOLDER = Path("runs/features")
 HELD_OUT_ROWS = 10_000

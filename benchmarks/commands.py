@@ -118,7 +118,7 @@ def spill():
     rows = 4 * 2**30 // (512 * 4)
     small, large = calibrate(rows // 10), calibrate(rows)
     longer("`calibrate --mode O --max-memory 1GiB`, 4 GiB of features", large, "A tenth of the rows", small)
-    imports = timed(sys.executable, "-c", "import ictool_cli.main, ic_tool.workflows.calibrate")
+    imports = timed(sys.executable, "-c", "import ictool_cli.main, ic_tool.commands.calibrate")
     row(
         "Its peak memory",
         f"{large.peak:,.0f} MiB",

@@ -10,13 +10,13 @@ from pathlib import Path
 import torchvision
 from torch import nn
 
-from ic_tool.models import torchvision_table
-from ic_tool.models.architectures import construct, uninitialised
-from ic_tool.models.torchvision_table import AUXILIARY_HEADS, Classifier, fingerprint
+from ic_tool.backends.torch.construction import Uninitialised, construct
+from ic_tool.integrations import torchvision_table
+from ic_tool.integrations.torchvision_table import AUXILIARY_HEADS, Classifier, fingerprint
 
 
 def describe(name: str) -> Classifier:
-    with uninitialised():
+    with Uninitialised():
         module = construct(name, torchvision.models.get_model_builder(name), {})
     shapes = {key: tuple(tensor.shape) for key, tensor in module.state_dict().items()}
     head = [key for key in shapes if key.endswith(".weight") and not key.startswith(AUXILIARY_HEADS)][-1]

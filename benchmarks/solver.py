@@ -32,11 +32,11 @@ from ic_tool.core.choices import Mode, Solver, Task
 from ic_tool.core.features import Chunk, Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling
+from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.losses import Softmax
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
-from ic_tool.fit.table import Table
 from ic_tool.fit.temperature import fit_scale
 
 Result = TypeVar("Result")
@@ -147,7 +147,7 @@ def temperature(rows: int = 50_000) -> list[str]:
     logits, labels = torch.randn(rows, 1000).mul_(4), torch.empty(rows, dtype=torch.int64)
     for part, drawn in zip(logits.split(2048), labels.split(2048), strict=True):
         drawn.copy_(((part / 1.7).softmax(1).cumsum(1)[:, :-1] < torch.rand(len(part), 1)).sum(1))
-    scale, seconds = _timed(lambda: fit_scale(Softmax(), Table.of(logits, labels, 1000)))
+    scale, seconds = _timed(lambda: fit_scale(Softmax(), FeatureBlocks.of(logits, labels, 1000)))
     peak, probe, lines = _peak(), 4 * np.eye(2, 1000, dtype=np.float32), []
     peers = {"scikit-learn": PEERS["scikit-learn temperature"]}
     if find_spec("probmetrics"):

@@ -6,7 +6,7 @@ import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from ic_tool.models.networks.cifar_resnet import CifarResNet
+from ic_tool.networks.cifar_resnet import CifarResNet
 
 model = CifarResNet(20)
 weights = torch.load(sys.argv[1], map_location="cpu")["state_dict"]

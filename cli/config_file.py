@@ -6,8 +6,8 @@ from typing import Any
 
 import typer
 
+from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError
-from ic_tool.workflows.settings import Settings
 
 DEFAULT_PATH = Path("ictool.yaml")
 _PATH_KEYS = ("model", "baseline", "cache_dir", "report", "predictions", "curves", "changes")

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import typer
 
+from ic_tool.commands.settings import Settings
 from ic_tool.core.messages import Message, warning
-from ic_tool.workflows.settings import Settings
 
 
 def dropped_gates(context: typer.Context, settings: Settings) -> list[Message]:
@@ -24,7 +24,7 @@ def dropped_gates(context: typer.Context, settings: Settings) -> list[Message]:
 
 def uncalibrated_models(context: typer.Context, settings: Settings, models: list[Path]) -> list[Message]:
     """One file serves `calibrate` and `evaluate`, and its model is the one that `calibrate` reads."""
-    from ic_tool.workflows.destinations import as_paths, calibrated_path
+    from ic_tool.commands.destinations import as_paths, calibrated_path
 
     source = context.get_parameter_source("model")
     if not models or source is None or source.name == "COMMANDLINE":

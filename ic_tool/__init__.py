@@ -10,11 +10,11 @@ from ic_tool.core.errors import InputError
 from ic_tool.version import VERSION as __version__  # noqa: N811
 
 if TYPE_CHECKING:
-    from ic_tool.workflows.calibrate import calibrate
-    from ic_tool.workflows.evaluate import evaluate, reliability
-    from ic_tool.workflows.fold import fold
-    from ic_tool.workflows.inspect import inspect
-    from ic_tool.workflows.settings import Settings
+    from ic_tool.commands.calibrate import calibrate
+    from ic_tool.commands.evaluate import evaluate, reliability
+    from ic_tool.commands.fold import fold
+    from ic_tool.commands.inspect import inspect
+    from ic_tool.commands.settings import Settings
 
 __all__ = ["InputError", "Settings", "__version__", "calibrate", "evaluate", "fold", "inspect", "reliability"]
 
@@ -26,4 +26,4 @@ if not TYPE_CHECKING:
         """Imported on first use, so that `ictool --help` need not wait for torch."""
         if name not in __all__:
             raise AttributeError(f"module 'ic_tool' has no attribute '{name}'")
-        return getattr(import_module(f"ic_tool.workflows.{_HOMES.get(name, name)}"), name)
+        return getattr(import_module(f"ic_tool.commands.{_HOMES.get(name, name)}"), name)

@@ -3,8 +3,8 @@ from datetime import datetime
 
 import typer
 
-from ic_tool.workflows.notation import show_bytes
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.notation import show_bytes
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..results import show_facts
@@ -18,7 +18,7 @@ _CACHE = {"cache_dir": o.CacheDir, "cache_size": o.CacheSize}
 @with_settings(_CACHE)
 def list_entries(settings: Settings, as_json: o.Json = False) -> None:
     """Show what is cached, most recently used first."""
-    from ic_tool.workflows.resources import feature_cache
+    from ic_tool.commands.resources import feature_cache
 
     cache = feature_cache(settings)
     entries = cache.entries()
@@ -35,7 +35,7 @@ def list_entries(settings: Settings, as_json: o.Json = False) -> None:
 @with_settings(_CACHE)
 def clear(settings: Settings, as_json: o.Json = False) -> None:
     """Remove every cached feature, and nothing else in the folder."""
-    from ic_tool.workflows.resources import feature_cache
+    from ic_tool.commands.resources import feature_cache
 
     cache = feature_cache(settings)
     size = sum(entry.size for entry in cache.entries())

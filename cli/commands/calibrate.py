@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import typer
 
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..file_settings import dropped_gates
@@ -34,7 +34,7 @@ def calibrate(
 ) -> None:
     """Write the same checkpoint with a better last layer, as MODEL.calibrated.EXT."""
     data = o.required_data(data)
-    from ic_tool.workflows.calibrate import calibrate as run
+    from ic_tool.commands.calibrate import calibrate as run
 
     if baseline := (context.default_map or {}).get("baseline"):  # it has no such flag, but must say so
         settings = replace(settings, baseline=baseline)

@@ -1,6 +1,6 @@
 import typer
 
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..file_settings import dropped_gates, uncalibrated_models
@@ -36,7 +36,7 @@ def evaluate(
 ) -> None:
     """Measure loss, accuracy and calibration, and gate a pipeline on them."""
     data = o.required_data(data)
-    from ic_tool.workflows.evaluate import evaluate as run
+    from ic_tool.commands.evaluate import evaluate as run
 
     messages = [*uncalibrated_models(context, settings, model or []), *dropped_gates(context, settings)]
     report = run(model or [], data, settings, trust=trust, progress=progress_for(quiet), _messages=messages)
@@ -57,7 +57,7 @@ def reliability(
 ) -> None:
     """Draw reliability diagrams, in the terminal and with -o as a figure."""
     data = o.required_data(data)
-    from ic_tool.workflows.evaluate import reliability as run
+    from ic_tool.commands.evaluate import reliability as run
 
     from ..render.reliability import print_reliability
 

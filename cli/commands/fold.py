@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..results import show_facts
@@ -35,7 +35,7 @@ def fold(
     verbose: o.Verbose = False,
 ) -> None:
     """Merge a calibration or a temperature into any copy of a model. Needs no data."""
-    from ic_tool.workflows.fold import fold as run
+    from ic_tool.commands.fold import fold as run
 
     folded = run(
         checkpoint,

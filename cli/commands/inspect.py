@@ -2,15 +2,15 @@ from collections import Counter
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError, listing
-from ic_tool.workflows.settings import Settings
 
 from .. import options as o
 from ..results import show_facts
 from .shared_flags import HEAD_LOOKUP, with_settings
 
 if TYPE_CHECKING:
-    from ic_tool.workflows.inspect import HeadFacts, Inspection
+    from ic_tool.commands.inspect import HeadFacts, Inspection
 
 EXAMPLES = """Examples:
 
@@ -33,7 +33,7 @@ def inspect(
     """Show a checkpoint's format, architecture and head, and what to run next."""
     if not model or len(model) > 1:
         raise InputError('inspect takes one model. Name it, or set "model" in ictool.yaml.')
-    from ic_tool.workflows.inspect import inspect as run
+    from ic_tool.commands.inspect import inspect as run
 
     found = run(model[0], settings, data=data, trust=trust)
     show_facts("inspect", asdict(found), _pairs(found), as_json, found)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 

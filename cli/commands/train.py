@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ic_tool.workflows.settings import Settings
+from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..results import progress_for, show_report
@@ -28,9 +28,9 @@ def train(
     verbose: o.Verbose = False,
 ) -> None:
     """Train a network. After a kill, the same command resumes."""
+    from ic_tool.commands.train import train as run
+    from ic_tool.commands.write_outputs import check_files, report_outputs
     from ic_tool.core.files import write_together
-    from ic_tool.workflows.delivery import check_files, report_outputs
-    from ic_tool.workflows.train import train as run
 
     files = Settings(report=tuple(report or ()), curves=curves)
     check_files(files, [config], models=[output] if output else [])

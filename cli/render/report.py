@@ -6,7 +6,7 @@ from rich.text import Text
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
-from ic_tool.report.tables import Table, candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.tables import ReportTable, candidates_table, further_table, slices_table, summary_table
 
 from .console import output, print_failure, print_note, print_prose, safe
 from .facts import print_facts
@@ -53,7 +53,7 @@ def _print_details(console: Console, report: Report) -> None:
         print_facts(list(report.provenance.items()))
 
 
-def _print_titled(console: Console, table: Table) -> None:
+def _print_titled(console: Console, table: ReportTable) -> None:
     console.print()
     print_prose(console, table.title, "bold")
     print_table(console, table)

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from ic_tool.report.tables import Table
+from ic_tool.report.tables import ReportTable
 
 from .console import safe
 
@@ -17,7 +17,7 @@ _TONES = {"better": "green", "worse": "red"}
 _Line = tuple[str, Sequence[tuple[str, str]], str]  # a label, each cell's text and style, the label's style
 
 
-def print_table(console: Console, table: Table, *, intervals: bool = False) -> None:
+def print_table(console: Console, table: ReportTable, *, intervals: bool = False) -> None:
     """With `intervals`, the rows that the run is about get theirs underneath."""
     limit = max(console.width, 80)
     layouts = []
@@ -31,7 +31,7 @@ def print_table(console: Console, table: Table, *, intervals: bool = False) -> N
         console.print(text)
 
 
-def _lines(console: Console, table: Table, joint: str | None) -> list[_Line]:
+def _lines(console: Console, table: ReportTable, joint: str | None) -> list[_Line]:
     lines: list[_Line] = [(table.columns[0], [(column, "bold") for column in table.columns[1:]], "bold")]
     for row in table.rows:
         weight = "bold" if row.kind == "subject" else ""

@@ -1,4 +1,4 @@
-"""The error that a user can mend, and wording that such errors share."""
+"""The error that a user can fix, and wording that such errors share."""
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches

@@ -29,7 +29,7 @@ def load_callable(reference: str) -> UserCallable:
     except (Exception, SystemExit) as error:
         raise InputError(
             f"{location}: importing it raised {type(error).__name__}: {first_line(error)}. "
-            "Mend it, and keep script code under `if __name__ == '__main__':`."
+            "Fix it, and keep script code under `if __name__ == '__main__':`."
         ) from error
     if not callable(call := getattr(module, name, None)):
         known = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
@@ -59,3 +59,13 @@ def _import_file(path: Path) -> ModuleType:
 def _search_also(folder: Path) -> None:
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
+
+
+def import_extra(library: str, needed_for: str) -> ModuleType:
+    try:
+        return importlib.import_module(library)
+    except ImportError as error:
+        raise InputError(
+            f"{needed_for}: needs {library}, which cannot be imported ({first_line(error)}). "
+            f"Install it: pip install {library}"
+        ) from error

@@ -176,7 +176,7 @@ class ClassNamer:
         raise InputError(
             f'{self._first_row(labels, rarest) or self.place}: label "{rarest}", on '
             f"{times:,} row{'s' * (times != 1)}, is the rarest of {len(words):,} classes ({listing(words)}), but the "
-            f"model tells {count:,} apart. Mend the labels, or check that this is the model's data."
+            f"model tells {count:,} apart. Fix the labels, or check that this is the model's data."
         )
 
     def _count_numbered(self, labels: Sequence[Labels]) -> int:

@@ -14,7 +14,7 @@ def measure_scale(place: str, values: NDArray[np.float64]) -> Scale:
     with np.errstate(all="ignore"):
         mean, std = values.mean(axis=0), values.std(axis=0)
     if not np.isfinite(std).all():
-        raise InputError(f"{place}: the training rows hold numbers too large to standardize. Mend or remove them.")
+        raise InputError(f"{place}: the training rows hold numbers too large to standardize. Fix or remove them.")
     return Scale(mean=mean.tolist(), std=np.where((np.ptp(values, axis=0) > 0) & (std > 0), std, 1.0).tolist())
 
 

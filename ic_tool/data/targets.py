@@ -144,7 +144,7 @@ def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
     numbers = np.array([as_number(word) for word in rows.labels.words])[rows.values]
     rows.refuse(
         ~np.isfinite(numbers),
-        lambda code: f'the target "{rows.labels.words[code]}" is not a number. Mend the row, or check --task.',
+        lambda code: f'the target "{rows.labels.words[code]}" is not a number. Fix the row, or check --task.',
     )
     return np.asarray(numbers, dtype=np.float64)
 
@@ -178,5 +178,5 @@ def _unknown(word: str, labelling: Labelling) -> str:
         return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or set "classes".'
     return (
         f'label "{word}" is not among the model\'s classes ({listing(labelling.names)}). '
-        'Mend the label, or set "classes" in a spec.'
+        'Fix the label, or set "classes" in a spec.'
     )

@@ -117,7 +117,7 @@ def _parse(path: Path) -> tuple[Node | None, object]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(part for part in (error.context, error.problem) if part)
-        remedy = "Write spaces there, not tabs." if r"'\t'" in cause else "Mend the YAML there."
+        remedy = "Write spaces there, not tabs." if r"'\t'" in cause else "Fix the YAML there."
         raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {cause}. {remedy}") from error
     except (
         yaml.YAMLError,
@@ -126,7 +126,7 @@ def _parse(path: Path) -> tuple[Node | None, object]:
         IndexError,
         OverflowError,
     ) as error:  # `!!int x` raises the plain ones
-        raise InputError(f"{path}: is not valid YAML ({first_line(error)}). Mend it in a text editor.") from error
+        raise InputError(f"{path}: is not valid YAML ({first_line(error)}). Fix it in a text editor.") from error
     return root, {} if values is None else values
 
 

@@ -11,17 +11,17 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Message, note, warning
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import Progress, silent
-from ic_tool.fit.curvature import LARGEST_FACTOR
-from ic_tool.fit.judging import Judge
+from ic_tool.fit.fit_data import TRAINING, VALIDATION, FitData
 from ic_tool.fit.losses import LogLoss, loss_for
 from ic_tool.fit.options import FitOptions
-from ic_tool.fit.parameterisations import Layer
-from ic_tool.fit.recipe import Recipe
 from ic_tool.fit.refit import Refit
 from ic_tool.fit.result import Candidate, Fit
-from ic_tool.fit.rows import TRAINING, VALIDATION, Rows
-from ic_tool.fit.selection import Contest, Menu
-from ic_tool.fit.sgd import run_sgd
+from ic_tool.fit.scoring import Scorer
+from ic_tool.fit.selection import Candidates, ModelSelection
+from ic_tool.fit.solvers.curvature import LARGEST_FACTOR
+from ic_tool.fit.solvers.parameterisations import Layer
+from ic_tool.fit.solvers.sgd import run_sgd
+from ic_tool.fit.steps import Steps
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
 L2_UNUSED = "--l2 is for refits, so the temperature was fitted without it."
@@ -82,28 +82,28 @@ def calibrate_head(
             f"--mode matrix: {head.outputs:,} outputs are past its limit of {LARGEST_FACTOR:,}. Use vector or O."
         )
 
-    def prepared(features: Features | None, name: str) -> Rows | None:
+    def prepared(features: Features | None, name: str) -> FitData | None:
         if features is None or features.rows == 0:
             return None
-        return Rows.of(features, head, loss, name, seed=options.seed, memory=options.memory)
+        return FitData.of(features, head, loss, name, seed=options.seed, memory=options.memory)
 
     apart = train is not validation and needs_training_rows(options, scale_only)
     training, held_out = prepared(train if apart else None, TRAINING), prepared(validation, VALIDATION)
     fitting, copies = training or held_out, held_out.table.copies_per_row if held_out else 1.0
-    judge = Judge(loss, head.outputs, options.temperature and isinstance(loss, LogLoss), copies)
+    scorer = Scorer(loss, head.outputs, options.temperature and isinstance(loss, LogLoss), copies)
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode is Mode.TEMPERATURE:
         fit = _temperature(head, fitting)
     elif options.solver is Solver.SGD and not scale_only:
-        fit = _by_sgd(mode, head, fitting, held_out, judge, options, progress)
+        fit = _by_sgd(mode, head, fitting, held_out, scorer, options, progress)
     elif held_out is None or options.l2 is not None or mode is Mode.LINEAR:
         with progress("Fitting", None):
-            fit = _as_asked(mode, head, fitting, held_out, judge, options.l2)
+            fit = _as_asked(mode, head, fitting, held_out, scorer, options.l2)
     else:
-        menu = _menu(mode, head, judge, training is not None, scale_only)
-        with progress("Fitting", len(menu) or None) as advance:
-            fit = Contest(head, training, held_out, judge, menu).run(advance)
+        candidates = _candidates(mode, head, scorer, training is not None, scale_only)
+        with progress("Fitting", len(candidates) or None) as advance:
+            fit = ModelSelection(head, training, held_out, scorer, candidates).run(advance)
 
     messages = [*fit.messages]
     if mode is Mode.TEMPERATURE and options.l2:
@@ -139,62 +139,70 @@ def _mode(options: FitOptions, scale_only: bool) -> Mode:
     return Mode.OUTPUT if options.mode is Mode.AUTO and not choosing else options.mode
 
 
-def _menu(mode: Mode, head: Head, judge: Judge, has_training: bool, scale_only: bool) -> Menu:
+def _candidates(mode: Mode, head: Head, scorer: Scorer, has_training: bool, scale_only: bool) -> Candidates:
     if scale_only:
-        return Menu(temperature_alone=True)
+        return Candidates(temperature_alone=True)
     if mode is not Mode.AUTO:
-        return Menu(False, [mode] * has_training, [mode] * (not has_training), asked_for=True)
+        return Candidates(False, [mode] * has_training, [mode] * (not has_training), asked_for=True)
     # With one output IC-A is IC-O and a matrix is a vector; with more outputs than features a matrix is IC-O.
     on_features = [Mode.AFFINE, Mode.OUTPUT] if head.outputs > 1 else [Mode.OUTPUT]
-    if not isinstance(judge.loss, LogLoss):
+    if not isinstance(scorer.loss, LogLoss):
         modes = [Mode.LINEAR, *on_features]
-        return Menu(False, modes * has_training, modes)
+        return Candidates(False, modes * has_training, modes)
     on_logits = [Mode.VECTOR, Mode.MATRIX] if 1 < head.outputs <= head.width else [Mode.VECTOR]
-    return Menu(judge.temperature, on_features * has_training, [*on_logits, *on_features])
+    return Candidates(scorer.temperature, on_features * has_training, [*on_logits, *on_features])
 
 
-def _temperature(head: Head, rows: Rows) -> Fit:
+def _temperature(head: Head, rows: FitData) -> Fit:
     assert isinstance(rows.loss, LogLoss)
     scale = fit_scale(rows.loss, rows.table.through(head).held(2 * rows.memory))
     if scale.obstacle is Obstacle.CHANCE:
         raise InputError(scale.obstacle.value)
     if scale.obstacle is Obstacle.SEPARABLE:
-        return replace(Recipe(head).to_fit("No finite temperature is best."), messages=(warning(scale.obstacle.value),))
-    return Recipe(head, factor=scale.factor).to_fit(f"This temperature minimises the loss on the {rows.name}.")
+        return replace(Steps(head).to_fit("No finite temperature is best."), messages=(warning(scale.obstacle.value),))
+    return Steps(head, factor=scale.factor).to_fit(f"This temperature minimises the loss on the {rows.name}.")
 
 
-def _as_asked(mode: Mode, head: Head, rows: Rows, held_out: Rows | None, judge: Judge, penalty: float | None) -> Fit:
-    refit = Refit(mode, head, rows, held_out, judge, penalty)
-    step = refit.judged() if judge.temperature and rows is held_out and rows.table.distinct_rows > 1 else None
+def _as_asked(
+    mode: Mode, head: Head, rows: FitData, held_out: FitData | None, scorer: Scorer, penalty: float | None
+) -> Fit:
+    refit = Refit(mode, head, rows, held_out, scorer, penalty)
+    step = refit.scored() if scorer.temperature and rows is held_out and rows.table.distinct_rows > 1 else None
     refitted = refit.finish(step)
-    fit = Recipe(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to choose.")
+    fit = Steps(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to choose.")
     return _with_its_candidate(fit, rows, refitted.scale.obstacle)
 
 
 def _by_sgd(
-    mode: Mode, head: Head, rows: Rows, held_out: Rows | None, judge: Judge, options: FitOptions, progress: Progress
+    mode: Mode,
+    head: Head,
+    rows: FitData,
+    held_out: FitData | None,
+    scorer: Scorer,
+    options: FitOptions,
+    progress: Progress,
 ) -> Fit:
     refitted, epochs = run_sgd(mode, head, rows, options, progress)
     notes = []
-    if judge.temperature and held_out is rows:
+    if scorer.temperature and held_out is rows:
         notes.append(
             note("No temperature was fitted, since SGD had used the validation rows. Training rows allow one.")
         )
-    elif judge.temperature and held_out is not None:
-        refitted = replace(refitted, scale=judge.score([(Layer.of(refitted.head), held_out.judged)]).scale)
-    fit = Recipe(head).then(refitted).to_fit(f"{options.epochs} epochs of SGD on the {rows.name}, as asked.")
+    elif scorer.temperature and held_out is not None:
+        refitted = replace(refitted, scale=scorer.score([(Layer.of(refitted.head), held_out.scored)]).scale)
+    fit = Steps(head).then(refitted).to_fit(f"{options.epochs} epochs of SGD on the {rows.name}, as asked.")
     return _with_its_candidate(
         replace(fit, epochs=epochs, messages=(*fit.messages, *notes)), rows, refitted.scale.obstacle
     )
 
 
-def _with_its_candidate(fit: Fit, rows: Rows, obstacle: Obstacle | None) -> Fit:
+def _with_its_candidate(fit: Fit, rows: FitData, obstacle: Obstacle | None) -> Fit:
     warnings = [] if obstacle is None else [warning(obstacle.value)]
     candidate = Candidate(fit.chosen, rows.name, None, fit.penalty, "as asked")
     return replace(fit, candidates=(candidate,), messages=(*fit.messages, *warnings))
 
 
-def _unseen_classes(labelling: Labelling, head: Head, rows: Rows | None, protected: bool) -> list[Message]:
+def _unseen_classes(labelling: Labelling, head: Head, rows: FitData | None, protected: bool) -> list[Message]:
     if rows is None or rows.unseen is None:
         return []
     missing = rows.missing.ravel() if labelling.task is Task.BINARY else rows.unseen

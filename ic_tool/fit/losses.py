@@ -35,7 +35,7 @@ class Loss(ABC):
     def of_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
         return self.with_gradient(logits.clone(), targets)[0]
 
-    def steadied_curvature(self, logits: Tensor, targets: Tensor) -> Tensor:
+    def expected_curvature(self, logits: Tensor, targets: Tensor) -> Tensor:
         """The Hessian's diagonal as it will be along a fit. The logits are overwritten."""
         return self.hessian(logits)[0]
 
@@ -43,8 +43,8 @@ class Loss(ABC):
 class LogLoss(Loss):
     """A classifier's loss. It is convex in a factor on the logits."""
 
-    def steadied_curvature(self, logits: Tensor, targets: Tensor) -> Tensor:
-        """A row that is badly wrong has little curvature now, and gains it as it is mended.
+    def expected_curvature(self, logits: Tensor, targets: Tensor) -> Tensor:
+        """A row that is badly wrong has little curvature now, and gains it as it is fixed.
 
         Half the size of its residual foresees that, and for a calibrated model has the same mean.
         """

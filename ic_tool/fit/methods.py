@@ -7,11 +7,11 @@ from torch import Tensor
 
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
+from ic_tool.fit.blocks import FeatureBlocks
+from ic_tool.fit.fit_data import FitData
 from ic_tool.fit.losses import Softmax
-from ic_tool.fit.parameterisations import Full, Layer, Parameterisation, PerFeature, PerOutput
-from ic_tool.fit.rows import Rows
-from ic_tool.fit.standardisation import Standardisation
-from ic_tool.fit.table import Table
+from ic_tool.fit.solvers.parameterisations import Full, Layer, Parameterisation, PerFeature, PerOutput
+from ic_tool.fit.solvers.standardisation import Standardisation
 
 NAMES = {
     Mode.OUTPUT: "IC-O",
@@ -25,7 +25,7 @@ NAMES = {
 @dataclass(frozen=True, eq=False)
 class Method:
     form: Parameterisation
-    table: Table  # the form's inputs
+    table: FeatureBlocks  # the form's inputs
     start: Head
     projection: Head | None = None  # from features to the form's inputs, where those are logits
 
@@ -41,7 +41,7 @@ class Method:
         return Head(self.start.weight + weight, None if self.start.bias is None else self.start.bias + bias)
 
 
-def method_for(mode: Mode, start: Head, rows: Rows, left_out: Tensor | None = None) -> Method:
+def method_for(mode: Mode, start: Head, rows: FitData, left_out: Tensor | None = None) -> Method:
     if mode is Mode.OUTPUT:
         return Method(Full(Layer.of(start), rows.standard), rows.table, start)
     if mode is Mode.AFFINE:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ic_tool.fit.judging import Judge, Score
-from ic_tool.fit.solver import Solution
+from ic_tool.fit.scoring import Score, Scorer
+from ic_tool.fit.solvers.solver import Solution
 
 _STRONGEST, _WEAKEST = 3, -9  # exponents of ten
 _NEGLIGIBLE = 3e-3  # of the loss
@@ -20,11 +20,11 @@ class Step:
     pull: float  # the penalty term; it grows as the fit leaves its start, and fades once the rows decide alone
 
 
-def best_step(fit: Callable[[float, Step | None], Step], judge: Judge, first: int) -> Step:
+def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int) -> Step:
     """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined."""
     best = last = strongest = fit(10.0**first, None)
     losses, at = {first: best.loss}, first
-    noise = judge.noise(best.loss, len(best.score.losses))
+    noise = scorer.noise(best.loss, len(best.score.losses))
     for exponent in range(first - 1, _WEAKEST - 1, -1):
         step = fit(10.0**exponent, last)
         losses[exponent] = step.loss

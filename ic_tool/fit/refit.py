@@ -11,15 +11,15 @@ from torch import Tensor
 from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Message, warning
-from ic_tool.fit.judging import CAUTION, WORTH_A_REFIT, Judge, Score
+from ic_tool.fit.blocks import FeatureBlocks
+from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
 from ic_tool.fit.losses import LogLoss
 from ic_tool.fit.methods import NAMES, method_for
-from ic_tool.fit.objective import Objective
-from ic_tool.fit.parameterisations import Layer, PerFeature
 from ic_tool.fit.penalty_path import Step, best_step
-from ic_tool.fit.rows import Rows, missing_classes, unseen_outputs
-from ic_tool.fit.solver import Solution, minimise
-from ic_tool.fit.table import Table
+from ic_tool.fit.scoring import CAUTION, WORTH_A_REFIT, Score, Scorer
+from ic_tool.fit.solvers.objective import Objective
+from ic_tool.fit.solvers.parameterisations import Layer, PerFeature
+from ic_tool.fit.solvers.solver import Solution, minimise
 from ic_tool.fit.temperature import Scale, fit_scale
 
 FOLDS = 5
@@ -45,11 +45,11 @@ class Refit:
     pulls toward the head at its best scale, and leaves classes that have no rows alone."""
 
     def __init__(
-        self, mode: Mode, head: Head, rows: Rows, validation: Rows | None, judge: Judge, penalty: float | None
+        self, mode: Mode, head: Head, rows: FitData, validation: FitData | None, scorer: Scorer, penalty: float | None
     ) -> None:
         self.mode, self.rows, self._validation = mode, rows, validation
-        self._judge, self._penalty = judge, 0.0 if penalty is None and mode is Mode.LINEAR else penalty
-        self._scale = _starting_scale(head, rows, validation) if penalty is None and judge.temperature else 1.0
+        self._scorer, self._penalty = scorer, 0.0 if penalty is None and mode is Mode.LINEAR else penalty
+        self._scale = _starting_scale(head, rows, validation) if penalty is None and scorer.temperature else 1.0
         start = head.scaled(self._scale)
         if mode is Mode.AFFINE and rows is not validation:  # d and b cannot scale the bias
             start = replace(start, bias=head.bias)
@@ -57,13 +57,13 @@ class Refit:
         self._method = method_for(mode, start, rows, left_out)
         self._whole = Objective(rows.loss, self._method.form, self._method.table, self._penalty or 0.0, left_out)
 
-    def judged(self) -> Step:
+    def scored(self) -> Step:
         """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted."""
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
         objectives = [self._whole]
         if validation is self.rows:
-            bounds = _folds(table, validation.judged.rows, self._method.start.weight.numel())
+            bounds = _folds(table, validation.scored.rows, self._method.start.weight.numel())
             held_out = [table.between(*fold) for fold in bounds]
             objectives = [replace(self._whole, table=table.without(*fold)) for fold in bounds]
             if self._penalty is None:
@@ -74,7 +74,7 @@ class Refit:
             solutions = self._solve([replace(each, penalty=penalty) for each in objectives], nearby)
             if held_out:
                 layers = [self._method.form.layer(solution.parameters) for solution in solutions]
-                score = self._judge.score(list(zip(layers, held_out, strict=True)))
+                score = self._scorer.score(list(zip(layers, held_out, strict=True)))
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
@@ -84,7 +84,7 @@ class Refit:
         if self._penalty is not None:
             return fit(self._penalty, None)
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
-        return best_step(fit, self._judge, first=int(len(self._method.form.stiffness) > table.rows))
+        return best_step(fit, self._scorer, first=int(len(self._method.form.stiffness) > table.rows))
 
     def finish(self, step: Step | None = None) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
@@ -95,7 +95,7 @@ class Refit:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
             head, stretch = head.scaled(1 / self._scale), 1.0
             scale = replace(step.score.scale, factor=step.score.scale.factor * self._scale)
-        elif self._validation not in (None, self.rows) and self._judge.temperature:
+        elif self._validation not in (None, self.rows) and self._scorer.temperature:
             scale = self._score(solution).scale
         affine = None
         if isinstance(self._method.form, PerFeature) and (factors := self._method.form.affine(solution.parameters)):
@@ -110,14 +110,14 @@ class Refit:
         On training rows it must gain a nat, and enough to be worth a refit. On the validation rows themselves,
         it must gain a nat for each unit by which the penalty, read as a prior, lets a logit move.
         """
-        nat = self._judge.noise(score.mean(), len(score.losses))
+        nat = self._scorer.noise(score.mean(), len(score.losses))
         if self._validation is not self.rows:
             return max(nat, WORTH_A_REFIT * score.mean()) / math.sqrt(1 + 3 * penalty)
         if not isinstance(self.rows.loss, LogLoss):
             return 0.0
         table = self._whole.table
         freedom = float(self._method.form.stiffness.reciprocal().sum()) / table.outputs
-        variance = freedom * self._judge.noise(score.mean(), table.rows) / penalty
+        variance = freedom * self._scorer.noise(score.mean(), table.rows) / penalty
         return math.sqrt(variance) * nat
 
     def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
@@ -132,7 +132,7 @@ class Refit:
 
     def _score(self, solution: Solution) -> Score:
         assert self._validation is not None
-        return self._judge.score([(Layer.of(self._method.head(solution.parameters)), self._validation.judged)])
+        return self._scorer.score([(Layer.of(self._method.head(solution.parameters)), self._validation.scored)])
 
     def _doubts(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
         if objective.penalty == 0 and not objective.quadratic and objective.every_row_is_right(solution.parameters):
@@ -147,19 +147,19 @@ class Refit:
         return ()
 
 
-def _starting_scale(head: Head, rows: Rows, validation: Rows | None) -> float:
+def _starting_scale(head: Head, rows: FitData, validation: FitData | None) -> float:
     """As much of a scale as both sets of rows ask for. Memorised training rows alone would inflate it."""
     factors = [1.0 if each is None else _best_scale(head, each) for each in dict.fromkeys([rows, validation])]
     return rows.table.agree(min(max(min(factors), 1.0), max(factors)))
 
 
-def _best_scale(head: Head, rows: Rows) -> float:
+def _best_scale(head: Head, rows: FitData) -> float:
     assert isinstance(rows.loss, LogLoss)
     logits = rows.table.first(_SCALE_ROWS).through(head).held(rows.memory)
     return fit_scale(rows.loss, logits, caution=CAUTION * rows.loss.nat(0.0, head.outputs)).factor
 
 
-def _folds(table: Table, most_held_out: int, weights: int) -> list[tuple[int, int]]:
+def _folds(table: FeatureBlocks, most_held_out: int, weights: int) -> list[tuple[int, int]]:
     """Ranges of draws. The copies of a row share one."""
     starts = torch.arange(table.rows + 1) if table.group_starts is None else table.group_starts
     held_out = max(2, int((starts <= most_held_out).sum()) - 1)

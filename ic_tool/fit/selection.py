@@ -7,13 +7,13 @@ from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
-from ic_tool.fit.judging import WORTH_A_REFIT, WORTH_A_SECOND, Judge, Score
+from ic_tool.fit.fit_data import VALIDATION, FitData
 from ic_tool.fit.losses import LogLoss
-from ic_tool.fit.parameterisations import Layer
-from ic_tool.fit.recipe import Recipe, name_of
 from ic_tool.fit.refit import Refit
 from ic_tool.fit.result import Candidate, Fit
-from ic_tool.fit.rows import VALIDATION, Rows
+from ic_tool.fit.scoring import WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
+from ic_tool.fit.solvers.parameterisations import Layer
+from ic_tool.fit.steps import Steps, name_of
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
 _LEAST_ROWS_TO_FOLD = 10
@@ -21,7 +21,7 @@ _MISSING_CLASS = "a class that the model expects has no rows, and a refit could 
 
 
 @dataclass(frozen=True)
-class Menu:
+class Candidates:
     """What may be tried, each list from the simplest up."""
 
     temperature_alone: bool
@@ -38,59 +38,69 @@ class _Trial:
     name: str
     fitted_on: str
     score: Score
-    finish: Callable[[], Recipe]  # only a winner is fitted on all the rows, to convergence
+    finish: Callable[[], Steps]  # only a winner is fitted on all the rows, to convergence
     penalty: float | None = None
     handicap: float = 0.0  # what its richness must earn, in mean loss
 
 
-def _not_tried(base: Recipe, modes: Sequence[Mode], rows: Rows, why: str, advance: Advance) -> list[Candidate]:
+def _not_tried(base: Steps, modes: Sequence[Mode], rows: FitData, why: str, advance: Advance) -> list[Candidate]:
     advance(len(modes))
     return [
         Candidate(name_of([*base.modes, mode], False), rows.name, None, None, f"not tried: {why}") for mode in modes
     ]
 
 
-class Contest:
-    def __init__(self, head: Head, train: Rows | None, validation: Rows, judge: Judge, menu: Menu) -> None:
-        self._head, self._train, self._validation, self._judge, self._menu = head, train, validation, judge, menu
+class ModelSelection:
+    def __init__(
+        self, head: Head, train: FitData | None, validation: FitData, scorer: Scorer, candidates: Candidates
+    ) -> None:
+        self._head, self._train, self._validation, self._scorer, self._candidates = (
+            head,
+            train,
+            validation,
+            scorer,
+            candidates,
+        )
 
     def run(self, advance: Advance) -> Fit:
-        plain = Recipe(self._head)
-        logits = [(Layer.of(self._head), self._validation.judged)]
-        trials = [_Trial("unchanged", "nothing", self._judge.score(logits, temperature=False), lambda: plain)]
-        tempered = self._judge.score(logits)
-        if self._menu.temperature_alone and tempered.scale.factor != 1:
+        plain = Steps(self._head)
+        logits = [(Layer.of(self._head), self._validation.scored)]
+        trials = [_Trial("unchanged", "nothing", self._scorer.score(logits, temperature=False), lambda: plain)]
+        tempered = self._scorer.score(logits)
+        if self._candidates.temperature_alone and tempered.scale.factor != 1:
             trials.append(_Trial("T", VALIDATION, tempered, lambda: replace(plain, factor=tempered.scale.factor)))
         skipped: list[Candidate] = []
-        if self._train is not None and self._menu.on_training_rows:
+        if self._train is not None and self._candidates.on_training_rows:
             if self._would_harm_a_class(self._train, self._head.scaled(tempered.scale.factor)):
-                skipped += _not_tried(plain, self._menu.on_training_rows, self._train, _MISSING_CLASS, advance)
+                skipped += _not_tried(plain, self._candidates.on_training_rows, self._train, _MISSING_CLASS, advance)
             else:
-                trials += [self._try(mode, plain, 0.0, self._train, advance) for mode in self._menu.on_training_rows]
+                trials += [
+                    self._try(mode, plain, 0.0, self._train, advance) for mode in self._candidates.on_training_rows
+                ]
         winner = self._winner(trials)
-        recipe = winner.finish()
+        steps = winner.finish()
 
-        obstacle = self._obstacle(recipe.head)
-        if why_not := self._why_not_on_validation(recipe, obstacle):
-            skipped += _not_tried(recipe, self._menu.on_validation_rows, self._validation, why_not, advance)
-        elif self._menu.on_validation_rows:
-            modes = self._menu.on_validation_rows
-            trials += [self._try(mode, recipe, winner.handicap, self._validation, advance) for mode in modes]
+        obstacle = self._obstacle(steps.head)
+        if why_not := self._why_not_on_validation(steps, obstacle):
+            skipped += _not_tried(steps, self._candidates.on_validation_rows, self._validation, why_not, advance)
+        elif self._candidates.on_validation_rows:
+            modes = self._candidates.on_validation_rows
+            trials += [self._try(mode, steps, winner.handicap, self._validation, advance) for mode in modes]
             if (rival := self._winner(trials)) is not winner:
-                winner, recipe = rival, rival.finish()
+                winner, steps = rival, rival.finish()
 
-        fit = recipe.to_fit(self._reason(winner, trials))
+        fit = steps.to_fit(self._reason(winner, trials))
         messages = [*fit.messages]
-        if obstacle is not None and self._judge.temperature and recipe.factor == 1:
+        if obstacle is not None and self._scorer.temperature and steps.factor == 1:
             messages.append(warning(obstacle.value))
-        return replace(fit, candidates=(*self._candidates(winner, trials), *skipped), messages=tuple(messages))
+        return replace(fit, candidates=(*self._verdicts(winner, trials), *skipped), messages=tuple(messages))
 
-    def _try(self, mode: Mode, base: Recipe, handicap: float, rows: Rows, advance: Advance) -> _Trial:
-        refit = Refit(mode, base.head, rows, self._validation, self._judge, None)
-        step = refit.judged()
+    def _try(self, mode: Mode, base: Steps, handicap: float, rows: FitData, advance: Advance) -> _Trial:
+        refit = Refit(mode, base.head, rows, self._validation, self._scorer, None)
+        step = refit.scored()
         advance(1)
         # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
-        luck = self._judge.noise(step.loss, len(step.score.losses)) if rows is self._validation else 0.0
+        luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows is self._validation else 0.0
         handicap += max(step.charge + luck, step.loss * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT))
         return _Trial(
             name_of([*base.modes, mode], step.score.scale.factor != 1),
@@ -98,20 +108,22 @@ class Contest:
             step.score,
             lambda: base.then(refit.finish(step)),
             step.penalty,
-            0.0 if self._menu.asked_for else handicap,
+            0.0 if self._candidates.asked_for else handicap,
         )
 
     def _obstacle(self, head: Head) -> Obstacle | None:
-        if not isinstance(self._judge.loss, LogLoss):
+        if not isinstance(self._scorer.loss, LogLoss):
             return None
-        return fit_scale(self._judge.loss, self._validation.judged.through(head).held(self._validation.memory)).obstacle
+        return fit_scale(
+            self._scorer.loss, self._validation.scored.through(head).held(self._validation.memory)
+        ).obstacle
 
-    def _would_harm_a_class(self, rows: Rows, head: Head) -> bool:
+    def _would_harm_a_class(self, rows: FitData, head: Head) -> bool:
         """Even with that class's weights fixed, the others' move, and nothing shows what that does to its rows."""
-        return not self._menu.asked_for and rows.lack_an_expected_class(head)
+        return not self._candidates.asked_for and rows.lack_an_expected_class(head)
 
-    def _why_not_on_validation(self, recipe: Recipe, obstacle: Obstacle | None) -> str | None:
-        if self._would_harm_a_class(self._validation, recipe.head.scaled(recipe.factor)):
+    def _why_not_on_validation(self, steps: Steps, obstacle: Obstacle | None) -> str | None:
+        if self._would_harm_a_class(self._validation, steps.head.scaled(steps.factor)):
             return _MISSING_CLASS
         if obstacle is Obstacle.SEPARABLE:
             return "every validation row is right already, so a refit could only inflate the logits"
@@ -129,9 +141,9 @@ class Contest:
         """Each trial's loss on the rows that all were scored on, and the noise in a difference."""
         rows = min(len(trial.score.losses) for trial in trials)
         losses = [trial.score.mean(rows) for trial in trials]
-        return losses, 0.0 if self._menu.asked_for else self._judge.noise(min(losses), rows)
+        return losses, 0.0 if self._candidates.asked_for else self._scorer.noise(min(losses), rows)
 
-    def _candidates(self, winner: _Trial, trials: Sequence[_Trial]) -> list[Candidate]:
+    def _verdicts(self, winner: _Trial, trials: Sequence[_Trial]) -> list[Candidate]:
         losses, noise = self._standings(trials)
         won = losses[trials.index(winner)]
 
@@ -151,7 +163,7 @@ class Contest:
         losses, _ = self._standings(trials)
         won = losses[trials.index(winner)]
         if winner is trials[0]:
-            beyond = "" if self._menu.asked_for else " by more than noise"
+            beyond = "" if self._candidates.asked_for else " by more than noise"
             return f"Nothing lowered the held-out loss of {won:.4g}{beyond}."
         figures = f"{won:.4g}, against {losses[0]:.4g} unchanged"
         if won == min(losses):

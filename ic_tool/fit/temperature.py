@@ -6,8 +6,8 @@ from enum import Enum
 
 import torch
 
+from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.losses import LogLoss
-from ic_tool.fit.table import Table
 
 _WARM_UP_ROWS = 2048
 _WARM_UP_LOGITS = 2**20
@@ -33,7 +33,7 @@ class Scale:
     obstacle: Obstacle | None = None  # with one, the factor stays at 1
 
 
-def fit_scale(loss: LogLoss, logits: Table, *, caution: float = 0.0) -> Scale:
+def fit_scale(loss: LogLoss, logits: FeatureBlocks, *, caution: float = 0.0) -> Scale:
     """Minimise mean loss + caution / 2 * max(log factor, 0)² / rows.
 
     Newton's method on the slope, which rises with the factor, inside a bracket that only narrows.
@@ -66,7 +66,7 @@ def fit_scale(loss: LogLoss, logits: Table, *, caution: float = 0.0) -> Scale:
     return Scale(factor)
 
 
-def _derivatives(loss: LogLoss, logits: Table, factor: float) -> tuple[float, float]:
+def _derivatives(loss: LogLoss, logits: FeatureBlocks, factor: float) -> tuple[float, float]:
     sums = torch.zeros(2, dtype=torch.float64)
     for block in logits:
         sums += torch.stack(loss.along_scale(block.inputs.T, block.targets, factor)).sum(1, dtype=torch.float64)

@@ -1,1 +1,1 @@
-"""From a checkpoint to something that runs."""
+"""Layers that users' pickled models name. Their paths may never change."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
-from ic_tool.report.tables import Cell, Row, Table, candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.tables import Cell, ReportTable, Row, candidates_table, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 
 _MOST_SLICES = 50  # a pull request's comment holds 65,536 characters
@@ -38,15 +38,15 @@ def to_markdown(report: Report) -> str:
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
-def _gates_table(report: Report) -> Table:
+def _gates_table(report: Report) -> ReportTable:
     rows = tuple(
         Row(each.gate, (Cell(each.model), Cell(f"{_MARKS[each.status]} {each.status}"), Cell(each.message)))
         for each in report.gates
     )
-    return Table("Gates", ("Gate", "Model", "Status", "Why"), rows, words_last=True)
+    return ReportTable("Gates", ("Gate", "Model", "Status", "Why"), rows, words_last=True)
 
 
-def _table(table: Table) -> str:
+def _table(table: ReportTable) -> str:
     rule = [":--", *[":--" if table.words_last else "--:"] * (len(table.columns) - 1)]
     lines = [[_text(column) for column in table.columns], rule]
     for row in table.rows:

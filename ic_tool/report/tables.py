@@ -25,23 +25,23 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     title: str
     columns: tuple[str, ...]  # the labels' column first
     rows: tuple[Row, ...]
     words_last: bool = False  # the last column holds prose
 
 
-def summary_table(report: Report) -> Table:
+def summary_table(report: Report) -> ReportTable:
     return _results_table("Results", report, [metric for metric in metrics_for(report.task) if metric.headline])
 
 
-def further_table(report: Report) -> Table:
+def further_table(report: Report) -> ReportTable:
     metrics = [metric for metric in metrics_for(report.task) if not metric.headline]
     return _results_table("Further figures", report, metrics)
 
 
-def slices_table(report: Report, most: int | None = None) -> Table:
+def slices_table(report: Report, most: int | None = None) -> ReportTable:
     """The last subject's figures in each slice, with the change in its loss."""
     subject = report.subjects[-1]
     index = next(index for index, result in enumerate(report.results) if result is subject)
@@ -55,12 +55,12 @@ def slices_table(report: Report, most: int | None = None) -> Table:
         rows.append(Row(part.name if part.name.strip() else "(empty)", (Cell(f"{part.rows:,}"), *figures, *changes)))
     shown = "worst first" if len(rows) == len(report.slices) else f"the worst {len(rows):,} of {len(report.slices):,}"
     labels = [metric.label for metric in metrics] + [f"{metric.label} change" for metric in changing]
-    return Table(
+    return ReportTable(
         f"{subject.name} by {report.sliced_by}, {shown}", (str(report.sliced_by), "Rows", *labels), tuple(rows)
     )
 
 
-def candidates_table(summary: CalibrationSummary) -> Table:
+def candidates_table(summary: CalibrationSummary) -> ReportTable:
     rows = tuple(
         Row(
             each.name,
@@ -73,10 +73,10 @@ def candidates_table(summary: CalibrationSummary) -> Table:
         )
         for each in summary.candidates
     )
-    return Table("Candidates", ("", "Fitted on", "Penalty", "Held-out loss", "Verdict"), rows, words_last=True)
+    return ReportTable("Candidates", ("", "Fitted on", "Penalty", "Held-out loss", "Verdict"), rows, words_last=True)
 
 
-def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> Table:
+def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> ReportTable:
     rows, subjects, scale = [], report.subjects, report.reference
     for result in report.results:
         subject = any(result is each for each in subjects)
@@ -84,7 +84,7 @@ def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> Tab
         rows.append(Row(result.name, figures, "subject" if subject else "plain"))
         if subject and result.comparison:
             rows.append(Row("change", tuple(_change(metric, result, scale) for metric in metrics), "change"))
-    return Table(title, ("", *(metric.label for metric in metrics)), tuple(rows))
+    return ReportTable(title, ("", *(metric.label for metric in metrics)), tuple(rows))
 
 
 def _figure(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.progress import Advance
-from ic_tool.models.architectures import is_user_code
+from ic_tool.loading.architectures import is_user_code
 from ic_tool.models.concrete_dropout import ConcreteDropout
 from ic_tool.training.config import TrainingConfig
 from ic_tool.training.examples import Examples

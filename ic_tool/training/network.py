@@ -7,7 +7,7 @@ from torch import nn
 
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
-from ic_tool.models.architectures import build_architecture
+from ic_tool.loading.architectures import build_architecture
 from ic_tool.training.config import HUB_PREFIX, TrainingConfig
 
 

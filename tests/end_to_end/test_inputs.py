@@ -9,7 +9,7 @@ import torch
 from pyarrow import parquet
 from torch.nn import functional as F
 
-from ic_tool.inference.network import Network
+from ic_tool.backends.torch.network import Network
 from tests.command import save_identity, save_linear, save_rows
 from tests.reference import ARCH, define_net, draw_labels, figures, loss_and_accuracy, noted, warned
 

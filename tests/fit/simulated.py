@@ -8,11 +8,11 @@ from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling
 from ic_tool.fit.calibrate_head import calibrate_head
+from ic_tool.fit.fit_data import FitData
 from ic_tool.fit.losses import loss_for
 from ic_tool.fit.methods import method_for
-from ic_tool.fit.objective import Objective
 from ic_tool.fit.options import FitOptions
-from ic_tool.fit.rows import Rows
+from ic_tool.fit.solvers.objective import Objective
 
 
 def simulate(task, rows, width=8, outputs=3, *, bias=True, sharpness=2.0, error=0.5):
@@ -36,7 +36,7 @@ def torch_loss(task, head, x, y):
 
 def objective_for(task, head, x, y, penalty, mode=Mode.OUTPUT):
     """And the method that turns its parameters into a head."""
-    rows = Rows.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
+    rows = FitData.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
     method = method_for(mode, head, rows)
     return Objective(rows.loss, method.form, method.table, penalty), method
 

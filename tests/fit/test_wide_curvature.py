@@ -6,9 +6,9 @@ from sklearn.linear_model import LogisticRegression
 
 from ic_tool.core.choices import Mode, Task
 from ic_tool.core.head import Head
-from ic_tool.fit.objective import Objective
-from ic_tool.fit.solver import Solution, minimise
-from ic_tool.fit.wide_curvature import _eigen
+from ic_tool.fit.solvers.objective import Objective
+from ic_tool.fit.solvers.solver import Solution, minimise
+from ic_tool.fit.solvers.wide_curvature import _eigen
 from tests.fit.simulated import objective_for, simulate, torch_loss
 
 

@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import save_file
 from torch.nn import functional as F
 
-from ic_tool.models.networks.catalogue import NETWORKS
+from ic_tool.networks.catalogue import NETWORKS
 from ic_tool.training import examples
 from tests.command import save_rows
 

@@ -224,7 +224,7 @@ def _input_tensor(rows: NDArray[Any], place: Callable[[int], str]) -> Tensor:
     """Floats and flags keep their type, and whole numbers stay whole for an embedding."""
     if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
         where = tuple(np.argwhere(~finite)[0])
-        raise InputError(f"{place(int(where[0]))}: an input is {rows[where]}. Mend or remove the row.")
+        raise InputError(f"{place(int(where[0]))}: an input is {rows[where]}. Fix or remove the row.")
     dtype = rows.dtype.newbyteorder("=") if rows.dtype.kind in "fb" else np.int64
     return torch.from_numpy(np.ascontiguousarray(rows, dtype=dtype))
 

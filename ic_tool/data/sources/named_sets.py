@@ -76,7 +76,7 @@ def _load(name: str, train: bool, progress: Progress) -> Any:
     root, known = data_root(), _TORCHVISION_SETS[name]
     build = partial(getattr(datasets, known.class_name), train=train)
     for place in (root, root / name):
-        with suppress(Exception):  # absent or damaged: fetching it again mends both
+        with suppress(Exception):  # absent or damaged: fetching it again fixes both
             return build(place)
     try:
         root.mkdir(parents=True, exist_ok=True)

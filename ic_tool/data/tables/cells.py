@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
 from ic_tool.data.labels import NO_WORD, fold, spell
-from ic_tool.data.tables.table import Table
+from ic_tool.data.tables.table import DataTable
 
 _NO_NUMBER = (*NO_WORD, "none", "-", "–", "—", ".")
 _SPACES = " \u00a0\u202f\u2009"
@@ -40,7 +40,7 @@ class Words:
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    table: Table
+    table: DataTable
     decimal: str
 
     def is_numeric(self, name: str) -> bool:
@@ -67,7 +67,7 @@ class Cells:
             row = int(bad.argmax())
             cell = distinct[codes[row]].as_py()
             if np.isfinite(_parse(pa.array([cell]), "," if self.decimal == "." else ".")[0]):
-                remedy = f'The decimal mark here is "{self.decimal}": mend the cell, or set "decimal" under "table".'
+                remedy = f'The decimal mark here is "{self.decimal}": fix the cell, or set "decimal" under "table".'
             raise InputError(f'{self.table.place(row)}: "{cell[:60]}" in column "{name}" is not a number. {remedy}')
         return numbers[codes]
 
@@ -86,12 +86,12 @@ class Cells:
         return Words(words, codes)
 
 
-def describe_gap(table: Table, name: str, row: int) -> str:
+def describe_gap(table: DataTable, name: str, row: int) -> str:
     cell = texts(table, name)[row].as_py().strip()
     return f'is "{cell}", which is read as missing' if cell else "is empty"
 
 
-def texts(table: Table, name: str) -> pa.ChunkedArray:
+def texts(table: DataTable, name: str) -> pa.ChunkedArray:
     """The cells as they are written."""
     column = table.cells(name)
     try:
@@ -103,7 +103,7 @@ def texts(table: Table, name: str) -> pa.ChunkedArray:
         ) from error
 
 
-def find_decimal(table: Table, names: Sequence[str]) -> str:
+def find_decimal(table: DataTable, names: Sequence[str]) -> str:
     """By the cells that can be read only one way: in the named columns, or failing that in all."""
     used = [column for column in map(table.cells, names) if pa.types.is_string(column.type)]
     has_commas = any(pc.any(pc.match_substring(column, ",")).as_py() for column in used)

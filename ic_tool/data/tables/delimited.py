@@ -16,13 +16,13 @@ from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
 from ic_tool.data.tables.decoding import read_text
 from ic_tool.data.tables.layout import Layout, find_layout
-from ic_tool.data.tables.table import Table, name_key, positional_names
+from ic_tool.data.tables.table import DataTable, name_key, positional_names
 
 _BLOCK_BYTES = 16 * 2**20  # no row may be longer
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
-def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
+def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
     text = read_text(path, spec.file_encoding, messages)
     given_names = spec.header if isinstance(spec.header, tuple) else None
     header = spec.header if isinstance(spec.header, bool) else None
@@ -43,7 +43,7 @@ def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], message
     # The file's own header wins where it has the same names, because their order may differ.
     renamed = given_names and set(map(name_key, given_names)) != set(map(name_key, own_names))
     names = (given_names if renamed else own_names) or positional_names(layout.width)
-    return Table(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
+    return DataTable(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
 
 
 def _parse(
@@ -91,7 +91,7 @@ def _parse(
         if row.text.replace(separator, "").strip():
             raise InputError(
                 f"{path}, line {lines[row.number - 1]}: the table has {layout.width} columns, but this line has "
-                f"{row.actual_columns}. Mend or remove it; a cell that holds the separator needs double quotes."
+                f"{row.actual_columns}. Fix or remove it; a cell that holds the separator needs double quotes."
             )
     filled = _filled_rows(table)
     return (table if filled.all() else table.filter(filled)).columns, lines[regular][filled]

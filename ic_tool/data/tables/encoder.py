@@ -30,7 +30,7 @@ class Feature:
     def parse(self, cells: Cells) -> NDArray[np.float64]:
         """Numbers, or places among the categories; NaN where a cell is missing."""
         if not self.categories:
-            return cells.numbers(self.name, 'Mend the cell, or list the column under "categories" in the spec.')
+            return cells.numbers(self.name, 'Fix the cell, or list the column under "categories" in the spec.')
         words = cells.words(self.name, self.categories)
         places = {category_key(word): float(place) for place, word in enumerate(self.categories)} | {"": np.nan}
         unknown = _UNKNOWN_CATEGORY if self.allows_unknown else np.inf
@@ -39,7 +39,7 @@ class Feature:
             row = int(np.isinf(found).argmax())
             raise InputError(
                 f'{cells.table.place(row)}: "{words.distinct[words.codes[row]][:60]}" is not among the categories of '
-                f'"{self.name}" ({listing(self.categories)}). Mend the cell, or set "categories" in the spec. '
+                f'"{self.name}" ({listing(self.categories)}). Fix the cell, or set "categories" in the spec. '
                 'If the model gets a one-hot row of zeros for such a value, set `unknown: zeros` under "table".'
             )
         return found

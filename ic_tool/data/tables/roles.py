@@ -10,7 +10,7 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
-from ic_tool.data.tables.table import Table, name_key
+from ic_tool.data.tables.table import DataTable, name_key
 
 USUAL_TEXTS = ("text", "sentence")
 _USUAL_PAIRS = (
@@ -37,7 +37,7 @@ class Roles:
         return (*self.features, *self.texts, *self.images)
 
 
-def find_roles(table: Table, spec: Spec, targets: tuple[str, ...]) -> Roles:
+def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...]) -> Roles:
     features, texts = spec.table.features, (spec.text and spec.text.column) or ()
     if spec.table.inputs or texts:
         roles = _stated_roles(table, spec, targets, texts)
@@ -54,7 +54,7 @@ def find_roles(table: Table, spec: Spec, targets: tuple[str, ...]) -> Roles:
     return roles
 
 
-def is_index(table: Table, name: str) -> bool:
+def is_index(table: DataTable, name: str) -> bool:
     return name in table.index_names or _ROW_NUMBERS.fullmatch(name_key(name)) is not None
 
 
@@ -63,7 +63,7 @@ def holds_prose(column: pa.ChunkedArray) -> bool:
     return 2 * sum(len(cell.split()) > 3 for cell in cells) > len(cells)
 
 
-def _stated_roles(table: Table, spec: Spec, targets: tuple[str, ...], texts: tuple[str, ...]) -> Roles:
+def _stated_roles(table: DataTable, spec: Spec, targets: tuple[str, ...], texts: tuple[str, ...]) -> Roles:
     images = tuple(name for name in spec.table.input_columns if _lists_images(table.cells(name)))
     arguments = dict(spec.table.inputs or {})
     for argument, columns in arguments.items():
@@ -79,7 +79,7 @@ def _stated_roles(table: Table, spec: Spec, targets: tuple[str, ...], texts: tup
     return Roles(targets, features, texts, images, arguments)
 
 
-def _usual_roles(table: Table, inputs: tuple[str, ...], spec: Spec, targets: tuple[str, ...]) -> Roles:
+def _usual_roles(table: DataTable, inputs: tuple[str, ...], spec: Spec, targets: tuple[str, ...]) -> Roles:
     images = tuple(name for name in inputs if _lists_images(table.cells(name)))
     if len(images) == 1 and (len(inputs) == 1 or not spec.table.features):
         return Roles(targets, images=images)

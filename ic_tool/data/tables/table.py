@@ -26,7 +26,7 @@ def positional_names(count: int) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class DataTable:
     name: str
     names: tuple[str, ...]
     columns: Sequence[pa.ChunkedArray]  # text, unless the format has types

@@ -9,12 +9,12 @@ from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.data.source import ModelFacts
 from ic_tool.data.spec import Spec
+from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
 from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
-from ic_tool.data.tables.recipe import EncoderRecipe
 from ic_tool.data.tables.roles import Roles, find_roles
-from ic_tool.data.tables.table import Table, name_key
+from ic_tool.data.tables.table import DataTable, name_key
 from ic_tool.data.tables.typed_files import read_json_lines, read_parquet
 
 _READERS = {".jsonl": read_json_lines, ".ndjson": read_json_lines, ".parquet": read_parquet}
@@ -30,7 +30,7 @@ class TableSet:
         self.spec = spec
         self.paths = paths
         self.messages = messages
-        self._tables: dict[Path, Table] = {}
+        self._tables: dict[Path, DataTable] = {}
         self._cells: dict[Path, Cells] = {}
 
     def cells(self, split: Split) -> Cells:
@@ -59,7 +59,7 @@ class TableSet:
     def encoder(self) -> Encoder:
         training = partial(self.cells, Split.TRAIN) if Split.TRAIN in self.paths else None
         scored = partial(self.cells, next(split for split in reversed(Split) if split in self.paths))
-        return EncoderRecipe(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
+        return EncoderBuilder(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
 
     @property
     def _stated_targets(self) -> tuple[str, ...] | None:
@@ -70,7 +70,7 @@ class TableSet:
         texts = (self.spec.text and self.spec.text.column) or ()
         return (*texts, *(self.spec.table.features or self.spec.table.input_columns))
 
-    def _table(self, split: Split) -> Table:
+    def _table(self, split: Split) -> DataTable:
         path = self.paths[split]
         if path not in self._tables:
             read = _READERS.get(path.suffix.lower(), read_delimited)
@@ -78,7 +78,7 @@ class TableSet:
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)
         return self._tables[path]
 
-    def _usual_target(self, table: Table) -> tuple[str, ...]:
+    def _usual_target(self, table: DataTable) -> tuple[str, ...]:
         if not table.has_header:
             self.messages.note(
                 f'{table.name}: has no header, so its last column is taken as the target. Set "target" under "table" '

@@ -14,7 +14,7 @@ from ic_tool.data.spec import Spec
 from ic_tool.data.tables.cells import Cells, describe_gap, looks_missing, texts
 from ic_tool.data.tables.encoder import category_key
 
-_REMEDY = 'Mend the cell; if the labels are words, list them under "classes" in a spec.'
+_REMEDY = 'Fix the cell; if the labels are words, list them under "classes" in a spec.'
 
 
 def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: Sequence[str]) -> Labels:
@@ -71,7 +71,7 @@ def _lists(cells: Cells, name: str) -> Labels:
     _refuse_gaps(cells, name, np.array([row is None for row in rows]))
     for place, row in enumerate(rows):
         if not isinstance(row, list) or not all(isinstance(each, str | int | float) for each in row):
-            raise InputError(f'{cells.table.place(place)}: "{name}" is not a plain list of labels or numbers. Mend it.')
+            raise InputError(f'{cells.table.place(place)}: "{name}" is not a plain list of labels or numbers. Fix it.')
     if any(isinstance(each, str) for row in rows for each in row):
         return Labels.of_sets(cells.table.name, [list(map(str, row)) for row in rows])
     if len({len(row) for row in rows}) == 1 and rows[0]:

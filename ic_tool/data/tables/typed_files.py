@@ -12,12 +12,12 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.decoding import read_text
-from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, Table
+from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, DataTable
 
 MOST_CELLS = 2**30
 
 
-def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
+def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
     records, lines = [], []
     for number, line in enumerate(read_text(path, spec.file_encoding, messages).split("\n"), start=1):
         if line.strip():
@@ -26,10 +26,10 @@ def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], messag
     names = tuple(dict.fromkeys(name for record in records for name in record))
     _check_size(path, len(records), len(names))
     columns = [pa.chunked_array([_column([record.get(name) for record in records])]) for name in names]
-    return Table(str(path), names, columns, np.array(lines))
+    return DataTable(str(path), names, columns, np.array(lines))
 
 
-def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> Table:
+def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
     from pyarrow import parquet
 
     try:
@@ -51,7 +51,7 @@ def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages:
         for place, (name, column) in enumerate(zip(names, table.columns, strict=True))
         if pa.types.is_dictionary(column.type) and (column.type.ordered or name in coded)
     }
-    return Table(str(path), names, table.columns, None, index_names=index, categories=categories)
+    return DataTable(str(path), names, table.columns, None, index_names=index, categories=categories)
 
 
 def _categories(column: pa.ChunkedArray) -> tuple[str, ...]:

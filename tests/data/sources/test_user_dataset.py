@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 import torch
 
+from ic_tool.backends.torch.runner import input_tensors
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.data.dataset import open_dataset
-from ic_tool.inference.runner import input_tensors
 
 PRELUDE = """
 import torch

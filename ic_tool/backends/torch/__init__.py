@@ -1,0 +1,1 @@
+"""Running a torch module, and finding its head."""

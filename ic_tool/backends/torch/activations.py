@@ -1,0 +1,79 @@
+"""Whether an output holds logits or probabilities: read from the model's last operations."""
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.operations import ACTIVATIONS, ARITHMETIC, MERGES, POOLS, REARRANGEMENTS
+from ic_tool.backends.torch.trace import Call, Value, upstream
+from ic_tool.core.choices import Activation
+
+_BEFORE = {
+    ("exp", Activation.LOG_SOFTMAX): Activation.SOFTMAX,
+    ("log", Activation.SOFTMAX): Activation.LOG_SOFTMAX,
+}
+
+
+def find_activation(output: Value) -> tuple[Activation, Value | None]:
+    """The activation, and the logits that went into it. Those are None where the output mixes or crops several."""
+    call = _past_rearrangements(output)
+    if call is None:
+        return Activation.NONE, output
+    if call.name in ("exp", "log"):
+        inner, logits = find_activation(call.arguments[0])
+        if (call.name, inner) in _BEFORE:
+            return _BEFORE[call.name, inner], logits
+    if call.name in ACTIVATIONS:
+        logits = call.arguments[0]
+        if call.name != "sigmoid" and output.tensor[0].numel() == 1:
+            return Activation.SIGMOID, None  # one class's column of a softmax
+        return ACTIVATIONS[call.name], logits
+    if mixed := _averaged_activation(output):
+        return mixed, None
+    return Activation.NONE, output
+
+
+def activate(logits: Tensor, activation: Activation) -> Tensor:
+    match activation:
+        case Activation.SOFTMAX:
+            return logits.softmax(-1)
+        case Activation.LOG_SOFTMAX:
+            return logits.log_softmax(-1)
+        case Activation.SIGMOID:
+            return logits.sigmoid()
+    return logits
+
+
+def logits_of(output: Tensor, activation: Activation) -> Tensor:
+    """Undo the activation, as far as the output's precision allows. In float64, on the CPU."""
+    precision = torch.finfo(output.dtype)
+    values = output.cpu().double().reshape(len(output), -1)
+    if activation is Activation.SOFTMAX:
+        return values.clamp(min=precision.tiny).log()
+    if activation is Activation.SIGMOID:
+        return values.clamp(precision.tiny, 1 - precision.eps / 2).logit()
+    return values
+
+
+def sums_to_one(probabilities: Tensor) -> bool:
+    """Rows that are not finite are passed over: they are refused later, by name."""
+    totals = probabilities.float().reshape(len(probabilities), -1).sum(1)
+    return not bool(((totals - 1).abs() > 0.02).any() or (probabilities < 0).any())
+
+
+def _past_rearrangements(value: Value) -> Call | None:
+    while value.maker and value.maker.name in REARRANGEMENTS:
+        value = value.maker.operands[0]
+    return value.maker
+
+
+def _averaged_activation(output: Value) -> Activation | None:
+    """An ensemble inside one module, or test-time augmentation: a mean of probabilities is a probability."""
+    averaging = REARRANGEMENTS | POOLS | ARITHMETIC | MERGES
+    calls = upstream(output, stop=lambda call: call.name not in averaging)
+    sources = {call.name for call in calls} - averaging
+    if sources == {"softmax"} and sums_to_one(output.tensor):
+        return Activation.SOFTMAX
+    is_mean = any(call.name == "mean" or (call.name == "add" and len(call.varying) > 1) for call in calls)
+    if sources == {"sigmoid"} and is_mean and not (output.tensor > 1).any():
+        return Activation.SIGMOID
+    return None

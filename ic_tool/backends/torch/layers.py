@@ -1,0 +1,81 @@
+"""A linear layer's tensors in a checkpoint, seen as a Head."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ic_tool.backends.torch.operations import CONVOLUTIONS, COPIES, LAYERS, TRANSPOSES
+from ic_tool.backends.torch.trace import Call, Trace, Value
+from ic_tool.core.head import Head
+
+
+class NoHeadError(Exception):
+    """Why the model's last layer cannot be changed. It can still be evaluated."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    weight: str
+    bias: str | None
+    transposed: bool = False  # stored as (width, outputs)
+
+    @property
+    def name(self) -> str:
+        return self.weight.removesuffix(".weight")
+
+    @property
+    def tensor_names(self) -> tuple[str, ...]:
+        return (self.weight,) if self.bias is None else (self.weight, self.bias)
+
+    def read(self, tensors: Mapping[str, Tensor]) -> Head:
+        weight = tensors[self.weight].detach().cpu().double().flatten(1)
+        bias = None if self.bias is None else tensors[self.bias].detach().cpu().double().flatten()
+        return Head(weight.T if self.transposed else weight, bias)
+
+    def as_stored(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The head in the shapes and dtypes that this layer has among `tensors`."""
+        values = {self.weight: head.weight.T if self.transposed else head.weight}
+        if self.bias is not None and head.bias is not None:
+            values[self.bias] = head.bias
+        return {
+            name: value.reshape(tensors[name].shape).to(tensors[name].dtype).contiguous()
+            for name, value in values.items()
+        }
+
+
+def is_layer(call: Call) -> bool:
+    if call.name not in LAYERS:
+        return False
+    source, weight = (call.arguments[index] for index in LAYERS[call.name][:2])
+    return isinstance(weight, Value) and weight.tensor.ndim >= 2 and source.varies and not weight.varies
+
+
+def layer_of(call: Call) -> Layer:
+    _, weight_index, bias_index = LAYERS[call.name]
+    weight, flipped = stored_origin(call.arguments[weight_index])
+    bias_value = None if bias_index is None else call.argument(bias_index)
+    bias = None if bias_value is None else stored_origin(bias_value)[0]
+    if weight is None or (bias_value is not None and bias is None):
+        raise NoHeadError("its last layer is computed from other tensors, as by weight norm, or is changed as it loads")
+    takes_transpose = call.name != "linear" and call.name not in CONVOLUTIONS
+    return Layer(weight, bias, transposed=flipped != takes_transpose)
+
+
+def stored_origin(value: Value) -> tuple[str | None, bool]:
+    """The checkpoint's tensor of which this is a copy, and whether it was transposed on the way."""
+    flipped = False
+    while value.maker and value.maker.name in COPIES | TRANSPOSES:
+        flipped ^= value.maker.name in TRANSPOSES
+        value = value.maker.operands[0]
+    return value.stored_as, flipped
+
+
+def count_uses(trace: Trace, name: str) -> int:
+    ignored = COPIES | TRANSPOSES | {"equal"}  # TorchScript compares its constants when it first runs
+    return sum(
+        stored_origin(operand)[0] == name
+        for call in trace.calls
+        if call.name not in ignored
+        for operand in call.operands
+    )

@@ -1,0 +1,102 @@
+"""A checkpoint made ready to run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.core.calibration import TrainingRecord
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Message
+from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.core.signature import Signature
+
+
+class UnknownArchitectureError(InputError):
+    """The file is sound, but the network that its weights belong to has to be named."""
+
+
+@dataclass(frozen=True)
+class TextLimits:
+    """What a model says about the tokens that it takes."""
+
+    longest: int | None = None
+    fixed_length: int | None = None  # of an exported program, which takes no other
+    vocabulary: int | None = None
+    pad_id: int | None = None
+    trusted: bool = False  # its tokenizer may run code of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    checkpoint: Checkpoint
+    module: nn.Module  # on the CPU, in eval mode; half precision runs as float32 wherever the format allows
+    kind: Literal["eager", "script", "exported"]
+    architecture: str | None
+    code_digest: str  # changes whenever the code or configuration that runs could, but not with the weights
+    attributes: Mapping[str, str]  # from a tensor's name in the checkpoint to its dotted path in the module
+    signature: Signature
+    constants: Mapping[str, Tensor] = field(default_factory=dict)  # built into a TorchScript graph
+    movable: bool = True  # whether `module.to(device)` moves all of it
+    input_dtype: torch.dtype = torch.float32  # for floating inputs
+    fixed_batch: int | None = None
+    input_shape: tuple[int, ...] | None = None  # of one row, where known or usual
+    classes: tuple[str, ...] | None = None
+    task: Task | None = None
+    images: ImagePreprocessing | None = None
+    text_limits: TextLimits = TextLimits()
+    training: TrainingRecord | None = None
+    messages: tuple[Message, ...] = ()  # the checkpoint's too
+    image_messages: tuple[Message, ...] = ()  # for a run in which ictool preprocesses the images
+
+    def live_tensors(self) -> Mapping[str, Tensor]:
+        """What the module computes with now, by the checkpoint's names. One that loading transformed is left out."""
+        return {name: attribute(self.module, path) for name, path in self.attributes.items()} | dict(self.constants)
+
+    def sharers(self, name: str) -> list[str]:
+        """The tensors tied to this one, whether by the file or by the module's own code."""
+        live, stored = self.live_tensors(), self.checkpoint.stored
+        everything = {**dict(self.module.named_parameters(remove_duplicate=False)), **live}
+        tied = [
+            other
+            for other, tensor in everything.items()
+            if other not in (name, self.attributes.get(name)) and tensor is live.get(name)
+        ]
+        # One layer under two names is no tie, so long as a change to the file reaches both.
+        return [
+            other
+            for other in dict.fromkeys([*self.checkpoint.sharers(name), *tied])
+            if not (self._same_layer(name, other) and stored.get(other, stored[name]) == stored[name])
+        ]
+
+    def _same_layer(self, name: str, other: str) -> bool:
+        layers = dict(self.module.named_modules(remove_duplicate=False))
+        first, second = (self.attributes.get(each, each).rpartition(".") for each in (name, other))
+        return first[2] == second[2] and first[0] in layers and layers[first[0]] is layers.get(second[0])
+
+
+def attribute(module: nn.Module, path: str) -> Any:
+    return reduce(getattr, path.split("."), module)
+
+
+def running_dtype(checkpoint: Checkpoint) -> torch.dtype:
+    """float64 for a model stored in it; float32 for the rest, which a CPU runs faster and more exactly."""
+    return torch.float64 if stored_dtype(checkpoint) == torch.float64 else torch.float32
+
+
+def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
+    """The dtype of most of the weights."""
+    elements: dict[torch.dtype, int] = {}
+    for tensor in checkpoint.stored.values():
+        if tensor.dtype.is_floating_point and tensor.shape:
+            elements[tensor.dtype] = elements.get(tensor.dtype, 0) + tensor.size // tensor.dtype.itemsize
+    return max(elements, key=elements.__getitem__, default=torch.float32)
+
+
+def named_tensors(module: nn.Module) -> dict[str, Tensor]:
+    return dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))

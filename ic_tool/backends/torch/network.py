@@ -1,0 +1,186 @@
+"""A model that has been studied on a few rows, and is ready for all of them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import combinations, islice
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.activations import find_activation, logits_of, sums_to_one
+from ic_tool.backends.torch.devices import is_out_of_memory
+from ic_tool.backends.torch.head_finder import Probe, close, find_readout
+from ic_tool.backends.torch.interception import Interception, Substitution
+from ic_tool.backends.torch.model import Model
+from ic_tool.backends.torch.operations import CONVOLUTIONS
+from ic_tool.backends.torch.outputs import choose_output
+from ic_tool.backends.torch.readouts import LinearReadout, Readout
+from ic_tool.backends.torch.runner import InputMismatchError, Runner, count_rows, cycled, rows_of
+from ic_tool.backends.torch.taps import InterceptingTap, Tap, direct_taps
+from ic_tool.backends.torch.trace import Trace, record
+from ic_tool.backends.torch.train_mode import refuse_train_mode
+from ic_tool.backends.torch.unpadding import run_unpadded
+from ic_tool.core.choices import Activation
+from ic_tool.core.errors import InputError
+from ic_tool.core.head import Head
+from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
+
+PROBE_ROWS = 3
+_MOST_CASTS = 32
+# The widest activation of a batch: a CPU is fastest when it stays in cache, a GPU when it is kept busy.
+_BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
+
+
+@dataclass
+class Network:
+    runner: Runner
+    output: str
+    activation: Activation
+    readout: Readout
+    tap: Tap | None  # None where the features are the logits
+    dropout_rates: tuple[float, ...]
+    batch_size: int  # halves whenever memory runs out
+    stand_ins: Mapping[str, Tensor] | None = None  # run as if these tensors were in the file
+
+    @property
+    def model(self) -> Model:
+        return self.runner.model
+
+    @property
+    def name(self) -> str:
+        return self.runner.name
+
+    @cached_property
+    def head(self) -> Head:
+        return self.readout.head(self.model.checkpoint.tensors)
+
+    @property
+    def feature_dtype(self) -> torch.dtype:
+        return torch.float64 if self.model.input_dtype == torch.float64 else torch.float32
+
+    def features(self, inputs: Inputs) -> Tensor:
+        """(rows, width), on the CPU."""
+        features = self._in_batches(self.tap, inputs) if self.tap else self.logits(inputs)
+        return features.to(self.feature_dtype)
+
+    def outputs(self, inputs: Inputs, interception: Interception | None = None) -> Tensor:
+        """What the model itself returns, (rows, outputs)."""
+        if self.stand_ins:
+            live = self.model.live_tensors()
+            interception = Substitution([(live[name], value) for name, value in self.stand_ins.items()])
+
+        def run(batch: Inputs) -> Tensor:
+            return self.runner.run(self.runner.place(batch), interception)[self.output].reshape(count_rows(batch), -1)
+
+        return self._in_batches(run, inputs)
+
+    def logits(self, inputs: Inputs, interception: Interception | None = None) -> Tensor:
+        return logits_of(self.outputs(inputs, interception), self.activation)
+
+    def logits_with(self, changes: Mapping[str, Tensor], inputs: Inputs) -> Tensor:
+        """What the logits should be once these tensors are in the file."""
+        if isinstance(self.readout, LinearReadout):
+            return self.readout.head({**self.model.checkpoint.tensors, **changes}).logits(self.features(inputs))
+        return replace(self, stand_ins=changes).logits(inputs)
+
+    def running(self, copy: Model) -> "Network":
+        """For the outputs of another copy of this model."""
+        copy.module.to(self.runner.device)
+        return replace(self, runner=replace(self.runner, model=copy), tap=None)
+
+    def _in_batches(self, run: Tap, inputs: Inputs) -> Tensor:
+        if not isinstance(inputs, Tensor) and TOKEN_COUNTS in inputs:
+            return run_unpadded(partial(self._in_batches, run), inputs)
+        parts: list[Tensor] = []
+        done, fixed = 0, self.model.fixed_batch
+        while done < count_rows(inputs):
+            batch = rows_of(inputs, slice(done, done + self.batch_size))
+            rows = count_rows(batch)
+            try:
+                # A copy, or a view would keep a whole activation alive.
+                parts.append(run(cycled(batch, fixed or rows))[:rows].to("cpu", copy=True))
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if fixed or rows == 1:
+                    raise InputError(
+                        f"{self.name}: {self.runner.device} has no memory for the smallest batch. "
+                        "Free some, or choose another --device."
+                    ) from error
+                self.batch_size = rows // 2
+            else:
+                done += rows
+        return torch.cat(parts)
+
+
+def study(
+    model: Model,
+    sample: Inputs,
+    device: torch.device,
+    *,
+    head: str | None,
+    batch_size: int | None,
+    ragged: bool = False,
+) -> Network:
+    """With `ragged`, other rows may be far longer than these."""
+    device = device if model.movable else torch.device("cpu")
+    model.module.to(device)
+    inputs = cycled(sample, model.fixed_batch or PROBE_ROWS)
+    runner, trace = _first_run(Runner(model, device), inputs)
+    refuse_train_mode(runner, inputs, trace)
+    output = choose_output(trace, runner.name, head)
+    activation, logits = find_activation(trace.outputs[output])
+    _check_softmax(runner.name, trace.outputs[output].tensor, activation)
+    probe = Probe(runner, inputs, trace, output, activation)
+    readout, intercepting = find_readout(probe, logits)
+    tap = _fastest_tap(probe, intercepting) if intercepting else None
+    rates = tuple(rate for call in trace.calls if (rate := call.dropout[0]))
+    size = model.fixed_batch or batch_size or _batch_size(trace, device, ragged)
+    return Network(runner, output, activation, readout, tap, rates, size)
+
+
+def _first_run(runner: Runner, inputs: Inputs) -> tuple[Runner, Trace]:
+    """Whole numbers may be token ids, or features that happen to be whole."""
+    whole = [key for key, tensor in runner.place(inputs).items() if not tensor.is_floating_point()]
+    casts = (each for count in range(len(whole) + 1) for each in combinations(whole, count))
+    refusals = []
+    for keys in islice(casts, _MOST_CASTS):
+        try:
+            return (trial := replace(runner, as_floats=frozenset(keys))), record(trial, inputs)
+        except InputMismatchError as refusal:
+            refusals.append(refusal)
+    # Of the attempts, those that failed only for their dtype say the least.
+    raise min(refusals, key=lambda refusal: bool(re.search("dtype|scalar type", str(refusal))))
+
+
+def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:
+    if activation in (Activation.SOFTMAX, Activation.LOG_SOFTMAX):
+        probabilities = output if activation is Activation.SOFTMAX else output.exp()
+        if not sums_to_one(probabilities):
+            raise InputError(
+                f"{name}: ends in a softmax, but a row's probabilities do not sum to 1. "
+                "Check that the softmax runs over the classes (dim=1), and that all of them are returned."
+            )
+
+
+def _fastest_tap(probe: Probe, intercepting: InterceptingTap) -> Tap:
+    readout: LinearReadout = intercepting.readout
+    expected = intercepting(probe.inputs)
+    runners = [probe.runner]
+    if probe.runner.device.type == "cpu" and any(call.name in CONVOLUTIONS for call in probe.trace.calls):
+        runners.insert(0, replace(probe.runner, channels_last=True))
+    for runner in runners:
+        # A guess may fail in any way: `view` refuses channels-last, a head sits inside a branch of the graph.
+        with suppress(Exception):
+            for tap in direct_taps(runner, readout, intercepting.operation):
+                if close(tap(probe.inputs), expected):
+                    return tap
+    return intercepting
+
+
+def _batch_size(trace: Trace, device: torch.device, ragged: bool) -> int:
+    rows = _BATCH_BYTES.get(device.type, _BATCH_BYTES["other"]) // trace.widest_row_bytes
+    return min(max(8, 1 << max(0, rows.bit_length() - 1)), 32 if ragged else 8192)

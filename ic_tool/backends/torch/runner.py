@@ -1,0 +1,129 @@
+"""Calling a model on its device, and reading the tensors that it returns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, fields, is_dataclass
+
+import torch
+from torch import Tensor
+from torch.jit._fuser import optimized_execution
+
+from ic_tool.backends.torch.devices import is_out_of_memory
+from ic_tool.backends.torch.model import Model
+from ic_tool.core.errors import InputError
+from ic_tool.core.preprocessing import Inputs, Key
+
+_NAME_THE_INPUTS = (
+    'Name an array for each argument, list a table\'s columns for each under "inputs", or have a Dataset give them all.'
+)
+
+
+class InputMismatchError(InputError):
+    """The model raised an error on these inputs; others may suit it."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    model: Model
+    device: torch.device
+    channels_last: bool = False
+    as_floats: frozenset[Key] = frozenset()  # the arguments whose whole numbers the model takes only as floats
+
+    @property
+    def name(self) -> str:
+        return str(self.model.checkpoint.path)
+
+    def place(self, inputs: Inputs) -> dict[Key, Tensor]:
+        """The model's arguments. They are copies, since it may change them in place."""
+        try:
+            bound = self.model.signature.bind(inputs)
+        except TypeError as error:
+            raise InputMismatchError(f"{self.name}: {error}. {_NAME_THE_INPUTS}") from error
+        return {key: self._place(key, tensor) for key, tensor in bound.items()}
+
+    def _place(self, key: Key, tensor: Tensor) -> Tensor:
+        dtype = self.model.input_dtype if tensor.is_floating_point() or key in self.as_floats else tensor.dtype
+        layout = torch.channels_last if self.channels_last and tensor.ndim == 4 else torch.contiguous_format
+        return tensor.to(self.device, dtype, copy=True, memory_format=layout)
+
+    def run(
+        self,
+        placed: Mapping[Key, Tensor],
+        interception: AbstractContextManager[object] | None = None,
+        forward: Callable[..., object] | None = None,
+    ) -> dict[str, Tensor]:
+        """The floating-point tensors that the model, or a variant of its `forward`, returns, by name."""
+        forward = forward or self.model.module
+        in_order = [tensor for key, tensor in placed.items() if isinstance(key, int)]
+        by_name = {key: tensor for key, tensor in placed.items() if isinstance(key, str)}
+        try:
+            # TorchScript's optimiser would fuse away the calls that are intercepted, and change the rounding.
+            with torch.inference_mode(), optimized_execution(False), interception or nullcontext():
+                result = forward(*in_order, **by_name)
+        except Exception as error:
+            if is_out_of_memory(error):
+                raise
+            raise InputMismatchError(
+                f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {_cause(error)} "
+                "Check that the data is this model's: its features, --resize and --crop, or --tokenizer; and --arch."
+            ) from error
+        return _named_tensors(result, "output")
+
+
+def map_inputs(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
+    return change(inputs) if isinstance(inputs, Tensor) else {name: change(value) for name, value in inputs.items()}
+
+
+def input_tensors(inputs: Inputs) -> list[Tensor]:
+    return [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
+
+
+def count_rows(inputs: Inputs) -> int:
+    return len(input_tensors(inputs)[0])
+
+
+def rows_of(inputs: Inputs, rows: slice | Tensor) -> Inputs:
+    return map_inputs(inputs, lambda tensor: tensor[rows])
+
+
+def cycled(inputs: Inputs, rows: int) -> Inputs:
+    """Exactly so many rows: the first ones, repeated if they are too few."""
+    have = count_rows(inputs)
+    return inputs if have == rows else rows_of(inputs, torch.arange(rows) % have)
+
+
+def _named_tensors(result: object, name: str) -> dict[str, Tensor]:
+    if isinstance(result, Tensor):
+        return {name: result} if result.is_floating_point() else {}
+    parts: Mapping[object, object]
+    if isinstance(result, Mapping):
+        parts = result
+    elif isinstance(result, tuple | list):
+        parts = dict(zip(getattr(result, "_fields", range(len(result))), result, strict=True))
+    elif is_dataclass(result):
+        parts = {field.name: getattr(result, field.name) for field in fields(result)}
+    else:
+        parts = {"logits": result.logits} if hasattr(result, "logits") else {}
+    return {
+        key: value for label, part in parts.items() for key, value in _named_tensors(part, f"{name}.{label}").items()
+    }
+
+
+def _describe(placed: Mapping[Key, Tensor], names: Sequence[str]) -> str:
+    def row(tensor: Tensor) -> str:
+        return f"rows of shape {tuple(tensor.shape[1:])}, {str(tensor.dtype).removeprefix('torch.')}"
+
+    if len(placed) == 1:
+        return row(*placed.values())
+    return "; ".join(
+        f"{dict(enumerate(names)).get(key, key) if isinstance(key, int) else key} as {row(tensor)}"
+        for key, tensor in placed.items()
+    )
+
+
+def _cause(error: Exception) -> str:
+    """TorchScript puts its own traceback first."""
+    text = str(error).strip()
+    if "TorchScript" in text.partition("\n")[0]:
+        text = text.rpartition("Error:")[2].strip()
+    return (text.partition("\n")[0][:300] or type(error).__name__).rstrip(".") + "."

@@ -1,0 +1,122 @@
+"""One forward pass, recorded as a graph of calls."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from ic_tool.backends.torch.interception import Interception, identity, is_plain, operation_name
+from ic_tool.backends.torch.operations import REARRANGEMENTS, dropout_arguments
+from ic_tool.backends.torch.runner import InputMismatchError, Runner, count_rows, input_tensors
+from ic_tool.core.preprocessing import Inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor at one point of the pass."""
+
+    tensor: Tensor
+    varies: bool  # with the model's input
+    maker: "Call | None" = None
+    stored_as: str | None = None  # its name in the checkpoint
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    name: str
+    arguments: tuple[Any, ...]  # a Value for each tensor
+    operands: tuple[Value, ...]  # every tensor that went in, those in lists and keywords too
+    random: bool
+
+    @property
+    def varying(self) -> list[Value]:
+        return [operand for operand in self.operands if operand.varies]
+
+    @property
+    def sources(self) -> list[Value]:
+        """The operands whose values flow into the result: no weights, indices or shape donors."""
+        candidates = self.operands[:1] if self.name in REARRANGEMENTS else self.operands
+        return [each for each in candidates if each.varies and each.tensor.is_floating_point()]
+
+    @property
+    def dropout(self) -> tuple[float, bool]:
+        """Its rate, and whether it is on."""
+        places = dropout_arguments(self.name, self.arguments)
+        return (float(self.argument(places[0])), bool(self.argument(places[1]))) if places else (0.0, False)
+
+    def argument(self, index: int) -> Any:
+        """None where it was left at its default."""
+        return self.arguments[index] if index < len(self.arguments) else None
+
+
+@dataclass(frozen=True)
+class Trace:
+    calls: tuple[Call, ...]
+    outputs: Mapping[str, Value]
+    rows: int
+
+    @property
+    def widest_row_bytes(self) -> int:
+        sizes = (each.tensor.nbytes for call in self.calls for each in call.varying if is_plain(each.tensor))
+        return max(1, max(sizes, default=0) // self.rows)
+
+
+def record(runner: Runner, inputs: Inputs) -> Trace:
+    placed = runner.place(inputs)
+    recorder = _Recorder(runner.model.live_tensors(), input_tensors(placed))
+    try:
+        outputs = runner.run(placed, recorder)
+    except InputMismatchError:
+        runner.run(runner.place(inputs))  # under interception, TorchScript loses the error's message
+        raise
+    values = {name: recorder.value_of(tensor) for name, tensor in outputs.items()}
+    return Trace(tuple(recorder.calls), values, count_rows(inputs))
+
+
+def upstream(value: Value, stop: Callable[[Call], bool] = lambda call: False) -> list[Call]:
+    """The calls on the way from the model's input to a value, nearest first, going no further back than `stop`."""
+    found: dict[Call, None] = {}
+    pending = [value]
+    for each in pending:
+        if (call := each.maker) and call not in found:
+            found[call] = None
+            pending += [] if stop(call) else call.sources
+    return list(found)
+
+
+class _Recorder(Interception):
+    def __init__(self, stored: Mapping[str, Tensor], inputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self._names = {identity(tensor): name for name, tensor in stored.items() if is_plain(tensor)}
+        self._values = {id(tensor): Value(tensor, varies=True) for tensor in inputs}
+
+    def value_of(self, tensor: Tensor) -> Value:
+        if id(tensor) not in self._values:
+            name = self._names.get(identity(tensor)) if is_plain(tensor) else None
+            self._values[id(tensor)] = Value(tensor, varies=False, stored_as=name)
+        return self._values[id(tensor)]
+
+    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        call = Call(
+            operation_name(operation),
+            tuple(self.value_of(each) if isinstance(each, Tensor) else each for each in arguments),
+            tuple(map(self.value_of, _tensors_in([arguments, list(keywords.values())]))),
+            random=torch.Tag.nondeterministic_seeded in operation.tags,
+        )
+        result = operation(*arguments, **keywords)
+        self.calls.append(call)
+        for tensor in _tensors_in(result):
+            self._values[id(tensor)] = Value(tensor, bool(call.varying), call)
+        return result
+
+
+def _tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from _tensors_in(each)

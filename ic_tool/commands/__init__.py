@@ -1,0 +1,1 @@
+"""The public functions: each resolves its inputs, calls the pipeline, and writes."""

@@ -1,0 +1,186 @@
+"""`fold`: merge a calibration, IC-A's d and b, or a temperature into a checkpoint."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from torch import Tensor
+
+from ic_tool.backends.torch.layers import Layer
+from ic_tool.backends.torch.readouts import LinearReadout, OutputReadout, Readout
+from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.formats import open_checkpoint
+from ic_tool.commands.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
+from ic_tool.commands.head_lookup import Lookup, look_up
+from ic_tool.commands.head_matching import layers_holding
+from ic_tool.commands.history import calibration_of
+from ic_tool.commands.run import model_options
+from ic_tool.commands.settings import Settings
+from ic_tool.commands.write_model import head_changes, model_outputs, verify_behaviour, verify_tensors
+from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.choices import Mode
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.files import write_together
+from ic_tool.core.head import Head
+from ic_tool.core.messages import Messages
+from ic_tool.loading.load_model import ModelOptions
+
+
+@dataclass(frozen=True)
+class Folded:
+    output: Path
+    head: tuple[str, ...]  # the layers that changed
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    passed: bool  # False after a warning, under `fail_on_warning`; nothing is written then
+
+
+def fold(
+    model: Path | str,
+    calibration: Path | str | None = None,
+    settings: Settings | None = None,
+    *,
+    temperature: float | None = None,
+    undo: bool = False,
+    data: Path | str | None = None,
+    output: Path | str | None = None,
+    force: bool = False,
+    trust: bool = False,
+) -> Folded:
+    """`calibration` is a `.ictool` file, or a safetensors file with `d` and `b`. `undo` takes the former out again."""
+    settings, (path,) = settings or Settings(), as_paths(model)
+    if (calibration is None) == (temperature is None):
+        raise InputError("Give one thing to fold: a calibration file, or --temperature.")
+    if temperature is not None and not (math.isfinite(temperature) and temperature > 0):
+        raise InputError(f"--temperature {temperature}: must be a number above 0.")
+    source = float(temperature or 1) if calibration is None else read_fold_source(Path(calibration))
+    if undo and not (isinstance(source, Calibration) and output):
+        raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
+    options, messages = model_options(settings, trust), Messages()
+    lookup = look_up(path, data, settings, options, messages)
+    (destination,) = model_destinations([path], output, force)
+    refuse_overwriting(destination, [Path(calibration)] if calibration else [])
+
+    checkpoint = lookup.checkpoint
+    earlier = None if undo else calibration_of(checkpoint, messages)
+    if isinstance(source, Calibration):
+        layers, changes = _changes_from_record(
+            lookup, _reversed(source) if undo else source, str(calibration), settings.head
+        )
+    else:
+        readout = lookup.readout(settings.head)
+        layers, changes = readout.layers, _changes_from_formula(checkpoint, readout, source, str(calibration))
+    record = replace(_record(source, earlier), changes=head_changes(checkpoint, layers, changes))
+    if earlier:
+        messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
+    _refuse_ties(lookup, changes)
+    if passed := not (settings.fail_on_warning and messages.warnings):
+        verify = partial(_verify, lookup, changes, options)
+        write_together(model_outputs(checkpoint, changes, None if undo else record, destination, verify, force))
+    else:
+        warn_of_older_outputs([destination], messages)
+    return Folded(destination, tuple(layer.name for layer in layers), messages.warnings, messages.notes, passed)
+
+
+def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | None) -> Calibration:
+    """What an earlier calibration saw and depended on holds for the new head too."""
+    if isinstance(source, Calibration):
+        return source.on_top_of(earlier)
+    kept = replace(earlier or Calibration((), None, "none"), penalty=None)
+    kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
+    if isinstance(source, FeatureAffine):
+        return replace(
+            kept, mode=Mode.AFFINE, temperature=1.0, feature_scale=source.scale, feature_offset=source.offset
+        )
+    return replace(kept, mode=Mode.TEMPERATURE, temperature=source, feature_scale=None, feature_offset=None)
+
+
+def _reversed(calibration: Calibration) -> Calibration:
+    return replace(
+        calibration, changes=tuple(replace(each, old=each.new, new=each.old) for each in calibration.changes)
+    )
+
+
+def _changes_from_record(
+    lookup: Lookup, calibration: Calibration, source: str, head: str | None
+) -> tuple[Sequence[Layer], dict[str, Tensor]]:
+    layers: list[Layer] = []
+    changes: dict[str, Tensor] = {}
+    for change in calibration.changes:
+        layers.append(layer := _matching_layer(lookup, change, source, head, layers))
+        changes |= layer.as_stored(change.new, lookup.checkpoint.tensors)
+    return layers, changes
+
+
+def _matching_layer(lookup: Lookup, change: HeadChange, source: str, head: str | None, taken: Sequence[Layer]) -> Layer:
+    path, tensors = lookup.checkpoint.path, lookup.checkpoint.tensors
+    layers = [layer for layer in layers_holding(tensors, change.old, change.dtype) if layer not in taken]
+    if lookup.network and (traced := [layer for layer in lookup.network.readout.layers if layer in layers]):
+        return traced[0]
+    if len(layers) > 1:
+        layers = [layer for layer in layers if layer.weight == change.name or layer.name == head] or layers
+    if len(layers) == 1:
+        return layers[0]
+    if layers:
+        raise InputError(
+            f"{path}: {listing([each.name for each in layers])} all match {source}. Choose one with --head."
+        )
+    if layers_holding(tensors, change.new, change.dtype):
+        raise InputError(f"{path}: already has the head that {source} would give it. Nothing is left to fold.")
+    raise InputError(
+        f"{source}: was made for another head; no layer of {path} holds the weights that it was fitted to "
+        f"({change.name}, {change.old.outputs} × {change.old.width}). Calibrate this model itself."
+    )
+
+
+def _changes_from_formula(
+    checkpoint: Checkpoint, readout: Readout, source: FeatureAffine | float, name: str
+) -> dict[str, Tensor]:
+    is_affine = isinstance(source, FeatureAffine)
+    if isinstance(readout, OutputReadout) and (is_affine or not readout.layers):
+        can = "It can take a --temperature." if readout.layers else "ictool needs a last layer with weights of its own."
+        raise InputError(f"{checkpoint.path}: this cannot be folded in exactly, since {readout.limit}. {can}")
+    head = readout.head(checkpoint.tensors)
+    if isinstance(source, FeatureAffine):
+        assert isinstance(readout, LinearReadout)
+        return readout.changes(_after_affine(checkpoint, head, source, name), checkpoint.tensors)
+    return readout.changes(head.scaled(1 / source), checkpoint.tensors)
+
+
+def _after_affine(checkpoint: Checkpoint, head: Head, affine: FeatureAffine, name: str) -> Head:
+    if len(affine.scale) != head.width:
+        raise InputError(
+            f"{name}: has {len(affine.scale)} values in d, but the head of {checkpoint.path} takes {head.width} "
+            "features. Use the file that was made for this model."
+        )
+    offset = affine.offset if affine.offset is not None and affine.offset.any() else None
+    if offset is not None and head.bias is None:
+        raise InputError(
+            f"{name}: has an offset b, but the head of {checkpoint.path} has no bias to hold it. "
+            "Fit d alone, as `ictool calibrate --mode A` does for such a head."
+        )
+    return head.after_affine(affine.scale, offset)
+
+
+def _refuse_ties(lookup: Lookup, changes: Mapping[str, Tensor]) -> None:
+    readout = lookup.network and lookup.network.readout
+    if isinstance(readout, OutputReadout) and not readout.layers:
+        raise InputError(
+            f"{lookup.checkpoint.path}: its head cannot be changed, since {readout.limit}. Use another copy."
+        )
+    for name in changes:
+        if sharers := (lookup.model or lookup.checkpoint).sharers(name):
+            raise InputError(
+                f"{lookup.checkpoint.path}: {name} is tied to {listing(sharers)}, which would change with it. "
+                "Give the head weights of its own."
+            )
+
+
+def _verify(lookup: Lookup, changes: Mapping[str, Tensor], options: ModelOptions, draft: Path) -> None:
+    if lookup.network and lookup.inputs is not None:
+        verify_behaviour(lookup.network, changes, lookup.inputs, options, draft)
+    else:
+        verify_tensors(open_checkpoint(draft, trust=options.trust, weights=options.weights), changes)

@@ -1,0 +1,84 @@
+"""Finding the head for `fold` and `inspect`, which need no data."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from ic_tool.backends.torch.layers import Layer
+from ic_tool.backends.torch.model import Model, UnknownArchitectureError
+from ic_tool.backends.torch.network import PROBE_ROWS, Network
+from ic_tool.backends.torch.readouts import LinearReadout, Readout
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.formats import open_checkpoint
+from ic_tool.commands.history import calibration_of
+from ic_tool.commands.notation import parse_shape
+from ic_tool.commands.run import start_run
+from ic_tool.commands.settings import Settings
+from ic_tool.core.choices import Split
+from ic_tool.core.errors import InputError, suggestion
+from ic_tool.core.messages import Messages
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.progress import silent
+from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
+from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline.predictor import prepare_capturer
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """As much as could be learnt. `obstacle` says what stopped it, and which flag gets further."""
+
+    checkpoint: Checkpoint
+    model: Model | None = None
+    network: Network | None = None
+    inputs: Inputs | None = None
+    obstacle: InputError | None = None
+
+    def readout(self, head: str | None) -> Readout:
+        """Where the model cannot be run, a head that the user names is taken at their word."""
+        if self.network:
+            return self.network.readout
+        if head is None:
+            raise InputError(
+                f"{self.obstacle} Or name the last layer with --head." if not self.model else str(self.obstacle)
+            )
+        return _named_readout(self.checkpoint, head)
+
+
+def look_up(
+    path: Path, data: Path | str | None, settings: Settings, options: ModelOptions, messages: Messages
+) -> Lookup:
+    try:
+        model = load_model(path, options)
+    except UnknownArchitectureError as obstacle:
+        checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
+        messages.add(*checkpoint.messages)
+        return Lookup(checkpoint, obstacle=obstacle)
+    messages.add(*model.messages)
+    shape = None if settings.input_shape is None else parse_shape(settings.input_shape)
+    try:
+        return Lookup(model.checkpoint, model, *study_without_data(model, shape, settings.head))
+    except UnknownInputError as obstacle:
+        if data is None:
+            return Lookup(model.checkpoint, model, obstacle=obstacle)
+    with start_run(data, [model], settings, silent, messages) as run:
+        rows = run.dataset.split(next(split for split in reversed(Split) if split in run.dataset.given))
+        capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
+        return Lookup(model.checkpoint, model, capturer.network, next(rows.batches(PROBE_ROWS, capturer.preprocessing)))
+
+
+def _named_readout(checkpoint: Checkpoint, head: str) -> LinearReadout:
+    shapes = checkpoint.shapes
+    matrices = {name.removesuffix(".weight"): name for name, shape in shapes.items() if len(shape) >= 2}
+    if (name := head.removesuffix(".weight")) not in matrices:
+        raise InputError(
+            f'{checkpoint.path}: has no layer "{head}" for --head. {suggestion(head, list(matrices)[::-1])}'
+        )
+    weight, bias = matrices[name], f"{name}.bias"
+    if not weight.endswith(".weight"):
+        raise InputError(f"{checkpoint.path}: its names do not tell which bias goes with {head}. Give --input-shape.")
+    ones = torch.ones(shapes[weight][0], dtype=torch.float64)
+    return LinearReadout(
+        Layer(weight, bias if bias in shapes else None), "rows, positions, width", "mean", ones, 0 * ones
+    )

@@ -1,0 +1,37 @@
+"""Finding a head in a checkpoint by its values, whatever the file calls it."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.layers import Layer
+from ic_tool.core.head import Head
+
+
+def layers_holding(tensors: Mapping[str, Tensor], head: Head, dtype: torch.dtype) -> list[Layer]:
+    """`dtype` is the one that the head was stored in: either copy may be the rounded one."""
+    layers = []
+    for name, tensor in tensors.items():
+        for transposed in (False, True):
+            weight = head.weight.T if transposed else head.weight
+            if tensor.ndim >= 2 and len(tensor) == len(weight) and _equal(tensor, weight, dtype):
+                layers += [Layer(name, bias, transposed) for bias in _biases(tensors, name, head, dtype)]
+                break
+    return layers
+
+
+def _biases(tensors: Mapping[str, Tensor], weight: str, head: Head, dtype: torch.dtype) -> list[str | None]:
+    sibling = weight.removesuffix("weight") + "bias"
+    if head.bias is None:
+        return [] if sibling in tensors else [None]
+    names = [sibling] if sibling in tensors else [name for name in tensors if name != weight]
+    return [name for name in names if _equal(tensors[name], head.bias, dtype)]
+
+
+def _equal(stored: Tensor, values: Tensor, dtype: torch.dtype) -> bool:
+    if stored.numel() != values.numel() or not stored.is_floating_point() or stored.is_sparse:
+        return False
+    formats = [torch.finfo(stored.dtype), torch.finfo(dtype)]
+    relative, absolute = max(each.eps for each in formats), max(each.tiny * each.eps for each in formats)
+    return torch.allclose(stored.detach().cpu().double().flatten(), values.flatten(), rtol=relative, atol=absolute)

@@ -1,0 +1,118 @@
+"""Choosing among the usual image preprocessings by their loss, on rows that are not reported on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.model import Model
+from ic_tool.backends.torch.runner import InputMismatchError
+from ic_tool.commands.image_settings import SIZE, Geometry, ImageChoices, image_choices, pinning_flags
+from ic_tool.commands.notation import Normalisation, show_size
+from ic_tool.commands.run import Run
+from ic_tool.core import ranks
+from ic_tool.core.errors import InputError
+from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
+from ic_tool.features.capture import Capturer
+
+MOST_ROWS = 1000
+_LEAST_ROWS = 50
+_ROUNDS = ((48, 6), (200, 3), (MOST_ROWS, 3))  # rows, and the most entrants that go on
+_CLEARLY_WORSE = 2.5  # standard errors
+
+RowLosses = Callable[[Capturer, Rows], Tensor]
+
+
+def image_capturer(
+    run: Run, model: Model, inherited: Preprocessing, rows: Rows, spare: Callable[[], Rows], losses: RowLosses
+) -> Capturer:
+    shape = rows.image_shape()
+    usual = model.input_shape if model.input_shape and len(model.input_shape) == 3 else None
+    native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
+    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
+    grey = (usual or shape or (3,))[0] == 1
+    starts = _running_geometries(run, model, choices, (1, 3, 4) if grey else (3, 1, 4), rows)
+    if len(starts) == len(choices.normalisations) == 1:
+        if not inherited.images and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
+            run.messages.warn(
+                f"{model.checkpoint.path}: the images go in at their own size, though this architecture usually takes "
+                f"{show_size(usual_size or 0)}. Set --resize if production resizes them."
+            )
+        images = _images(starts[0])
+        # Where the model takes the images only at their own size, nothing was left to guess.
+        guessed = choices.guessed if inherited.images or images.resize or images.crop else choices.guessed - {SIZE}
+        if guessed:
+            when = "in the run that calibrated it" if inherited.guessed else "and no other suits the model"
+            run.messages.warn(
+                f"{model.checkpoint.path}: the {' and '.join(sorted(guessed))} of its images was a guess, {when}. "
+                f"If it is what production uses, pin it with `{pinning_flags(images)}`."
+            )
+        return replace(starts[0], preprocessing=Preprocessing(images, guessed=guessed))
+
+    pool = sample(spare(), min(MOST_ROWS, max(run.settings.limit or MOST_ROWS, 4 * _LEAST_ROWS)), run.settings.seed)
+    if len(pool) < _LEAST_ROWS:
+        raise InputError(
+            f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
+            "Give what production uses, such as --normalize imagenet --resize 256 --crop 224."
+        )
+    sized, *other_sizes = _race(starts, pool, run.settings.seed, losses)
+    images = _images(sized)
+    geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
+    options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
+    best, *others = _race(
+        [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
+    )
+    rivals = "; ".join(pinning_flags(_images(each)) for each in (*others, *other_sizes))
+    doubt = f" These rows cannot tell it from: {rivals}" if rivals else ""
+    run.messages.warn(
+        f"{model.checkpoint.path}: its preprocessing was not given, so the usual ones were tried on up to "
+        f"{len(pool):,} rows. If the best is what production uses, pin it with `{pinning_flags(_images(best))}`."
+        + doubt
+    )
+    return replace(best, preprocessing=Preprocessing(_images(best), guessed=choices.guessed))
+
+
+def _images(capturer: Capturer) -> ImagePreprocessing:
+    assert capturer.preprocessing.images is not None
+    return capturer.preprocessing.images
+
+
+def _suits(normalisation: Normalisation, channels: int) -> bool:
+    return {*map(len, normalisation)} <= {1, channels}
+
+
+def _running_geometries(
+    run: Run, model: Model, choices: ImageChoices, channel_counts: Sequence[int], rows: Rows
+) -> list[Capturer]:
+    """One for each geometry that the model accepts, with the first channel count that it accepts."""
+    refusals: list[InputMismatchError] = []
+    for channels in channel_counts:
+        capturers = []
+        for normalisation in [each for each in choices.normalisations if _suits(each, channels)][:1]:
+            for geometry in choices.geometries:
+                try:
+                    preprocessing = Preprocessing(choices.build(geometry, normalisation, channels))
+                    capturers.append(run.capturer(model, preprocessing, rows))
+                except InputMismatchError as refusal:
+                    refusals.append(refusal)
+        if capturers:
+            return capturers
+    raise refusals[0] if refusals else InputError(f"{run.dataset.name}: images take 1, 3 or 4 values of mean and std.")
+
+
+def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
+    """Rounds of more rows and fewer entrants. Those left are tied, and keep their order: the most usual first."""
+    for count, places in _ROUNDS:
+        if len(entrants) == 1:
+            break
+        rows = sample(pool, count, seed)
+        table = ranks.agree(torch.stack([losses(entrant, rows) for entrant in entrants]))
+        order = table.mean(1).argsort(stable=True).tolist()
+        behind = table - table[order[0]]
+        tied = (behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / len(rows) ** 0.5).nonzero().flatten().tolist()
+        kept = {tied[0], *[index for index in order if index in tied][: places - 1]}
+        entrants = [entrants[index] for index in sorted(kept)]
+    return entrants

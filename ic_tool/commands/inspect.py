@@ -1,0 +1,143 @@
+"""`inspect`: what a checkpoint is, and what can be done with it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ic_tool.backends.torch.model import stored_dtype
+from ic_tool.backends.torch.readouts import OutputReadout, Readout
+from ic_tool.commands.destinations import as_paths
+from ic_tool.commands.head_lookup import Lookup, look_up
+from ic_tool.commands.history import calibration_of
+from ic_tool.commands.image_settings import pinning_flags
+from ic_tool.commands.run import model_options
+from ic_tool.commands.settings import Settings
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import Activation, Mode, Task
+from ic_tool.core.messages import Messages
+
+_LEARNED_RATE = "rate_logit"
+
+
+@dataclass(frozen=True)
+class HeadFacts:
+    layers: tuple[str, ...]  # empty where none can be changed
+    outputs: int
+    width: int | None  # None where the head can at most be scaled
+    bias: bool
+    activation: str
+    limit: str | None  # why a refit cannot be folded in
+
+
+@dataclass(frozen=True)
+class Inspection:
+    model: str
+    format: str
+    architecture: str | None
+    dtype: str
+    task: str | None  # where the model itself says
+    classes: tuple[str, ...] | None
+    preprocessing: str | None  # as flags
+    head: HeadFacts | None  # None where the model could not be run
+    dropout_rates: tuple[float, ...] | None
+    learned_dropout_rates: Mapping[str, float]
+    batch_norm_layers: int
+    calibrated: str | None  # the mode
+    modes: tuple[str, ...]
+    next_command: str
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    passed: bool  # False after a warning, under `fail_on_warning`
+
+
+def inspect(
+    model: Path | str, settings: Settings | None = None, *, data: Path | str | None = None, trust: bool = False
+) -> Inspection:
+    """Needs `data` only for a model whose input shape can be neither read nor guessed."""
+    settings, (path,) = settings or Settings(), as_paths(model)
+    messages = Messages()
+    lookup = look_up(path, data, settings, model_options(settings, trust), messages)
+    checkpoint, loaded, network = lookup.checkpoint, lookup.model, lookup.network
+    if lookup.obstacle:
+        messages.warn(str(lookup.obstacle))
+    if loaded:
+        messages.add(*loaded.image_messages)
+    calibration = calibration_of(checkpoint, messages)
+    readout = lookup.readout(settings.head) if network or settings.head else None
+    record = checkpoint.training
+    task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
+    images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
+    if calibration and calibration.guessed:
+        messages.warn(
+            f"{path}: its preprocessing was a guess, in the run that calibrated it. Check it against production's."
+        )
+    head = _head_facts(lookup, readout) if readout else None
+    return Inspection(
+        model=str(path),
+        format=checkpoint.format,
+        architecture=loaded.architecture if loaded else None,
+        dtype=str(stored_dtype(checkpoint)).removeprefix("torch."),
+        task=task,
+        classes=(loaded and loaded.classes) or (record and record.classes) or None,
+        preprocessing=pinning_flags(images) if images else None,
+        head=head,
+        dropout_rates=network.dropout_rates if network else None,
+        learned_dropout_rates={
+            name.rpartition(".")[0]: float(checkpoint.tensors[name].double().sigmoid().mean())
+            for name in checkpoint.tensors
+            if name.rpartition(".")[2] == _LEARNED_RATE
+        },
+        batch_norm_layers=Counter(name.rpartition(".")[2] for name in checkpoint.tensors)["running_var"],
+        calibrated=calibration.mode if calibration else None,
+        modes=_modes(head, task),
+        next_command=_next_command(lookup, head, calibration, settings, data, trust),
+        warnings=messages.warnings,
+        notes=messages.notes,
+        passed=not (settings.fail_on_warning and messages.warnings),
+    )
+
+
+def _head_facts(lookup: Lookup, readout: Readout) -> HeadFacts:
+    head = readout.head(lookup.checkpoint.tensors)
+    limit = readout.limit if isinstance(readout, OutputReadout) else None
+    return HeadFacts(
+        layers=tuple(layer.name for layer in readout.layers),
+        outputs=head.outputs,
+        width=None if limit else head.width,
+        bias=any(layer.bias for layer in readout.layers),
+        activation=lookup.network.activation if lookup.network else Activation.NONE,
+        limit=limit,
+    )
+
+
+def _modes(head: HeadFacts | None, task: Task | None) -> tuple[str, ...]:
+    if head is None or not head.layers:
+        return ()
+    classifying = [Mode.TEMPERATURE, *([] if head.limit else [Mode.VECTOR, Mode.MATRIX])]
+    may_regress = task is Task.REGRESSION or (task is None and head.activation == Activation.NONE)
+    return (
+        Mode.AUTO,
+        *([] if head.limit else [Mode.OUTPUT, Mode.AFFINE]),
+        *([] if task is Task.REGRESSION else classifying),
+        *([Mode.LINEAR] if may_regress and (task or head.outputs == 1) else []),
+    )
+
+
+def _next_command(
+    lookup: Lookup,
+    head: HeadFacts | None,
+    calibration: Calibration | None,
+    settings: Settings,
+    data: Path | str | None,
+    trust: bool,
+) -> str:
+    command = "evaluate" if calibration or (head and not head.layers) else "calibrate"
+    words = ["ictool", command, str(lookup.checkpoint.path), "--data", str(data or "DATA")]
+    record = lookup.checkpoint.training
+    arch = settings.arch or (None if lookup.model else record.architecture if record else "file.py:MyNetwork")
+    flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
+    flags += [("--weights", settings.weights), ("--head", settings.head)]
+    words += [word for flag, value in flags if value for word in (flag, value)]
+    return shlex.join([*words, *(["--trust"] if trust else [])])

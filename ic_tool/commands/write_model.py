@@ -1,0 +1,75 @@
+"""Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.activations import activate
+from ic_tool.backends.torch.head_finder import close
+from ic_tool.backends.torch.layers import Layer
+from ic_tool.backends.torch.network import Network
+from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
+from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.errors import InputError
+from ic_tool.core.files import Output
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.loading.load_model import ModelOptions, load_model
+
+
+def model_outputs(
+    checkpoint: Checkpoint,
+    changes: Mapping[str, Tensor],
+    calibration: Calibration | None,
+    destination: Path,
+    verify: Callable[[Path], None],
+    force: bool,
+) -> list[Output]:
+    """The record goes first: beside the wrong model it is noticed, while a missing one is not."""
+
+    def write(draft: Path) -> None:
+        checkpoint.write(changes, draft)
+        verify(draft)
+
+    record = partial(write_calibration, calibration) if calibration else None
+    return [Output(calibration_path(destination), record, force), Output(destination, write, force)]
+
+
+def refuse_overflow(checkpoint: Checkpoint, changes: Mapping[str, Tensor]) -> None:
+    for name, tensor in changes.items():
+        if not tensor.isfinite().all():
+            raise InputError(
+                f"{checkpoint.path}: the new {name} is too large for {str(tensor.dtype).removeprefix('torch.')}, "
+                f"which ends at {torch.finfo(tensor.dtype).max:.5g}. Save the model in a wider dtype first."
+            )
+
+
+def head_changes(
+    checkpoint: Checkpoint, layers: Sequence[Layer], changes: Mapping[str, Tensor]
+) -> tuple[HeadChange, ...]:
+    refuse_overflow(checkpoint, changes)
+    tensors = checkpoint.tensors
+    return tuple(
+        HeadChange(layer.weight, layer.read(tensors), layer.read({**tensors, **changes}), tensors[layer.weight].dtype)
+        for layer in layers
+    )
+
+
+def verify_tensors(written: Checkpoint, changes: Mapping[str, Tensor]) -> None:
+    for name, tensor in changes.items():
+        if not torch.equal(written.tensors[name], tensor):
+            raise RuntimeError(f"{name} did not read back as it was written, so nothing was kept")
+
+
+def verify_behaviour(
+    network: Network, changes: Mapping[str, Tensor], inputs: Inputs, options: ModelOptions, draft: Path
+) -> None:
+    """The written model's own outputs must be those that the new head gives on the old model's features."""
+    written = load_model(draft, options)
+    verify_tensors(written.checkpoint, changes)
+    actual = network.running(written).outputs(inputs)
+    if not close(actual, activate(network.logits_with(changes, inputs), network.activation)):
+        raise RuntimeError("the written model does not give the outputs of its new head, so nothing was kept")

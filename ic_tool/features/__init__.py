@@ -1,0 +1,1 @@
+"""From rows to the head's inputs: capturing, caching and spilling them."""

@@ -1,0 +1,163 @@
+"""A split's rows made ready for arithmetic: in one dtype, in blocks that suit the cache, and in a seeded order.
+
+Each row has a draw, its place in a seeded shuffle of the split. Samples and folds are ranges of draws, so
+they do not depend on how the rows were chunked or sharded.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from ic_tool.core import ranks
+from ic_tool.core.features import Features
+from ic_tool.core.head import Head
+
+Value = TypeVar("Value")
+_BLOCK_LOGITS = 2**18
+_LEAST_BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    inputs: Tensor  # (rows, width)
+    targets: Tensor
+    draws: Tensor  # (rows,) int64
+    weights: Tensor | None = None  # (rows,): in a sample, how many rows each one stands for
+
+    def __len__(self) -> int:
+        return self.draws.shape[0]
+
+    def __getitem__(self, rows: Tensor | slice) -> "Block":
+        weights = None if self.weights is None else self.weights[rows]
+        return Block(self.inputs[rows], self.targets[rows], self.draws[rows], weights)
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureBlocks:
+    # This rank's rows: one block in order of draw, or a way to read them again in any order.
+    source: Block | Callable[[], Iterator[Block]]
+    ranges: tuple[tuple[int, int], ...]  # the draws that belong to the table
+    width: int
+    outputs: int  # of the head that it is used with
+    dtype: torch.dtype
+    sharded: bool = False
+    weighted: bool = False  # a sample that stands for all of `rows`
+    group_starts: Tensor | None = None  # the first draw of each row and its copies, then the number of rows
+
+    @staticmethod
+    def of(inputs: Tensor, targets: Tensor, outputs: int) -> "FeatureBlocks":
+        """Rows that are in memory, in the order given."""
+        rows, width = inputs.shape
+        return FeatureBlocks(Block(inputs, targets, torch.arange(rows)), ((0, rows),), width, outputs, inputs.dtype)
+
+    @staticmethod
+    def reading(features: Features, outputs: int, dtype: torch.dtype, seed: int) -> "FeatureBlocks":
+        """Rows that are read from their chunks on every pass."""
+        draws = torch.randperm(features.rows, generator=torch.Generator().manual_seed(seed), dtype=torch.int32)
+        starts = None
+        if features.groups is not None:  # copies follow one another, so that a range can hold all or none
+            keys, order = draws[features.groups].sort(stable=True)
+            draws, sizes = order.argsort().int(), keys.unique_consecutive(return_counts=True)[1]
+            starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
+
+        def read() -> Iterator[Block]:
+            for chunk in features:
+                targets = chunk.targets.to(dtype) if chunk.targets.is_floating_point() else chunk.targets
+                yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long())
+
+        return FeatureBlocks(
+            read, ((0, features.rows),), features.width, outputs, dtype, features.sharded, group_starts=starts
+        )
+
+    @property
+    def rows(self) -> int:
+        """Over all ranks."""
+        return sum(stop - start for start, stop in self.ranges)
+
+    @property
+    def distinct_rows(self) -> int:
+        """Of the whole split."""
+        return self.rows if self.group_starts is None else len(self.group_starts) - 1
+
+    @property
+    def copies_per_row(self) -> float:
+        """How many times less the rows tell than as many different ones would."""
+        return 1.0 if self.group_starts is None else float(self.group_starts.diff().square().sum()) / self.rows
+
+    def __iter__(self) -> Iterator[Block]:
+        step = max(_LEAST_BLOCK_ROWS, _BLOCK_LOGITS // self.outputs)
+        for part in self._parts():
+            if len(part) > step:
+                yield from (part[start : start + step] for start in range(0, len(part), step))
+            elif len(part):
+                yield part
+
+    def _parts(self) -> Iterator[Block]:
+        if isinstance(self.source, Block):
+            bounds = torch.searchsorted(self.source.draws, torch.tensor(self.ranges)).tolist()
+            yield from (self.source[start:stop] for start, stop in bounds)
+            return
+        for block in self.source():
+            wanted = torch.stack([(block.draws >= start) & (block.draws < stop) for start, stop in self.ranges]).any(0)
+            yield block if wanted.all() else block[wanted]
+
+    def between(self, low: int, high: int) -> "FeatureBlocks":
+        """The rows whose draws are in [low, high)."""
+        clipped = ((max(start, low), min(stop, high)) for start, stop in self.ranges)
+        return replace(self, ranges=tuple((start, stop) for start, stop in clipped if start < stop))
+
+    def without(self, low: int, high: int) -> "FeatureBlocks":
+        return replace(self, ranges=self.between(0, low).ranges + self.between(high, self.ranges[-1][1]).ranges)
+
+    def first(self, count: int) -> "FeatureBlocks":
+        """A seeded sample of up to `count` rows."""
+        return self.between(0, self.ranges[0][0] + count)
+
+    def represented_by(self, sample: Sequence[Block]) -> "FeatureBlocks":
+        """The table of these weighted blocks."""
+        if not sample:
+            return replace(self, source=lambda: iter(()), weighted=True)
+        parts = zip(*((block.inputs, block.targets, block.draws, block.weights) for block in sample), strict=True)
+        joined = Block(*map(torch.cat, parts))
+        return replace(self, source=joined[joined.draws.argsort()], weighted=True)
+
+    def through(self, head: Head) -> "FeatureBlocks":
+        """The table whose inputs are this head's logits."""
+        working = Head(head.weight.to(self.dtype), None if head.bias is None else head.bias.to(self.dtype))
+
+        def read() -> Iterator[Block]:
+            return (replace(block, inputs=working.logits(block.inputs)) for block in self)
+
+        return replace(self, source=read, width=head.outputs)
+
+    def held(self, memory: int) -> "FeatureBlocks":
+        """The same rows, kept in memory if they fit in that many bytes."""
+        row_bytes = (self.width + self.outputs) * self.dtype.itemsize + 16
+        if isinstance(self.source, Block) or self.rows * row_bytes > memory:
+            return self
+        mine = torch.zeros(self.ranges[-1][1], dtype=torch.bool)
+        if self.sharded:
+            for block in self:
+                mine[block.draws] = True
+        else:
+            for start, stop in self.ranges:
+                mine[start:stop] = True
+        draws, slots = mine.nonzero()[:, 0], mine.cumsum(0).sub_(1)
+        inputs, targets = torch.empty(len(draws), self.width, dtype=self.dtype), None
+        for block in self:
+            if targets is None:
+                targets = block.targets.new_empty(len(draws), *block.targets.shape[1:])
+            places = slots[block.draws]
+            inputs.index_copy_(0, places, block.inputs)
+            targets.index_copy_(0, places, block.targets)
+        return self if targets is None else replace(self, source=Block(inputs, targets, draws))
+
+    def total(self, partial_sum: Tensor) -> Tensor:
+        return ranks.total(partial_sum) if self.sharded else partial_sum
+
+    def agree(self, decision: Value) -> Value:
+        """Ranks that share a sum must take the same branches, however each of them rounds."""
+        return ranks.agree(decision) if self.sharded else decision

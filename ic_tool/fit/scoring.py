@@ -1,0 +1,62 @@
+"""How good a head is on held-out rows, once it has its temperature, and whether a difference is more than noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ic_tool.fit.blocks import FeatureBlocks
+from ic_tool.fit.losses import LogLoss, Loss
+from ic_tool.fit.solvers.parameterisations import Layer
+from ic_tool.fit.temperature import Scale, fit_scale
+
+# Shares of the loss. With many rows a smaller gain is real, but not worth a refit, or a second one.
+WORTH_A_REFIT, WORTH_A_SECOND = 0.002, 0.005
+CAUTION = 4.0  # the precision of a prior on log(1 / T) against sharpening, which a few lucky rows can take much too far
+
+
+@dataclass(frozen=True, eq=False)
+class Score:
+    losses: Tensor  # (rows,) float64: of the validation rows with the first draws, in that order
+    scale: Scale
+
+    def mean(self, rows: int | None = None) -> float:
+        return float(self.losses[:rows].mean())
+
+
+@dataclass(frozen=True)
+class Scorer:
+    loss: Loss
+    outputs: int
+    temperature: bool
+    copies: float = 1.0  # of each validation row; they add no evidence
+
+    def score(self, parts: Sequence[tuple[Layer, FeatureBlocks]], *, temperature: bool = True) -> Score:
+        """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
+        logits = _held_out_logits(parts)
+        scale, charge = Scale(), 0.0
+        if temperature and self.temperature and isinstance(self.loss, LogLoss):
+            scale = fit_scale(self.loss, logits, caution=CAUTION * self.noise(0.0, 1))
+            if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
+                charge = self.noise(0.0, logits.rows)
+        losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
+        return Score(torch.cat(losses).double() + charge, scale)
+
+    def noise(self, mean_loss: float, rows: int) -> float:
+        """One nat of held-out log likelihood, as a gain in the mean loss of that many rows.
+
+        If the simpler of two heads is right, the other gains x nats with a chance below e⁻ˣ.
+        """
+        return self.copies * self.loss.nat(mean_loss, self.outputs) / rows
+
+
+def _held_out_logits(parts: Sequence[tuple[Layer, FeatureBlocks]]) -> FeatureBlocks:
+    first = parts[0][1]
+    rows, sample = sum(table.rows for _, table in parts), next(iter(first)).targets
+    logits, targets = torch.empty(first.outputs, rows, dtype=first.dtype), sample.new_empty(rows, *sample.shape[1:])
+    for layer, table in parts:
+        working = layer.to(table.dtype)
+        for block in table:
+            logits[:, block.draws], targets[block.draws] = working.logits(block.inputs), block.targets
+    return FeatureBlocks.of(logits.T, targets, first.outputs)

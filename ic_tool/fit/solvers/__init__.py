@@ -1,0 +1,1 @@
+"""Minimising a loss over a head's parameters."""

@@ -1,1 +1,0 @@
-"""Running a model: its head, its features, ensembles and MC Dropout."""

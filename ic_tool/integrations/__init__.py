@@ -1,0 +1,1 @@
+"""What the models of torchvision, timm and transformers need."""

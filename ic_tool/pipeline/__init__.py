@@ -1,0 +1,1 @@
+"""The method, with no path and no flag: predictors and rows in, a head and results out."""

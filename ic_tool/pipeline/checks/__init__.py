@@ -1,0 +1,1 @@
+"""Signs that the data or the result is not what it seems."""

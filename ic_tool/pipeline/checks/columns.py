@@ -1,0 +1,164 @@
+"""Finding input columns that the model was trained on in another place, or in other units.
+
+Training leaves a model suited to its own columns. So if it does clearly better with two of them swapped, or with one
+rescaled or blanked, the data is at fault, however small the gain of a refit.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.torch.runner import InputMismatchError, count_rows
+from ic_tool.core import ranks
+from ic_tool.core.predictions import Predictions
+from ic_tool.core.preprocessing import Inputs, Key
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
+from ic_tool.metrics.adjusted_loss import adjusted_losses
+from ic_tool.pipeline.predictor import Predictor
+
+_FEWEST_ROWS, _SEARCHED_ROWS, _MOST_ROWS = 50, 400, 4000
+_FEW_COLUMNS, _MOST_COLUMNS = 24, 128
+_MOST_WORK = 2**39  # multiplications: a few seconds on a CPU
+_SUSPECTS = 4
+_STANDARD_ERRORS = 3.5
+_LEAST_GAIN = {"swap": 0.02, "standardise": 0.03, "blank": 0.06}  # an overfitted model gains a little from any blank
+
+
+@dataclass(frozen=True)
+class _Repair:
+    kind: Literal["swap", "standardise", "blank", "nudge"]
+    key: Key
+    columns: tuple[int, ...]
+
+    def apply(self, values: Tensor) -> Tensor:
+        values, columns = values.clone(), list(self.columns)
+        chosen, spreads = values[:, columns], values.std(0)
+        if self.kind == "swap":
+            values[:, columns] = chosen.flip(1)
+        elif self.kind == "blank":
+            values[:, columns] = chosen.mean(0)
+        elif self.kind == "nudge":
+            values[:, columns] += spreads[columns].where(spreads[columns] > 0, spreads[spreads > 0].median())
+        else:
+            values[:, columns] = ((chosen - chosen.mean(0)) / spreads[columns]).nan_to_num(0, 0, 0)
+        return values
+
+
+def find_misfed_columns(subject: Predictor, rows: Rows, seed: int) -> str | None:
+    """The fault and its remedy. Only flat rows of floats are checked."""
+    if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS:
+        return None
+    rows, preprocessing = sample(rows, _MOST_ROWS, seed), subject.capturer.preprocessing
+    first = _by_key(next(rows.batches(1, preprocessing)))
+    widths = {key: each.shape[1] for key, each in first.items() if each.ndim == 2 and each.is_floating_point()}
+    weights = sum(each.numel() for each in subject.network.model.live_tensors().values())
+    work = weights * _SEARCHED_ROWS * _FEW_COLUMNS // 2 * sum(widths.values())
+    if not 0 < sum(widths.values()) <= _MOST_COLUMNS or work > _MOST_WORK or rows.sources[0].ragged:
+        return None
+    batches = [_by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
+    inputs = {key: torch.cat([batch[key] for batch in batches])[order] for key in first}
+    search = _Search(subject, inputs, rows.targets(subject.labelling)[order], widths)
+    found = ranks.agree(search.best_repair() or search.constant_column())
+    return found and _describe(*found, rows, len(widths) > 1)
+
+
+@dataclass(frozen=True)
+class _Search:
+    subject: Predictor
+    inputs: dict[Key, Tensor]
+    targets: Tensor
+    widths: dict[Key, int]
+
+    def best_repair(self) -> tuple[float, _Repair] | None:
+        """With the share of the loss that it removes."""
+        blanks = [_Repair("blank", key, (column,)) for key, width in self.widths.items() for column in range(width)]
+        suspects = self._ranked(blanks)[:_SUSPECTS]
+        # Two columns that resemble each other are still of use when swapped, so neither is a suspect.
+        swapped = blanks if len(blanks) <= _FEW_COLUMNS else suspects
+        swaps = {
+            _Repair("swap", each.key, tuple(sorted((*each.columns, other)))): None
+            for each in swapped
+            for other in range(self.widths[each.key])
+            if other not in each.columns
+        }
+        before, found = self._losses(None, _MOST_ROWS), []
+        for repair in (*self._ranked(swaps)[:3], *self._ranked(self._rescalings())[:2], *suspects):
+            gains = before - self._losses(repair, _MOST_ROWS)
+            share = float(gains.mean() / before.mean())
+            if share > _LEAST_GAIN[repair.kind] and gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
+                found.append((share, repair))
+        return max(found, key=lambda each: each[0], default=None)
+
+    def constant_column(self) -> tuple[float, _Repair] | None:
+        """One that sways the model about as others do. A rare category, among other flags, is not meant."""
+        for key, width in self.widths.items():
+            values = self.inputs[key]
+            is_flag, is_constant = ((values == 0) | (values == 1)).all(0), (values == values[0]).all(0)
+            lone = [
+                each for each in range(width) if is_constant[each] and is_flag[max(0, each - 1) : each + 2].sum() < 2
+            ]
+            if lone and not is_constant.all():
+                logits = self._logits(None, _SEARCHED_ROWS)
+                nudged = (self._logits(_Repair("nudge", key, (each,)), _SEARCHED_ROWS) for each in range(width))
+                sway = torch.stack([(each - logits).abs().mean() for each in nudged])
+                if sway[column := max(lone, key=lambda each: float(sway[each]))] > 0.4 * sway[~is_constant].median():
+                    return 0.0, _Repair("nudge", key, (column,))
+        return None
+
+    def _rescalings(self) -> Iterator[_Repair]:
+        """Of each column that is neither standardised nor a flag, and of all those together."""
+        for key in self.widths:
+            values = self.inputs[key]
+            is_off = (values.mean(0).abs() > 0.5) | (values.std(0).log().abs() > 0.4)
+            columns = (is_off & ((values != 0) & (values != 1)).any(0)).nonzero().flatten().tolist()
+            yield from (_Repair("standardise", key, (column,)) for column in columns)
+            if len(columns) > 1:
+                yield _Repair("standardise", key, tuple(columns))
+
+    def _ranked(self, repairs: Iterable[_Repair]) -> list[_Repair]:
+        return sorted(repairs, key=lambda repair: float(self._losses(repair, _SEARCHED_ROWS).mean()))
+
+    def _losses(self, repair: _Repair | None, rows: int) -> Tensor:
+        predictions = Predictions(self.subject.labelling.task, self._logits(repair, rows), self.targets[:rows])
+        return adjusted_losses(predictions).nan_to_num(torch.inf)
+
+    def _logits(self, repair: _Repair | None, rows: int) -> Tensor:
+        inputs, network = {key: each[:rows] for key, each in self.inputs.items()}, self.subject.network
+        if repair:
+            inputs[repair.key] = repair.apply(inputs[repair.key])
+        try:
+            return network.logits(inputs).double()
+        except InputMismatchError:  # a column of ids, say, takes no other's values
+            return torch.full((count_rows(inputs), network.head.outputs), torch.nan, dtype=torch.float64)
+
+
+def _by_key(inputs: Inputs) -> dict[Key, Tensor]:
+    return {0: inputs} if isinstance(inputs, Tensor) else dict(inputs)
+
+
+def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) -> str:
+    names = rows.sources[0].input_names(repair.key)
+    columns = [f'"{names[each]}"' if names else f"column {each}" for each in repair.columns]
+    place = f" of {repair.key}" if name_argument and isinstance(repair.key, str) else ""
+    if repair.kind == "nudge":
+        return (
+            f"{columns[0]}{place} has one value in every row, yet the model depends on it. If it varies in production, "
+            "a refit learns to do without it: fill in its real values."
+        )
+    change, remedy = {
+        "swap": (f"{' and '.join(columns)}{place} swapped", 'Give the columns in the order of training ("features")'),
+        "standardise": (
+            f"{columns[0] if len(columns) == 1 else 'the columns'}{place} standardised",
+            "Give the columns in the units of training, and standardise them as it did",
+        ),
+        "blank": (
+            f"{columns[0]}{place} set to its mean",
+            "Check that column's place, units and coding against training",
+        ),
+    }[repair.kind]
+    return f"its loss is {share:.0%} lower with {change}, and a refit would hide such a fault. {remedy}."
