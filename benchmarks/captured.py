@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ic_tool.commands.prepare import prepare
 from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
 from ic_tool.core.choices import Split, Task
@@ -22,7 +23,6 @@ from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import silent
 from ic_tool.data.splits import sample
 from ic_tool.loading.load_model import ModelOptions, load_model
-from ic_tool.pipeline.predictor import prepare
 
 FOLDER = Path("runs/features")
 HELD_OUT_ROWS = 10_000
@@ -50,12 +50,12 @@ def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, no
     model = load_model(path, ModelOptions())
     with start_run(data, [model], Settings(normalize=normalize, device="cpu"), silent, Messages()) as run:
         train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
-        subject = prepare(run, [model], [None], test, lambda: train)[0]
+        predictor = prepare(run, [model], [None], test, lambda: train)[0]
         splits = []
         for rows in (sample(train, training_rows, 0), test):
-            chunks = list(subject.features(rows, path.name))
+            chunks = list(predictor.features(rows, path.name))
             splits.append((torch.cat([each.features for each in chunks]), torch.cat([each.targets for each in chunks])))
-        return Captured(subject.network.head, *splits)
+        return Captured(predictor.backend.head, *splits)
 
 
 def _districts(binary: bool) -> Captured:

@@ -15,8 +15,9 @@ from torch import Tensor
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.gates import parse_gate
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry
 from ic_tool.report.report import Report
+from tests.simulated import build_report
 
 POPULATION = 400_000
 BINS = 10

@@ -10,7 +10,8 @@ import torch
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry
+from tests.simulated import build_report
 
 SIZES = (
     (Task.MULTICLASS, 10_000, 10),

@@ -28,19 +28,19 @@ from torch import Tensor
 
 from benchmarks.captured import captured
 from benchmarks.peers import PEERS
-from ic_tool.core.choices import Mode, Solver, Task
+from ic_tool.core.choices import Solver, Task
 from ic_tool.core.features import Chunk, Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling
 from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.calibrate_head import calibrate_head
-from ic_tool.fit.losses import Softmax
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
 from ic_tool.fit.temperature import fit_scale
+from ic_tool.tasks.multiclass import Softmax
 
 Result = TypeVar("Result")
-PAPERS = FitOptions(Mode.OUTPUT, l2=0.0, temperature=False)
+PAPERS = FitOptions("O", l2=0.0, temperature=False)
 
 
 def _timed(work: Callable[[], Result]) -> tuple[Result, float]:

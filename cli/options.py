@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Solver, Split, Task
 from ic_tool.core.errors import InputError
+from ic_tool.fit.methods import MODES
 
 from .config_file import load_config
 
@@ -81,7 +82,7 @@ MaxLength = Annotated[int | None, _option("--max-length", _DATA, "Cut texts to t
 Limit = Annotated[int | None, _option("--limit", _DATA, "Use a seeded sample of each split.", "ROWS")]
 Seed = Annotated[int, _option("--seed", _DATA, "For splits, samples and dropout.", "N")]
 
-ModeName = Annotated[str, _choice("--mode", _FIT, "What is refitted.", Mode, "MODE")]
+ModeName = Annotated[str, _choice("--mode", _FIT, "What is refitted.", MODES, "MODE")]
 L2 = Annotated[
     str, _option("--l2", _FIT, "The pull toward the original head; auto chooses it on validation rows.", "X")
 ]

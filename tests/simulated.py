@@ -3,8 +3,11 @@
 import torch
 
 from ic_tool.core.choices import Task
+from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry, results_of
+from ic_tool.report.report import Report
+from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_linear, save_rows
 
 
@@ -40,3 +43,12 @@ def save_predictions(predictions):
     save_linear("bold.pt", 2 * torch.eye(outputs))
     save_rows("rows.npz", predictions.outputs, predictions.targets)
     return "--data", "rows.npz", "--task", predictions.task
+
+
+def score(predictions, bins=10):
+    return TASKS[predictions.task].evidence(predictions, bins, 0).metrics
+
+
+def build_report(command, entries, labelling, *, gates=(), bins=10, seed=0, by=None, messages=None, **fields):
+    results = vars(results_of(entries, labelling, bins=bins, seed=seed, by=by))
+    return Report(**results | fields, command=command).with_gates(gates, messages or Messages())

@@ -3,10 +3,10 @@
 from rich.console import Console
 from rich.text import Text
 
-from ic_tool.core.choices import Task
 from ic_tool.metrics.numbers import quantity_text
+from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Bin
-from ic_tool.report.report import Report, Result
+from ic_tool.report.report import Report
 
 from .console import output, print_prose, safe
 from .report import print_report
@@ -22,7 +22,7 @@ def print_reliability(report: Report) -> None:
         _print_diagram(console, report, result)
         console.print()
     full, short, over = _glyphs(console)
-    actual, predicted = ("mean target", "prediction") if report.task is Task.REGRESSION else ("accuracy", "confidence")
+    actual, predicted = ("mean target", "prediction") if report.is_quantity else ("accuracy", "confidence")
     print_prose(console, f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
     console.print()
     print_report(report, verbose=False)
@@ -31,7 +31,7 @@ def print_reliability(report: Report) -> None:
 def _print_diagram(console: Console, report: Report, result: Result) -> None:
     bins = [each for each in result.reliability if each.rows]
     cells: list[tuple[str, ...]]
-    if report.task is Task.REGRESSION:
+    if report.is_quantity:
         values = [end for one in report.results for each in one.reliability for end in (each.predicted, each.actual)]
         spread = max(values) - min(values) or 1.0
         span = min(values) - spread / 20, max(values)

@@ -90,9 +90,13 @@ def refuse_repeats(destinations: Sequence[Path]) -> None:
             raise InputError(f"{destination}: two outputs would both be written there. Give each a name of its own.")
 
 
-def check_writable(destination: Path) -> None:
+def check_writable(destination: Path, *, in_place: bool = False) -> None:
+    """`in_place` is for a file that is added to, and so needs no draft beside it."""
+    try:
+        exists = destination.exists()
+    except OSError as error:
+        raise InputError(f"{destination}: cannot be written ({error.strerror}). Choose another name.") from error
     folder = next(parent for parent in destination.absolute().parents if os.path.lexists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(
-            f"{destination}: cannot be written, since {folder} is not a writable folder. Choose another place."
-        )
+    if not folder.is_dir() or not os.access(destination if in_place and exists else folder, os.W_OK):
+        cause = "permission denied" if folder.is_dir() else f"{folder} is a file"
+        raise InputError(f"{destination}: cannot be written ({cause}). Choose another folder.")

@@ -4,27 +4,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import choose_device
-from ic_tool.backends.torch.mc_dropout import sample_dropout
-from ic_tool.commands.destinations import as_paths, refuse_overwriting
+from ic_tool.commands.destinations import as_paths
 from ic_tool.commands.history import calibration_of
 from ic_tool.commands.notation import parse_passes
-from ic_tool.commands.run import Run, model_options, start_run
-from ic_tool.commands.scored_rows import ScoredRows
+from ic_tool.commands.prepare import prepare
+from ic_tool.commands.run import model_options, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import check_files, checked_gates, deliver, grouping, measure
-from ic_tool.core.choices import Activation
-from ic_tool.core.curves import Curve
+from ic_tool.commands.write_outputs import check_files, checked_gates, report_of, write_outputs
+from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message, Messages
-from ic_tool.core.predictions import Predictions
 from ic_tool.core.progress import Progress, silent
-from ic_tool.data.rows import Rows
 from ic_tool.loading.load_model import load_model
-from ic_tool.pipeline.checks.predictions import check_predictions
-from ic_tool.pipeline.curves import curve_of
-from ic_tool.pipeline.mixtures import growing_mixtures
-from ic_tool.pipeline.predictor import Predictor, prepare
-from ic_tool.report.build import Entry
+from ic_tool.pipeline import evaluate as pipeline
+from ic_tool.pipeline.scored_rows import RowRequest, ScoredRows
 from ic_tool.report.report import Report
 
 Models = Path | str | Sequence[Path | str]
@@ -77,36 +70,25 @@ def _score(
     checked_gates(settings, None, bool(baselines))
     _check_request(settings, len(paths), len(passes))
     choose_device(settings.device)
-    files = check_files(settings, [*paths, *baselines], figure=figure)
+    check_files(settings, [*paths, *baselines], figure=figure)
     models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
     with start_run(data, models, settings, progress, messages) as run:
-        for file in files:
-            refuse_overwriting(file, run.inputs)
-        calibrations = [calibration_of(model.checkpoint, run.messages) for model in models]
-        scored = ScoredRows(run, models, calibrations)
-        grouping(settings, scored.rows)
-        subjects = prepare(run, models, calibrations, scored.rows, scored.spare)
-        gates = checked_gates(settings, subjects[0].labelling.task, bool(baselines))
-        rows = scored.rows
+        check_files(settings, run.inputs, figure=figure)
+        calibrations = [calibration_of(model.checkpoint, messages) for model in models]
+        request = RowRequest(Split(settings.split) if settings.split else None, settings.all_rows, settings.limit)
+        scored = ScoredRows(
+            run, request, [each.training.validation_rows for each in models if each.training], calibrations
+        )
+        predictors = prepare(run, models, calibrations, scored.rows, scored.spare)
+        gates = checked_gates(settings, predictors[0].labelling.task, bool(baselines))
         scored.check_copies()
-
-        entries = [
-            Entry(each.network.name, "baseline", _predict(run, each, rows)) for each in subjects[: len(baselines)]
-        ]
-        curves: list[Curve] = []
-        for subject in subjects[len(baselines) :]:
-            if passes:
-                _add_dropout(run, subject, rows, passes, entries, curves)
-            else:
-                entries.append(Entry(subject.network.name, "model", _predict(run, subject, rows)))
-        if settings.ensemble:
-            mixtures = growing_mixtures([entry.predictions for entry in entries if entry.role == "model"])
-            entries.append(Entry(f"ensemble of {len(mixtures)}", "ensemble", mixtures[-1]))
-            curves.append(curve_of("ensemble", "members", enumerate(mixtures, 1), settings.bins))
-
-        run.messages.note(scored.describe())
-        report = measure(run, command, subjects[-1], entries, rows, gates, in_sample=scored.in_sample, curves=curves)
-        deliver(settings, report, subjects[-1], entries, rows, figure=figure)
+        compared = predictors[: len(baselines)], predictors[len(baselines) :]
+        measured = pipeline.evaluate(
+            run, *compared, scored.rows, in_sample=scored.in_sample, ensemble=settings.ensemble, passes=passes
+        )
+        messages.note(scored.describe())
+        report = report_of(run, command, predictors[-1], measured, gates)
+        write_outputs(settings, report, measured, figure=figure)
         return report
 
 
@@ -117,34 +99,3 @@ def _check_request(settings: Settings, models: int, pass_counts: int) -> None:
         raise InputError("--curves: has nothing to draw. Add --ensemble, or a sweep such as --mc-dropout 1,2,5,25.")
     if settings.changes and models < 2 and not (settings.baseline or pass_counts):
         raise InputError("--changes: compares two predictors. Add a model, --baseline or --mc-dropout.")
-
-
-def _predict(run: Run, subject: Predictor, rows: Rows) -> Predictions:
-    network = subject.network
-    predictions = subject.predict(rows, f"Running {Path(network.name).name}")
-    check_predictions(run, subject, rows, predictions, fitting=False)
-    if not network.readout.layers and network.activation is Activation.NONE and _look_like_probabilities(predictions):
-        run.messages.warn(
-            f"{network.name}: its outputs sum to 1, but no softmax was seen, so they are read as logits. "
-            "If they are probabilities, end the model in torch.softmax, or return the logits."
-        )
-    return predictions
-
-
-def _look_like_probabilities(predictions: Predictions) -> bool:
-    return bool((predictions.outputs >= 0).all() and ((predictions.outputs.sum(1) - 1).abs() < 1e-2).all())
-
-
-def _add_dropout(
-    run: Run, subject: Predictor, rows: Rows, passes: Sequence[int], entries: list[Entry], curves: list[Curve]
-) -> None:
-    name, settings = subject.network.name, run.settings
-    outputs = sample_dropout(subject.capturer, rows, subject.labelling.task, passes, settings.seed)
-    sampled = {count: subject.predictions_from(rows, each) for count, each in outputs.items()}
-    if not settings.ensemble:
-        entries.append(Entry(name, "original", _predict(run, subject, rows)))
-    for count in passes[-1:] if settings.ensemble else passes:
-        label = f"{name}, {count} {'pass' if count == 1 else 'passes'}"
-        entries.append(Entry(label, "model" if count == passes[-1] else "stage", sampled[count]))
-    if len(passes) > 1:
-        curves.append(curve_of(name, "passes", sampled.items(), settings.bins))

@@ -15,13 +15,11 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.commands.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
 from ic_tool.commands.head_lookup import Lookup, look_up
-from ic_tool.commands.head_matching import layers_holding
-from ic_tool.commands.history import calibration_of
+from ic_tool.commands.history import calibration_of, layers_holding
 from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_model import head_changes, model_outputs, verify_behaviour, verify_tensors
 from ic_tool.core.calibration import Calibration, HeadChange
-from ic_tool.core.choices import Mode
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import write_together
 from ic_tool.core.head import Head
@@ -92,10 +90,8 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
     kept = replace(earlier or Calibration((), None, "none"), penalty=None)
     kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
     if isinstance(source, FeatureAffine):
-        return replace(
-            kept, mode=Mode.AFFINE, temperature=1.0, feature_scale=source.scale, feature_offset=source.offset
-        )
-    return replace(kept, mode=Mode.TEMPERATURE, temperature=source, feature_scale=None, feature_offset=None)
+        return replace(kept, mode="A", temperature=1.0, feature_scale=source.scale, feature_offset=source.offset)
+    return replace(kept, mode="T", temperature=source, feature_scale=None, feature_offset=None)
 
 
 def _reversed(calibration: Calibration) -> Calibration:

@@ -5,24 +5,24 @@ from pathlib import Path
 
 import torch
 
+from ic_tool.backends.backend import PROBE_ROWS
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.backends.torch.model import Model, UnknownArchitectureError
-from ic_tool.backends.torch.network import PROBE_ROWS, Network
+from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.readouts import LinearReadout, Readout
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.commands.history import calibration_of
 from ic_tool.commands.notation import parse_shape
+from ic_tool.commands.prepare import network_of, prepare_capturer
 from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
 from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
 from ic_tool.loading.load_model import ModelOptions, load_model
-from ic_tool.pipeline.predictor import prepare_capturer
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,11 @@ def look_up(
         if data is None:
             return Lookup(model.checkpoint, model, obstacle=obstacle)
     with start_run(data, [model], settings, silent, messages) as run:
-        rows = run.dataset.split(next(split for split in reversed(Split) if split in run.dataset.given))
+        rows = run.dataset.split(run.dataset.last_split)
         capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
-        return Lookup(model.checkpoint, model, capturer.network, next(rows.batches(PROBE_ROWS, capturer.preprocessing)))
+        return Lookup(
+            model.checkpoint, model, network_of(capturer), next(rows.batches(PROBE_ROWS, capturer.preprocessing))
+        )
 
 
 def _named_readout(checkpoint: Checkpoint, head: str) -> LinearReadout:

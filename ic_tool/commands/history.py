@@ -1,17 +1,16 @@
-"""What a model's `.ictool` file says about it, and about the rows that it has seen."""
+"""What a model's `.ictool` file says about it. A head is found by its values, whatever the checkpoint calls it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from ic_tool.backends.torch.layers import Layer
 from ic_tool.checkpoints.calibration_file import calibration_path, read_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
-from ic_tool.commands.head_matching import layers_holding
 from ic_tool.core.calibration import Calibration
+from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
-from ic_tool.data.rows import Rows
-from ic_tool.data.splits import among
 
 
 def calibration_of(checkpoint: Checkpoint, messages: Messages) -> Calibration | None:
@@ -38,23 +37,29 @@ def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]
     return None
 
 
-def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
-    """With the copy ids that differ, so that a row is also known in a file that repeats it more or less often."""
-    ids = [torch.empty(0, dtype=torch.int64)]
-    for rows in filter(None, parts):
-        own, copy_ids = rows.ids(), rows.copy_ids()
-        ids += [own, copy_ids[copy_ids != own].unique()]
-    return torch.cat(ids)
+def layers_holding(tensors: Mapping[str, Tensor], head: Head, dtype: torch.dtype) -> list[Layer]:
+    """`dtype` is the one that the head was stored in: either copy may be the rounded one."""
+    layers = []
+    for name, tensor in tensors.items():
+        for transposed in (False, True):
+            weight = head.weight.T if transposed else head.weight
+            if tensor.ndim >= 2 and len(tensor) == len(weight) and _equal(tensor, weight, dtype):
+                layers += [Layer(name, bias, transposed) for bias in _biases(tensors, name, head, dtype)]
+                break
+    return layers
 
 
-def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
-    """A mask of the rows that any of the calibrations was fitted or chosen on."""
-    seen = torch.zeros(len(rows), dtype=torch.bool)
-    if known := [calibration for calibration in calibrations if calibration]:
-        ids, copy_ids = rows.ids(), rows.copy_ids()
-        for calibration in known:
-            # A row that was reported on stays so, even if a fitted row happens to equal it.
-            used, reported = among(copy_ids, calibration.used_rows), among(copy_ids, calibration.reported_rows)
-            by_id = among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
-            seen |= (used | by_id) & ~reported
-    return seen
+def _biases(tensors: Mapping[str, Tensor], weight: str, head: Head, dtype: torch.dtype) -> list[str | None]:
+    sibling = weight.removesuffix("weight") + "bias"
+    if head.bias is None:
+        return [] if sibling in tensors else [None]
+    names = [sibling] if sibling in tensors else [name for name in tensors if name != weight]
+    return [name for name in names if _equal(tensors[name], head.bias, dtype)]
+
+
+def _equal(stored: Tensor, values: Tensor, dtype: torch.dtype) -> bool:
+    if stored.numel() != values.numel() or not stored.is_floating_point() or stored.is_sparse:
+        return False
+    formats = [torch.finfo(stored.dtype), torch.finfo(dtype)]
+    relative, absolute = max(each.eps for each in formats), max(each.tiny * each.eps for each in formats)
+    return torch.allclose(stored.detach().cpu().double().flatten(), values.flatten(), rtol=relative, atol=absolute)

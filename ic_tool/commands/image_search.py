@@ -6,8 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.torch.model import Model
-from ic_tool.backends.torch.runner import InputMismatchError
 from ic_tool.commands.image_settings import SIZE, Geometry, ImageChoices, image_choices, pinning_flags
 from ic_tool.commands.notation import Normalisation, show_size
 from ic_tool.commands.run import Run
@@ -17,24 +17,31 @@ from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.features.capture import Capturer
+from ic_tool.pipeline.scored_rows import SPARED_ROWS
 
-MOST_ROWS = 1000
 _LEAST_ROWS = 50
-_ROUNDS = ((48, 6), (200, 3), (MOST_ROWS, 3))  # rows, and the most entrants that go on
+_ROUNDS = ((48, 6), (200, 3), (SPARED_ROWS, 3))  # rows, and the most candidates that go on
 _CLEARLY_WORSE = 2.5  # standard errors
 
+Study = Callable[[Preprocessing], Capturer]
 RowLosses = Callable[[Capturer, Rows], Tensor]
 
 
 def image_capturer(
-    run: Run, model: Model, inherited: Preprocessing, rows: Rows, spare: Callable[[], Rows], losses: RowLosses
+    run: Run,
+    model: Model,
+    inherited: Preprocessing,
+    rows: Rows,
+    spare: Callable[[], Rows],
+    study: Study,
+    losses: RowLosses,
 ) -> Capturer:
     shape = rows.image_shape()
     usual = model.input_shape if model.input_shape and len(model.input_shape) == 3 else None
     native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
     choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
     grey = (usual or shape or (3,))[0] == 1
-    starts = _running_geometries(run, model, choices, (1, 3, 4) if grey else (3, 1, 4), rows)
+    starts = _running_geometries(run, study, choices, (1, 3, 4) if grey else (3, 1, 4))
     if len(starts) == len(choices.normalisations) == 1:
         if not inherited.images and choices.geometries == (Geometry(),) and usual_size not in (None, native_size):
             run.messages.warn(
@@ -52,17 +59,17 @@ def image_capturer(
             )
         return replace(starts[0], preprocessing=Preprocessing(images, guessed=guessed))
 
-    pool = sample(spare(), min(MOST_ROWS, max(run.settings.limit or MOST_ROWS, 4 * _LEAST_ROWS)), run.settings.seed)
+    pool = sample(spare(), min(SPARED_ROWS, max(run.settings.limit or SPARED_ROWS, 4 * _LEAST_ROWS)), run.settings.seed)
     if len(pool) < _LEAST_ROWS:
         raise InputError(
             f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
             "Give what production uses, such as --normalize imagenet --resize 256 --crop 224."
         )
-    sized, *other_sizes = _race(starts, pool, run.settings.seed, losses)
+    sized, *other_sizes = _narrow_down(starts, pool, run.settings.seed, losses)
     images = _images(sized)
     geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
     options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
-    best, *others = _race(
+    best, *others = _narrow_down(
         [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
     )
     rivals = "; ".join(pinning_flags(_images(each)) for each in (*others, *other_sizes))
@@ -84,9 +91,7 @@ def _suits(normalisation: Normalisation, channels: int) -> bool:
     return {*map(len, normalisation)} <= {1, channels}
 
 
-def _running_geometries(
-    run: Run, model: Model, choices: ImageChoices, channel_counts: Sequence[int], rows: Rows
-) -> list[Capturer]:
+def _running_geometries(run: Run, study: Study, choices: ImageChoices, channel_counts: Sequence[int]) -> list[Capturer]:
     """One for each geometry that the model accepts, with the first channel count that it accepts."""
     refusals: list[InputMismatchError] = []
     for channels in channel_counts:
@@ -95,7 +100,7 @@ def _running_geometries(
             for geometry in choices.geometries:
                 try:
                     preprocessing = Preprocessing(choices.build(geometry, normalisation, channels))
-                    capturers.append(run.capturer(model, preprocessing, rows))
+                    capturers.append(study(preprocessing))
                 except InputMismatchError as refusal:
                     refusals.append(refusal)
         if capturers:
@@ -103,16 +108,16 @@ def _running_geometries(
     raise refusals[0] if refusals else InputError(f"{run.dataset.name}: images take 1, 3 or 4 values of mean and std.")
 
 
-def _race(entrants: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
-    """Rounds of more rows and fewer entrants. Those left are tied, and keep their order: the most usual first."""
+def _narrow_down(candidates: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
+    """Rounds of more rows and fewer candidates. Those left are tied, and keep their order: the most usual first."""
     for count, places in _ROUNDS:
-        if len(entrants) == 1:
+        if len(candidates) == 1:
             break
         rows = sample(pool, count, seed)
-        table = ranks.agree(torch.stack([losses(entrant, rows) for entrant in entrants]))
+        table = ranks.agree(torch.stack([losses(candidate, rows) for candidate in candidates]))
         order = table.mean(1).argsort(stable=True).tolist()
         behind = table - table[order[0]]
         tied = (behind.mean(1) <= _CLEARLY_WORSE * behind.std(1) / len(rows) ** 0.5).nonzero().flatten().tolist()
         kept = {tied[0], *[index for index in order if index in tied][: places - 1]}
-        entrants = [entrants[index] for index in sorted(kept)]
-    return entrants
+        candidates = [candidates[index] for index in sorted(kept)]
+    return candidates

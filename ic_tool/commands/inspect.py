@@ -15,8 +15,11 @@ from ic_tool.commands.image_settings import pinning_flags
 from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.choices import Activation, Mode, Task
+from ic_tool.core.choices import Activation, Task
 from ic_tool.core.messages import Messages
+from ic_tool.fit.calibrate_head import modes_for
+from ic_tool.fit.methods import METHODS, MODES
+from ic_tool.tasks.table import TASKS
 
 _LEARNED_RATE = "rate_logit"
 
@@ -115,14 +118,9 @@ def _head_facts(lookup: Lookup, readout: Readout) -> HeadFacts:
 def _modes(head: HeadFacts | None, task: Task | None) -> tuple[str, ...]:
     if head is None or not head.layers:
         return ()
-    classifying = [Mode.TEMPERATURE, *([] if head.limit else [Mode.VECTOR, Mode.MATRIX])]
-    may_regress = task is Task.REGRESSION or (task is None and head.activation == Activation.NONE)
-    return (
-        Mode.AUTO,
-        *([] if head.limit else [Mode.OUTPUT, Mode.AFFINE]),
-        *([] if task is Task.REGRESSION else classifying),
-        *([Mode.LINEAR] if may_regress and (task or head.outputs == 1) else []),
-    )
+    may_regress = task is None and head.activation == Activation.NONE and head.outputs == 1
+    modes = MODES if may_regress else modes_for(task is None or TASKS[task].has_classes)
+    return tuple(mode for mode in modes if not (head.limit and mode in METHODS))
 
 
 def _next_command(

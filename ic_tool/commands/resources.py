@@ -20,7 +20,12 @@ def feature_cache(settings: Settings) -> Cache:
     return Cache(Path(directory).expanduser(), parse_bytes("--cache-size", settings.cache_size))
 
 
-def memory_budget(settings: Settings) -> int:
+def memory_share(settings: Settings) -> int:
+    """For features, and as much again for a fit's working copies. The rest is for rows and predictions."""
+    return int(_memory_budget(settings) * 0.3)
+
+
+def _memory_budget(settings: Settings) -> int:
     """By default a rank's share of half the machine, or of half the container."""
     if settings.max_memory is not None:
         if (budget := parse_bytes("--max-memory", settings.max_memory)) < _LEAST_MEMORY:

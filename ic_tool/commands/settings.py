@@ -1,21 +1,21 @@
 """Every setting, under its flag's name. This is also the schema of `ictool.yaml`. Free of torch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from ic_tool.commands import notation
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Mode, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Solver, Split, Task
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.fit.methods import MODES
 
-_CHOICES: dict[str, type[StrEnum]] = {
+_CHOICES: dict[str, Iterable[str]] = {
     "task": Task,
     "interpolation": Interpolation,
-    "mode": Mode,
+    "mode": MODES,
     "fit_split": FitSplit,
     "solver": Solver,
     "ensemble_loss": EnsembleLoss,
@@ -47,7 +47,7 @@ _RANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A workflow reads those that concern it. `ictool COMMAND --help` explains each."""
+    """A command reads those that concern it. `ictool COMMAND --help` explains each."""
 
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
@@ -78,7 +78,7 @@ class Settings:
     cache_size: int | str = "10GiB"
     no_cache: bool = False
     # Fitting
-    mode: Mode | str = Mode.AUTO
+    mode: str = "auto"
     l2: float | str = "auto"
     no_temperature: bool = False
     fit_split: FitSplit | str | None = None
@@ -130,7 +130,7 @@ def _flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-def _choice(name: str, word: str, choices: type[StrEnum]) -> StrEnum:
+def _choice(name: str, word: str, choices: Iterable[str]) -> str:
     for choice in choices:
         if choice.lower() == word.lower():
             return choice

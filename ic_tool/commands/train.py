@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -11,14 +12,14 @@ from ic_tool.backends.torch.devices import choose_device, fast_convolutions
 from ic_tool.checkpoints.training_record import RECORD_KEY, encode_record
 from ic_tool.commands.destinations import TELLING_SUFFIXES, check_writable, refuse_overwriting
 from ic_tool.core.calibration import TrainingRecord
-from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.dataset import open_dataset
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry, results_of
 from ic_tool.report.report import Report
 from ic_tool.report.text import counted
+from ic_tool.tasks.table import TASKS
 from ic_tool.training.config import TrainingConfig, read_config
 from ic_tool.training.examples import Examples, divide_rows, first_inputs, image_preprocessing, read_examples
 from ic_tool.training.learner import Learner, NonFiniteLossError, forward
@@ -54,7 +55,7 @@ def train(
         read_examples(part, preprocessing, part.targets(labelling), progress) for part in (rows.train, rows.validation)
     )
 
-    classes = None if labelling.task is Task.REGRESSION else labelling.names
+    classes = labelling.names if TASKS[labelling.task].has_classes else None
     record = TrainingRecord(
         settings.arch, settings.arch_args, labelling.task, classes, preprocessing.images, rows.held_out_ids
     )
@@ -74,18 +75,12 @@ def train(
     messages.note(f"Epoch {state.best_epoch} of {state.epoch} had the lowest validation loss, and is in {output}.")
     if state.epoch < settings.epochs:
         messages.note(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
-    report = build_report(
-        "train",
-        [Entry(output.name, "model", learner.predict(validation))],
-        labelling,
-        seed=settings.seed,
-        messages=messages,
-        fail_on_warning=fail_on_warning,
-        provenance={"config": str(config), "data": dataset.name, "seed": str(settings.seed), **dataset.describe()},
-        curves=state.curves(),
-    )
+    results = results_of([Entry(output.name, "model", learner.predict(validation))], labelling, seed=settings.seed)
+    facts = {"config": str(config), "data": dataset.name, "seed": str(settings.seed), **dataset.describe()}
+    results = replace(results, curves=tuple(state.curves()))
+    report = Report(**vars(results), command="train", fail_on_warning=fail_on_warning, provenance=facts)
     state_path(output).unlink()
-    return report
+    return report.with_messages(messages)
 
 
 def _train_and_save(

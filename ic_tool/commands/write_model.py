@@ -1,23 +1,48 @@
 """Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from ic_tool.backends.batches import close
 from ic_tool.backends.torch.activations import activate
-from ic_tool.backends.torch.head_finder import close
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.backends.torch.network import Network
+from ic_tool.backends.torch.readouts import refuse_overflow
 from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.commands.prepare import network_of
 from ic_tool.core.calibration import Calibration, HeadChange
-from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
+from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import Inputs
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
 from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline.predictor import Predictor
+
+_VERIFIED_ROWS = 8
+
+
+def calibrated_outputs(
+    predictor: Predictor,
+    head: Head | None,
+    record: Calibration,
+    rows: Rows,
+    destination: Path,
+    options: ModelOptions,
+    force: bool,
+) -> list[Output]:
+    network = network_of(predictor.capturer)
+    checkpoint, changes = network.model.checkpoint, network.changes(head) if head else {}
+    inputs = next(sample(rows, _VERIFIED_ROWS, 0).batches(_VERIFIED_ROWS, predictor.capturer.preprocessing))
+    record = replace(record, changes=head_changes(checkpoint, network.readout.layers, changes))
+    verify = partial(verify_behaviour, network, changes, inputs, options)
+    return model_outputs(checkpoint, changes, record, destination, verify, force)
 
 
 def model_outputs(
@@ -38,19 +63,10 @@ def model_outputs(
     return [Output(calibration_path(destination), record, force), Output(destination, write, force)]
 
 
-def refuse_overflow(checkpoint: Checkpoint, changes: Mapping[str, Tensor]) -> None:
-    for name, tensor in changes.items():
-        if not tensor.isfinite().all():
-            raise InputError(
-                f"{checkpoint.path}: the new {name} is too large for {str(tensor.dtype).removeprefix('torch.')}, "
-                f"which ends at {torch.finfo(tensor.dtype).max:.5g}. Save the model in a wider dtype first."
-            )
-
-
 def head_changes(
     checkpoint: Checkpoint, layers: Sequence[Layer], changes: Mapping[str, Tensor]
 ) -> tuple[HeadChange, ...]:
-    refuse_overflow(checkpoint, changes)
+    refuse_overflow(str(checkpoint.path), changes)
     tensors = checkpoint.tensors
     return tuple(
         HeadChange(layer.weight, layer.read(tensors), layer.read({**tensors, **changes}), tensors[layer.weight].dtype)

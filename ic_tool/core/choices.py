@@ -10,16 +10,6 @@ class Task(StrEnum):
     REGRESSION = "regression"
 
 
-class Mode(StrEnum):
-    AUTO = "auto"
-    OUTPUT = "O"
-    AFFINE = "A"
-    TEMPERATURE = "T"
-    LINEAR = "linear"
-    VECTOR = "vector"
-    MATRIX = "matrix"
-
-
 class Solver(StrEnum):
     EXACT = "exact"
     SGD = "sgd"

@@ -2,9 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from ic_tool.core.choices import Task
+
+_SAMPLE_CELLS = 2**22
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,22 +22,14 @@ class Predictions:
     def __len__(self) -> int:
         return self.outputs.shape[0]
 
-    def take(self, rows: Tensor) -> "Predictions":
+    def take(self, rows: Tensor | slice) -> "Predictions":
         return Predictions(self.task, self.outputs[rows], self.targets[rows])
 
-    @property
-    def is_soft(self) -> bool:
-        """Whether a classifier's targets are probabilities, and not only 0 and 1."""
-        if self.task is Task.REGRESSION or not self.targets.is_floating_point():
-            return False
-        return self.task is Task.MULTICLASS or bool(((self.targets > 0) & (self.targets < 1)).any())
-
-    def hardened(self) -> "Predictions":
-        """With the likeliest class in place of each soft label."""
-        if not self.is_soft:
+    def thinned(self) -> "Predictions":
+        """Enough rows to see a gross fault, at a cost that does not grow."""
+        if len(self) <= (rows := max(_SAMPLE_CELLS // max(self.outputs.shape[1], 32), 1000)):
             return self
-        targets = self.targets.argmax(1) if self.task is Task.MULTICLASS else (self.targets > 0.5).double()
-        return Predictions(self.task, self.outputs, targets)
+        return self.take(torch.from_numpy(np.random.default_rng(0).choice(len(self), rows, replace=False)))
 
 
 @dataclass(frozen=True)
@@ -46,3 +42,13 @@ class Labelling:
     target_mean: tuple[float, ...] = ()
     target_std: tuple[float, ...] = ()
     is_stated: bool = True  # the user or the model named the task, so fractions may be soft labels
+
+    def in_model_units(self, values: Tensor) -> Tensor:
+        if not self.target_std:
+            return values
+        return (values - values.new_tensor(self.target_mean)) / values.new_tensor(self.target_std)
+
+    def in_data_units(self, outputs: Tensor) -> Tensor:
+        if not self.target_std:
+            return outputs
+        return outputs * outputs.new_tensor(self.target_std) + outputs.new_tensor(self.target_mean)

@@ -42,3 +42,8 @@ def agree(value: Value, source: int = 0) -> Value:
     box: list[Any] = [value if index() == source else None]
     distributed.broadcast_object_list(box, src=source)
     return cast(Value, box[0])
+
+
+def share(rows: int) -> range:
+    """This rank's consecutive rows. The shares differ in size by one at most."""
+    return range(rows * index() // count(), rows * (index() + 1) // count())

@@ -7,7 +7,7 @@ rows, such as a handful of categories, equal rows are independent draws. Those s
 import numpy as np
 from numpy.typing import NDArray
 
-from ic_tool.data.hashing import Hashes, repeated
+from ic_tool.core.hashing import Hashes, repeated
 
 _CHANCE_SHARE = 0.1  # of the inputs that repeat, those with several labels
 

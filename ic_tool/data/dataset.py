@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING
 from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import TextSettings
 from ic_tool.core.progress import Progress, silent
-from ic_tool.data.labelling import ClassNamer, all_words
-from ic_tool.data.labels import Labels
 from ic_tool.data.pixels import ImageSettings
 from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 from ic_tool.data.rows import Rows
-from ic_tool.data.source import Kind, ModelFacts, Source
-from ic_tool.data.tasks import infer_task
+from ic_tool.data.source import Kind, Source
+from ic_tool.tasks.choose_task import choose_labelling
+from ic_tool.tasks.naming import ClassNamer
+from ic_tool.tasks.table import TASKS
 
 if TYPE_CHECKING:
     from ic_tool.data.spec import Scale
@@ -38,6 +39,10 @@ class Dataset:
     @property
     def given(self) -> frozenset[Split]:
         return frozenset(self.sources)
+
+    @property
+    def last_split(self) -> Split:
+        return next(split for split in reversed(Split) if split in self.sources)
 
     @property
     def kind(self) -> Kind:
@@ -66,45 +71,16 @@ class Dataset:
         task: Task | None = None,
     ) -> Labelling:
         task = task or self.task or (Task.REGRESSION if self.target_scale else None)
-        task = task or (Task.BINARY if self.classes and outputs == 1 else None)
-        task, is_stated = self._suited(task, outputs), task is not None
-        labels = self._labels(outputs, task)
-        if task is None:
-            task = infer_task(self.name, labels, outputs, activation)
-            if task is Task.MULTILABEL and labels[0].values.shape[1] == 1 and not any(each.sets for each in labels):
-                self.messages.warn(
-                    f"{self.name}: has one class a row, but the model ends in a sigmoid, so each class is scored as "
-                    "a yes-or-no label and accuracy is not top-1. --task multilabel confirms this."
-                )
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
-        labelling = Labelling(task, namer.names(labels, task, outputs), is_stated=is_stated)
-        if task is not Task.REGRESSION and labels[0].has_fractions:
-            self.messages.note(f"{self.name}: has soft labels, so each figure is its mean over labels drawn from them.")
+        labelling = choose_labelling(namer, task, outputs, activation)
         return self._scaled(labelling) if self.target_scale else labelling
-
-    def _suited(self, task: Task | None, outputs: int | None) -> Task | None:
-        """Two classes may have one logit or two."""
-        if task is Task.BINARY and outputs == 2:
-            self.messages.note(
-                "The model has a logit for each of its two classes, so the task is reported as multiclass."
-            )
-            return Task.MULTICLASS
-        if task is Task.MULTICLASS and outputs == 1:
-            self.messages.note("The model has one logit for its two classes, so the task is reported as binary.")
-            return Task.BINARY
-        if task is Task.BINARY and outputs not in (None, 1):
-            raise InputError(
-                f"{self.name}: the task is given as binary, but the model has {outputs:,} outputs. "
-                "Pass --task multilabel for a yes or no on each, or --task multiclass."
-            )
-        return task
 
     def _scaled(self, labelling: Labelling) -> Labelling:
         from ic_tool.data.scales import target_scale
 
-        if labelling.task is not Task.REGRESSION:
+        if TASKS[labelling.task].has_classes:
             raise InputError(f'{self.name}: "target_scale" is for regression, not {labelling.task}. Remove it.')
         training = (lambda: self.split(Split.TRAIN).targets(labelling).numpy()) if Split.TRAIN in self.given else None
         scale = target_scale(self.name, self.target_scale, len(labelling.names), training)
@@ -113,17 +89,6 @@ class Dataset:
     @property
     def _held_out_first(self) -> list[Source]:
         return [self.sources[split] for split in reversed(Split) if split in self.sources]
-
-    def _labels(self, outputs: int | None, task: Task | None) -> list[Labels]:
-        """Of as few splits as show every class: listing the training rows can take long."""
-        labels: list[Labels] = []
-        for source in self._held_out_first:
-            labels.append(source.labels)
-            if outputs is None:
-                continue
-            if len(all_words(labels)) >= max(2, outputs) if labels[0].words else task or outputs > 1:
-                break
-        return labels
 
 
 def open_dataset(

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
-from ic_tool.data.source import ModelFacts, Source
+from ic_tool.data.source import Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.sources.class_folders import ClassFolders, split_folders

@@ -4,20 +4,22 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import starmap
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from ic_tool.core.hashing import Hashes, combine, repeated
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts
 from ic_tool.data.copies import agree_by_chance, among, first_copies
-from ic_tool.data.hashing import Hashes, combine, repeated
 from ic_tool.data.pixels import IMAGES_SAMPLED
 from ic_tool.data.prefetch import prefetched
 from ic_tool.data.source import ImageShape, Positions, Source
-from ic_tool.data.targets import encode_targets
+from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.targets import LabelledRows
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +53,12 @@ class Rows:
 
     def targets(self, labelling: Labelling) -> Tensor:
         """As in Predictions, with regression in the data's own units."""
-        parts = [encode_targets(source, positions, labelling) for source, positions in self._runs()]
+        parts = []
+        for rows in starmap(LabelledRows, self._runs()):
+            rows.refuse(
+                ~np.isfinite(rows.values), lambda value: f"the label is {value}. Fill it in, or remove the row."
+            )
+            parts.append(torch.from_numpy(TASKS[labelling.task].targets(rows, labelling)))
         if len({part.ndim for part in parts}) > 1:  # only some splits have soft labels
             parts = [F.one_hot(part, len(labelling.names)).double() if part.ndim == 1 else part for part in parts]
         return torch.cat(parts)

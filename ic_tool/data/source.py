@@ -2,17 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
+from ic_tool.core.hashing import Hashes
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
-from ic_tool.core.signature import Signature
-from ic_tool.data.hashing import Hashes
-from ic_tool.data.labels import Labels
+from ic_tool.tasks.labels import Labels
 
 Kind: TypeAlias = Literal["images", "text", "tensors"]
 Positions: TypeAlias = NDArray[np.int64]
@@ -20,14 +18,6 @@ ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 
 LABEL_NAMES = ("y", "label", "labels", "target")
-
-
-@dataclass(frozen=True)
-class ModelFacts:
-    """What a source must know of the models, to tell their inputs and labels among all that it holds."""
-
-    signature: Signature = field(default_factory=Signature)
-    classes: tuple[str, ...] = ()
 
 
 class Source(ABC):

@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ic_tool.core.choices import Interpolation, Task
-from ic_tool.data.labels import fold
 from ic_tool.data.yaml_file import AnyCase, read_yaml
+from ic_tool.tasks.labels import fold
 
 Item = TypeVar("Item")
 

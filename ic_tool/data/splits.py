@@ -1,4 +1,4 @@
-"""Which rows do what. Training rows fit, validation rows choose, test rows report and influence nothing."""
+"""Which rows are fitted on, which select the method, and which give the figures and influence nothing."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ic_tool.core.choices import FitSplit, Split
 from ic_tool.core.errors import InputError
+from ic_tool.core.hashing import shuffle_keys
 from ic_tool.data import copies
 from ic_tool.data.dataset import Dataset
-from ic_tool.data.hashing import shuffle_keys
 from ic_tool.data.rows import Rows
 
 
@@ -23,6 +23,7 @@ class Splits:
     test: Rows  # the rows reported on
     rule: str
     in_sample: bool = False
+    test_is_validation: bool = False
 
     @property
     def held_out(self) -> Rows:
@@ -34,13 +35,21 @@ class Splits:
 
 
 def plan_splits(
-    dataset: Dataset, *, fit_split: FitSplit | None, seed: int, limit: int | None, held_out_ids: Tensor | None = None
+    dataset: Dataset,
+    *,
+    fit_split: FitSplit | None,
+    seed: int,
+    limit: int | None,
+    held_out_ids: Tensor | None = None,
+    uses_train: bool = True,
 ) -> Splits:
-    """`held_out_ids` are the rows that training kept out of the training split."""
+    """`held_out_ids` are the rows that training kept out of the training split. `uses_train` is of the method."""
     limited = partial(sample, count=limit, seed=seed)
     if fit_split is FitSplit.ALL:
         rows = Rows.join([limited(dataset.split(split)) for split in Split if split in dataset.given])
-        return Splits(lambda: rows, rows, rows, "Every row given is fitted on, and reported on.", in_sample=True)
+        return Splits(
+            lambda: rows, rows, rows, "Fitted on every row given, and these figures are of the same.", True, True
+        )
 
     list_train, held_out = _training_and_held_out(dataset, held_out_ids)
     if fit_split is FitSplit.TRAIN and list_train is None:
@@ -54,21 +63,21 @@ def plan_splits(
                 'trained on to the spec, as "validation" or "test".'
             )
         rows = limited(dataset.split(Split.TRAIN))
-        return Splits(lambda: rows, None, rows, "Training rows are fitted on, and reported on.", in_sample=True)
+        return Splits(
+            lambda: rows, None, rows, "Fitted on the training set, and these figures are of the same.", in_sample=True
+        )
 
+    if fit_split is FitSplit.VALIDATION:
+        list_train = None
+    start, use = ("Fitted on the training set. ", "select") if list_train and uses_train else ("", "fit and select")
     if len(held_out) == 1:
         ((name, rows),) = held_out
         validation, test = _halves(dataset.name, rows, seed)
-        choosing, reporting = f"a seeded half of the {name}", "the other half reports"
+        rule = f"{start}The {name} was split at random: half to {use} the method, half for these figures."
     else:
-        (choosing, validation), (name, test) = held_out[-2:]
-        reporting = f"{name} report"
-    ending = "s" if len(held_out) == 1 else ""
-    if list_train is None or fit_split is FitSplit.VALIDATION:
-        rule = f"{choosing.capitalize()} fit{ending} and choose{ending}; {reporting}."
-        return Splits(None, limited(validation), limited(test), rule)
-    rule = f"Training rows fit; {choosing} choose{ending}; {reporting}."
-    return Splits(lambda: limited(list_train()), limited(validation), limited(test), rule)
+        (first, validation), (name, test) = held_out[-2:]
+        rule = f"{start}The {first} was used to {use} the method, and the {name} for these figures."
+    return Splits(list_train and (lambda: limited(list_train())), limited(validation), limited(test), rule)
 
 
 def sample(rows: Rows, count: int | None, seed: int) -> Rows:
@@ -82,7 +91,7 @@ def _training_and_held_out(
     dataset: Dataset, held_out_ids: Tensor | None
 ) -> tuple[Callable[[], Rows] | None, list[tuple[str, Rows]]]:
     held_out = [
-        (f"{split} rows", dataset.split(split)) for split in (Split.VALIDATION, Split.TEST) if split in dataset.given
+        (f"{split} set", dataset.split(split)) for split in (Split.VALIDATION, Split.TEST) if split in dataset.given
     ]
     list_train = partial(dataset.split, Split.TRAIN) if Split.TRAIN in dataset.given else None
     if held_out_ids is None or not len(held_out_ids) or (list_train is None and len(held_out) > 1):
@@ -95,13 +104,13 @@ def _training_and_held_out(
     others = held_out if list_train else []
     return (
         None if kept_out.all() else partial(rows.take, ~kept_out),
-        [("rows held out in training", rows.take(kept_out)), *others],
+        [("set held out in training", rows.take(kept_out)), *others],
     )
 
 
 def _halves(name: str, rows: Rows, seed: int) -> tuple[Rows, Rows]:
     if len(rows) < 2:
-        raise InputError(f"{name}: one held-out row cannot both choose and report. Give more, or pass --fit-split all.")
+        raise InputError(f"{name}: one held-out row cannot be split. Give more, or pass --fit-split all.")
     first = _draw(len(rows), len(rows) // 2, seed, "halves")
     if rows.groups is not None:
         first = first[rows.groups]

@@ -1,5 +1,6 @@
 """From rows to features: one forward pass over those that the cache lacks."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ic_tool.backends.torch.head_finder import close
-from ic_tool.backends.torch.network import PROBE_ROWS, Network
-from ic_tool.backends.torch.unpadding import BATCHES_AT_ONCE
+from ic_tool.backends.backend import PROBE_ROWS, Backend
+from ic_tool.backends.batches import close
 from ic_tool.core import ranks
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import CHUNK_BYTES, Chunk, Features
@@ -20,16 +20,16 @@ from ic_tool.core.preprocessing import Inputs, Preprocessing
 from ic_tool.core.progress import Advance, Progress
 from ic_tool.data.rows import Rows
 from ic_tool.features.cache import Cache, CacheEntry
-from ic_tool.features.cache_key import cache_key, network_digest
-from ic_tool.features.job import shard
 from ic_tool.features.spill import ChunkStore
+from ic_tool.version import VERSION
 
+_TEXT_BATCHES = 32  # read at once, so that many rows share each length
 _BATCHES_A_BLOCK = 64  # what a killed run loses at most
 
 
 @dataclass(frozen=True)
 class Capturer:
-    network: Network
+    backend: Backend
     preprocessing: Preprocessing
     store: ChunkStore
     cache: Cache | None
@@ -39,11 +39,12 @@ class Capturer:
 
     @cached_property
     def _digest(self) -> str:
-        return network_digest(self.network)
+        tokenizer = self.preprocessing.tokenizer
+        return repr((VERSION, self.backend.digest(), self.preprocessing.images, tokenizer and tokenizer.digest))
 
     def capture(self, rows: Rows, targets: Tensor, description: str, *, sharded: bool = False) -> Features:
         """Under torchrun each rank runs its share of the rows, and unless `sharded` gets the others' features too."""
-        mine = shard(len(rows), ranks.index())
+        mine = ranks.share(len(rows))
         with self.progress(description, len(mine)) as advance:
             own = rows if len(mine) == len(rows) else rows.take(torch.arange(mine.start, mine.stop))
             loaders = [
@@ -52,14 +53,14 @@ class Capturer:
             ]
         if ranks.count() > 1 and not sharded:
             loaders = self._exchange(loaders)
-        return Features(tuple(loaders), len(rows), self.network.head.width, sharded and ranks.count() > 1)
+        return Features(tuple(loaders), len(rows), self.backend.head.width, sharded and ranks.count() > 1)
 
     def batches(self, rows: Rows) -> Iterator[Inputs]:
-        return rows.batches(self.network.batch_size * self._batches_at_once, self.preprocessing, self.workers)
+        return rows.batches(self.backend.batch_size * self._batches_at_once, self.preprocessing, self.workers)
 
     @property
     def _batches_at_once(self) -> int:
-        return BATCHES_AT_ONCE if self.preprocessing.tokenizer else 1
+        return _TEXT_BATCHES if self.preprocessing.tokenizer else 1
 
     def _exchange(self, own: list[Callable[[], Chunk]]) -> list[Callable[[], Chunk]]:
         loaders = []
@@ -76,7 +77,7 @@ class Capturer:
     def _chunks(self, rows: Rows, first: int, advance: Advance) -> Iterator[tuple[range, Tensor]]:
         if not len(rows):
             return
-        width, dtype = self.network.head.width, self.network.feature_dtype
+        width, dtype = self.backend.head.width, self.backend.feature_dtype
         entry, ids = self._open_entry(rows)
         step = max(1, CHUNK_BYTES // (width * dtype.itemsize))
         for start in range(0, len(rows), step):
@@ -92,14 +93,14 @@ class Capturer:
                 features[places] = block
                 if entry and not self._write_entry(entry, ids[places + start], block, len(rows)):
                     entry = None
-            refuse_non_finite(self.network.name, features, rows, start)
+            refuse_non_finite(self.backend.name, features, rows, start)
             yield range(first + span.start, first + span.stop), features
         if self.cache:
             self.cache.trim()
 
     def _run(self, rows: Rows, advance: Advance) -> Iterator[Tensor]:
         def features_of(batch: Inputs) -> Tensor:
-            features = self.network.features(batch)
+            features = self.backend.features(batch)
             advance(len(features))
             return features
 
@@ -111,10 +112,10 @@ class Capturer:
         scope = rows.cache_scope()
         if self.cache is None or scope is None:
             return None, torch.empty(0)
-        folder = self.cache.root / cache_key(self._digest, self.preprocessing, scope)
+        folder = self.cache.root / hashlib.sha256(f"{self._digest} {scope}".encode()).hexdigest()[:32]
         ids = rows.input_ids()
-        dtype = torch.empty(0, dtype=self.network.feature_dtype).numpy().dtype
-        entry = CacheEntry(folder, self.network.name, self.network.head.width, dtype, ids.numpy())
+        dtype = torch.empty(0, dtype=self.backend.feature_dtype).numpy().dtype
+        entry = CacheEntry(folder, self.backend.name, self.backend.head.width, dtype, ids.numpy())
         # The key cannot see everything, such as a file that the model's own file imports. A few rows run again do.
         if len(known := entry.present()[:PROBE_ROWS]):
             fresh = torch.cat(list(self._run(rows.take(torch.from_numpy(known)), lambda steps: None)))

@@ -9,9 +9,9 @@ from torch import Tensor
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.fit.blocks import FeatureBlocks
-from ic_tool.fit.losses import LogLoss, Loss, Softmax
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.solvers.standardisation import Standardisation
+from ic_tool.tasks.loss import LogLoss, Loss
 
 TRAINING, VALIDATION = "training rows", "validation rows"
 _DOUBLE_WORK = 2**21  # rows × weights up to which float64 costs nothing to speak of
@@ -34,12 +34,16 @@ class FitData:
     @staticmethod
     def of(features: Features, head: Head, loss: Loss, name: str, *, seed: int, memory: int) -> "FitData":
         small = features.rows * head.weight.numel() <= _DOUBLE_WORK
-        dtype = torch.float32 if isinstance(loss, LogLoss) and not small else torch.float64
+        dtype = torch.float32 if not loss.is_quadratic and not small else torch.float64
         table = FeatureBlocks.reading(features, head.outputs, dtype, seed)
         standard = Standardisation.of(table, head.bias is not None)
         if table.agree(float((standard.centre * standard.gain).abs().max()) > _MOST_OFFSET):
             table = FeatureBlocks.reading(features, head.outputs, torch.float64, seed)
         return FitData(table.held(memory // 4), standard, loss, memory // 8, name)
+
+    @property
+    def is_validation(self) -> bool:
+        return self.name == VALIDATION
 
     @cached_property
     def scored(self) -> FeatureBlocks:
@@ -59,7 +63,7 @@ class FitData:
 
         It was if the head gives it real probability, or if every other class has a fair number of rows.
         """
-        if self.unseen is None or not isinstance(self.loss, Softmax):
+        if self.unseen is None or not self.loss.ignores_shift:
             return False
         present = _class_counts(self.loss, self.table)[0][~self.unseen].double()
         if present.min() > max(_SURPRISING_ROWS, _FAIR_SHARE * float(present.mean())):
@@ -74,12 +78,13 @@ class FitData:
 
 def missing_classes(loss: Loss, table: FeatureBlocks) -> Tensor:
     """(2, outputs) bool: where there is no row. A sigmoid has a negative and a positive side; a softmax's are alike."""
-    if not isinstance(loss, LogLoss):
+    if loss.is_quadratic:
         return torch.zeros(2, table.outputs, dtype=torch.bool)
     return _class_counts(loss, table) == 0
 
 
-def _class_counts(loss: LogLoss, table: FeatureBlocks) -> Tensor:
+def _class_counts(loss: Loss, table: FeatureBlocks) -> Tensor:
+    assert isinstance(loss, LogLoss)
     counts = torch.zeros(2, table.outputs, dtype=torch.int64)
     for block in table:
         counts += loss.counts(block.targets, table.outputs)

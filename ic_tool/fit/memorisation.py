@@ -7,7 +7,7 @@ import torch
 from ic_tool.core.choices import Task
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.fit.losses import loss_for
+from ic_tool.tasks.table import TASKS
 
 _SHARE = 0.25  # of the held-out error, below which training rows show the head few of its real mistakes
 _STANDARD_ERRORS = 2.0
@@ -24,12 +24,12 @@ def training_rows_can_help(task: Task, head: Head, sample: Features, validation:
 
 
 def _error_bounds(task: Task, head: Head, features: Features) -> tuple[float, float]:
-    loss, sums = loss_for(task), torch.zeros(2, dtype=torch.float64)
+    loss, sums = TASKS[task].loss, torch.zeros(2, dtype=torch.float64)
     for chunk in features:
         errors = loss.errors(head.logits(chunk.features).T, chunk.targets)
         sums += torch.stack([errors.sum(), errors.square().sum()])
     mean, square = (features.total(sums) / features.rows).tolist()
     margin = _STANDARD_ERRORS * math.sqrt(max(square - mean**2, 0.0) / features.rows)
     # No mistake in n rows is still consistent with a rate of 3 / n.
-    unseen = 0.0 if task is Task.REGRESSION else 3 / features.rows / (1 if task is Task.MULTICLASS else head.outputs)
+    unseen = 0.0 if loss.is_quadratic else 3 * loss.nat(mean, head.outputs) / features.rows
     return mean - margin, mean + max(margin, unseen)

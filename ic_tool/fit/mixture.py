@@ -1,16 +1,15 @@
-"""One temperature for an ensemble, applied to each member before their probabilities are averaged."""
+"""An ensemble's mixture, and one temperature for it, applied to each member before they are averaged."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-import torch
-from torch import Tensor
-from torch.nn import functional as F
-
-from ic_tool.core.choices import EnsembleLoss, Task
+from ic_tool.core.choices import EnsembleLoss
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
 from ic_tool.fit.temperature import Obstacle
+from ic_tool.tasks.classification import Classification
+from ic_tool.tasks.table import TASKS
 
 _OCTAVES = 12  # searched on each side of the logits' own size
 _BLOCK_LOGITS = 2**18
@@ -27,8 +26,6 @@ def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> t
     """
     from scipy.optimize import minimize_scalar
 
-    if members[0].task is Task.REGRESSION:
-        raise InputError("--ensemble fits a temperature, and regression has none. Calibrate each member on its own.")
     size = max(float(member.outputs.abs().mean()) for member in members)
     centre = -round(math.log2(size)) if size > 0 else 0
     octaves = range(centre - _OCTAVES, centre + _OCTAVES + 1)
@@ -44,34 +41,18 @@ def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> t
     return float(2.0**-found.x), ()
 
 
+def growing_mixtures(members: Sequence[Predictions]) -> Iterator[Predictions]:
+    """Of the first member, the first two, and so on to all of them."""
+    yield (mixture := members[0])
+    for count, member in enumerate(members[1:], 2):
+        yield (mixture := replace(member, outputs=TASKS[member.task].mix(mixture.outputs, member.outputs, count)))
+
+
 def _mean_loss(members: Sequence[Predictions], loss: EnsembleLoss, factor: float) -> float:
-    rows, outputs = members[0].outputs.shape
-    step, of_rows = max(1, _BLOCK_LOGITS // outputs), _brier_scores if loss is EnsembleLoss.BRIER else _log_losses
-    blocks = (slice(start, start + step) for start in range(0, rows, step))
-    return sum(float(of_rows(members, block, factor).sum()) for block in blocks) / rows
-
-
-def _brier_scores(members: Sequence[Predictions], rows: slice, factor: float) -> Tensor:
-    logits, targets = torch.stack([member.outputs[rows] for member in members]) * factor, members[0].targets[rows]
-    if members[0].task is Task.MULTICLASS:
-        truth = F.one_hot(targets, logits.shape[2]) if targets.ndim == 1 else targets
-        return (logits.softmax(2).mean(0) - truth).square().sum(1)
-    return (logits.sigmoid().mean(0) - targets).square().mean(1)
-
-
-def _log_losses(members: Sequence[Predictions], rows: slice, factor: float) -> Tensor:
-    logs = torch.stack([_log_probabilities(member, rows, factor) for member in members])
-    mixed, targets = logs.logsumexp(0) - math.log(len(members)), members[0].targets[rows]
-    if members[0].task is Task.MULTICLASS:
-        return -mixed if targets.ndim == 1 else -(targets * mixed).sum(1)
-    return -(targets * mixed[0] + (1 - targets) * mixed[1]).mean(1)
-
-
-def _log_probabilities(member: Predictions, rows: slice, factor: float) -> Tensor:
-    """Of the true class, (rows,), or of each if labels are soft; for sigmoids, of both sides, (2, rows, outputs)."""
-    logits = member.outputs[rows] * factor
-    if member.task is Task.MULTICLASS and member.targets.ndim > 1:
-        return logits.log_softmax(1)
-    if member.task is Task.MULTICLASS:
-        return -F.cross_entropy(logits, member.targets[rows], reduction="none")
-    return F.logsigmoid(torch.stack([logits, -logits]))
+    task, (rows, outputs), total = TASKS[members[0].task], members[0].outputs.shape, 0.0
+    assert isinstance(task, Classification)
+    for start in range(0, rows, step := max(1, _BLOCK_LOGITS // outputs)):
+        parts = [member.take(slice(start, start + step)) for member in members]
+        *_, mixture = growing_mixtures([replace(part, outputs=part.outputs * factor) for part in parts])
+        total += float(task.reduce(mixture.outputs, mixture.targets)[loss is EnsembleLoss.BRIER].sum())
+    return total / rows

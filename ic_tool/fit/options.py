@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 
-from ic_tool.core.choices import Mode, Solver
+from ic_tool.core.choices import Solver
 
 
 @dataclass(frozen=True)
 class FitOptions:
-    mode: Mode = Mode.AUTO
+    mode: str = "auto"
     l2: float | None = None  # None: chosen on held-out rows
     temperature: bool = True
     solver: Solver = Solver.EXACT
     epochs: int = 100
     learning_rate: float | None = None
     sgd_batch_size: int | None = None
+    use_training_rows: bool = False  # even if they look memorised
     seed: int = 0
     memory: int = 2 * 2**30  # bytes for working copies

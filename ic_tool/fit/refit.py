@@ -8,13 +8,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Message, warning
 from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
-from ic_tool.fit.losses import LogLoss
-from ic_tool.fit.methods import NAMES, method_for
+from ic_tool.fit.methods import Method
+from ic_tool.fit.methods.problem import Problem
 from ic_tool.fit.penalty_path import Step, best_step
 from ic_tool.fit.scoring import CAUTION, WORTH_A_REFIT, Score, Scorer
 from ic_tool.fit.solvers.objective import Objective
@@ -31,7 +30,7 @@ _SCALE_ROWS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Refitted:
-    mode: Mode
+    method: Method
     head: Head  # before the temperature
     penalty: float
     fitted_on: str
@@ -45,25 +44,31 @@ class Refit:
     pulls toward the head at its best scale, and leaves classes that have no rows alone."""
 
     def __init__(
-        self, mode: Mode, head: Head, rows: FitData, validation: FitData | None, scorer: Scorer, penalty: float | None
+        self,
+        method: Method,
+        head: Head,
+        rows: FitData,
+        validation: FitData | None,
+        scorer: Scorer,
+        penalty: float | None,
     ) -> None:
-        self.mode, self.rows, self._validation = mode, rows, validation
-        self._scorer, self._penalty = scorer, 0.0 if penalty is None and mode is Mode.LINEAR else penalty
+        self.method, self.rows, self._validation = method, rows, validation
+        self._scorer, self._penalty = scorer, 0.0 if penalty is None and not method.penalised else penalty
         self._scale = _starting_scale(head, rows, validation) if penalty is None and scorer.temperature else 1.0
         start = head.scaled(self._scale)
-        if mode is Mode.AFFINE and rows is not validation:  # d and b cannot scale the bias
+        if method.mode == "A" and not rows.is_validation:  # d and b cannot scale the bias
             start = replace(start, bias=head.bias)
         left_out = rows.unseen if penalty is None else None
-        self._method = method_for(mode, start, rows, left_out)
-        self._whole = Objective(rows.loss, self._method.form, self._method.table, self._penalty or 0.0, left_out)
+        self._problem: Problem = method.module.problem(start, rows, left_out)
+        self._whole = Objective(rows.loss, self._problem.form, self._problem.table, self._penalty or 0.0, left_out)
 
     def scored(self) -> Step:
         """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted."""
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
         objectives = [self._whole]
-        if validation is self.rows:
-            bounds = _folds(table, validation.scored.rows, self._method.start.weight.numel())
+        if self.rows.is_validation:
+            bounds = _folds(table, validation.scored.rows, self._problem.start.weight.numel())
             held_out = [table.between(*fold) for fold in bounds]
             objectives = [replace(self._whole, table=table.without(*fold)) for fold in bounds]
             if self._penalty is None:
@@ -73,36 +78,36 @@ class Refit:
         def fit(penalty: float, nearby: Step | None) -> Step:
             solutions = self._solve([replace(each, penalty=penalty) for each in objectives], nearby)
             if held_out:
-                layers = [self._method.form.layer(solution.parameters) for solution in solutions]
+                layers = [self._problem.form.layer(solution.parameters) for solution in solutions]
                 score = self._scorer.score(list(zip(layers, held_out, strict=True)))
             else:
                 score = self._score(solutions[0])
-            pull = penalty * float(self._method.form.stiffness @ solutions[0].parameters.square())
+            pull = penalty * float(self._problem.form.stiffness @ solutions[0].parameters.square())
             charge = self._charge(penalty, score) if self._penalty is None else 0.0
             return Step(penalty, solutions, score, *table.agree((charge, score.mean() + charge, pull)))
 
         if self._penalty is not None:
             return fit(self._penalty, None)
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
-        return best_step(fit, self._scorer, first=int(len(self._method.form.stiffness) > table.rows))
+        return best_step(fit, self._scorer, first=int(len(self._problem.form.stiffness) > table.rows))
 
     def finish(self, step: Step | None = None) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
         solution = minimise(objective, Solution(objective.form.origin()) if step is None else step.solutions[0])
-        head, scale, stretch = self._method.head(solution.parameters), Scale(), self._scale
-        if step is not None and self._validation is self.rows:
+        head, scale, stretch = self._problem.head(solution.parameters), Scale(), self._scale
+        if step is not None and self.rows.is_validation:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
             head, stretch = head.scaled(1 / self._scale), 1.0
             scale = replace(step.score.scale, factor=step.score.scale.factor * self._scale)
-        elif self._validation not in (None, self.rows) and self._scorer.temperature:
+        elif self._validation and not self.rows.is_validation and self._scorer.temperature:
             scale = self._score(solution).scale
         affine = None
-        if isinstance(self._method.form, PerFeature) and (factors := self._method.form.affine(solution.parameters)):
+        if isinstance(self._problem.form, PerFeature) and (factors := self._problem.form.affine(solution.parameters)):
             d, b = factors
             affine = d * stretch, None if b is None else b * stretch
         messages = tuple(map(warning, self._doubts(objective, solution)))
-        return Refitted(self.mode, head, objective.penalty, self.rows.name, affine, scale, messages)
+        return Refitted(self.method, head, objective.penalty, self.rows.name, affine, scale, messages)
 
     def _charge(self, penalty: float, score: Score) -> float:
         """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.
@@ -111,12 +116,12 @@ class Refit:
         it must gain a nat for each unit by which the penalty, read as a prior, lets a logit move.
         """
         nat = self._scorer.noise(score.mean(), len(score.losses))
-        if self._validation is not self.rows:
+        if not self.rows.is_validation:
             return max(nat, WORTH_A_REFIT * score.mean()) / math.sqrt(1 + 3 * penalty)
-        if not isinstance(self.rows.loss, LogLoss):
+        if self.rows.loss.is_quadratic:
             return 0.0
         table = self._whole.table
-        freedom = float(self._method.form.stiffness.reciprocal().sum()) / table.outputs
+        freedom = float(self._problem.form.stiffness.reciprocal().sum()) / table.outputs
         variance = freedom * self._scorer.noise(score.mean(), table.rows) / penalty
         return math.sqrt(variance) * nat
 
@@ -125,14 +130,14 @@ class Refit:
             starts = zip(objectives, nearby.solutions, strict=True)
             return tuple(minimise(objective, start, _PATH_TOLERANCE) for objective, start in starts)
         # Folds share a preconditioner but never a starting point, which would carry held-out rows with it.
-        start = Solution(self._method.form.origin())
+        start = Solution(self._problem.form.origin())
         first = minimise(objectives[0], start, _PATH_TOLERANCE)
         start = Solution(start.parameters, first.curvature)
         return first, *(minimise(objective, start, _PATH_TOLERANCE) for objective in objectives[1:])
 
     def _score(self, solution: Solution) -> Score:
         assert self._validation is not None
-        return self._scorer.score([(Layer.of(self._method.head(solution.parameters)), self._validation.scored)])
+        return self._scorer.score([(Layer.of(self._problem.head(solution.parameters)), self._validation.scored)])
 
     def _doubts(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
         if objective.penalty == 0 and not objective.quadratic and objective.every_row_is_right(solution.parameters):
@@ -142,7 +147,7 @@ class Refit:
             )
         if not solution.converged:
             return (
-                f"{NAMES[self.mode]} was stopped at a cap before it had converged. A larger --l2 converges sooner.",
+                f"{self.method.label} was stopped at a cap before it had converged. A larger --l2 converges sooner.",
             )
         return ()
 
@@ -154,7 +159,6 @@ def _starting_scale(head: Head, rows: FitData, validation: FitData | None) -> fl
 
 
 def _best_scale(head: Head, rows: FitData) -> float:
-    assert isinstance(rows.loss, LogLoss)
     logits = rows.table.first(_SCALE_ROWS).through(head).held(rows.memory)
     return fit_scale(rows.loss, logits, caution=CAUTION * rows.loss.nat(0.0, head.outputs)).factor
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ic_tool.fit.blocks import FeatureBlocks
-from ic_tool.fit.losses import LogLoss, Loss
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.temperature import Scale, fit_scale
+from ic_tool.tasks.loss import Loss
 
 # Shares of the loss. With many rows a smaller gain is real, but not worth a refit, or a second one.
 WORTH_A_REFIT, WORTH_A_SECOND = 0.002, 0.005
@@ -36,7 +36,7 @@ class Scorer:
         """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
         logits = _held_out_logits(parts)
         scale, charge = Scale(), 0.0
-        if temperature and self.temperature and isinstance(self.loss, LogLoss):
+        if temperature and self.temperature:
             scale = fit_scale(self.loss, logits, caution=CAUTION * self.noise(0.0, 1))
             if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
                 charge = self.noise(0.0, logits.rows)

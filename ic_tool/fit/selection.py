@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ic_tool.core.choices import Mode
 from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
 from ic_tool.fit.fit_data import VALIDATION, FitData
-from ic_tool.fit.losses import LogLoss
+from ic_tool.fit.methods import Method
 from ic_tool.fit.refit import Refit
 from ic_tool.fit.result import Candidate, Fit
 from ic_tool.fit.scoring import WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
@@ -25,8 +24,8 @@ class Candidates:
     """What may be tried, each list from the simplest up."""
 
     temperature_alone: bool
-    on_training_rows: Sequence[Mode] = ()
-    on_validation_rows: Sequence[Mode] = ()  # on top of the best of the above
+    on_training_rows: Sequence[Method] = ()
+    on_validation_rows: Sequence[Method] = ()  # on top of the best of the above
     asked_for: bool = False  # the user named the method, so any gain will do
 
     def __len__(self) -> int:
@@ -43,10 +42,11 @@ class _Trial:
     handicap: float = 0.0  # what its richness must earn, in mean loss
 
 
-def _not_tried(base: Steps, modes: Sequence[Mode], rows: FitData, why: str, advance: Advance) -> list[Candidate]:
-    advance(len(modes))
+def _not_tried(base: Steps, methods: Sequence[Method], rows: FitData, why: str, advance: Advance) -> list[Candidate]:
+    advance(len(methods))
     return [
-        Candidate(name_of([*base.modes, mode], False), rows.name, None, None, f"not tried: {why}") for mode in modes
+        Candidate(name_of([*base.methods, method], False), rows.name, None, None, f"not tried: {why}")
+        for method in methods
     ]
 
 
@@ -75,7 +75,7 @@ class ModelSelection:
                 skipped += _not_tried(plain, self._candidates.on_training_rows, self._train, _MISSING_CLASS, advance)
             else:
                 trials += [
-                    self._try(mode, plain, 0.0, self._train, advance) for mode in self._candidates.on_training_rows
+                    self._try(method, plain, 0.0, self._train, advance) for method in self._candidates.on_training_rows
                 ]
         winner = self._winner(trials)
         steps = winner.finish()
@@ -84,8 +84,8 @@ class ModelSelection:
         if why_not := self._why_not_on_validation(steps, obstacle):
             skipped += _not_tried(steps, self._candidates.on_validation_rows, self._validation, why_not, advance)
         elif self._candidates.on_validation_rows:
-            modes = self._candidates.on_validation_rows
-            trials += [self._try(mode, steps, winner.handicap, self._validation, advance) for mode in modes]
+            methods = self._candidates.on_validation_rows
+            trials += [self._try(method, steps, winner.handicap, self._validation, advance) for method in methods]
             if (rival := self._winner(trials)) is not winner:
                 winner, steps = rival, rival.finish()
 
@@ -95,15 +95,15 @@ class ModelSelection:
             messages.append(warning(obstacle.value))
         return replace(fit, candidates=(*self._verdicts(winner, trials), *skipped), messages=tuple(messages))
 
-    def _try(self, mode: Mode, base: Steps, handicap: float, rows: FitData, advance: Advance) -> _Trial:
-        refit = Refit(mode, base.head, rows, self._validation, self._scorer, None)
+    def _try(self, method: Method, base: Steps, handicap: float, rows: FitData, advance: Advance) -> _Trial:
+        refit = Refit(method, base.head, rows, self._validation, self._scorer, None)
         step = refit.scored()
         advance(1)
         # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
-        luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows is self._validation else 0.0
+        luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows.is_validation else 0.0
         handicap += max(step.charge + luck, step.loss * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT))
         return _Trial(
-            name_of([*base.modes, mode], step.score.scale.factor != 1),
+            name_of([*base.methods, method], step.score.scale.factor != 1),
             "training and validation rows" if base.refits else rows.name,
             step.score,
             lambda: base.then(refit.finish(step)),
@@ -112,7 +112,7 @@ class ModelSelection:
         )
 
     def _obstacle(self, head: Head) -> Obstacle | None:
-        if not isinstance(self._scorer.loss, LogLoss):
+        if self._scorer.loss.is_quadratic:
             return None
         return fit_scale(
             self._scorer.loss, self._validation.scored.through(head).held(self._validation.memory)

@@ -7,7 +7,7 @@ from enum import Enum
 import torch
 
 from ic_tool.fit.blocks import FeatureBlocks
-from ic_tool.fit.losses import LogLoss
+from ic_tool.tasks.loss import LogLoss, Loss
 
 _WARM_UP_ROWS = 2048
 _WARM_UP_LOGITS = 2**20
@@ -33,11 +33,12 @@ class Scale:
     obstacle: Obstacle | None = None  # with one, the factor stays at 1
 
 
-def fit_scale(loss: LogLoss, logits: FeatureBlocks, *, caution: float = 0.0) -> Scale:
+def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0) -> Scale:
     """Minimise mean loss + caution / 2 * max(log factor, 0)² / rows.
 
     Newton's method on the slope, which rises with the factor, inside a bracket that only narrows.
     """
+    assert isinstance(loss, LogLoss)
     limits = torch.zeros(2, dtype=torch.float64)
     for block in logits:
         limits += torch.stack(loss.limiting_slopes(block.inputs.T, block.targets)).sum(1, dtype=torch.float64)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import torch
 
+from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
 from ic_tool.backends.torch.model import Model
-from ic_tool.backends.torch.network import PROBE_ROWS, Network, study
-from ic_tool.backends.torch.runner import InputMismatchError
+from ic_tool.backends.torch.network import Network, study
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs, TextSettings
 from ic_tool.integrations.tokenizing import has_tokenizer, load_tokenizer

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ic_tool.core.choices import Task
-
 
 class Better(Enum):
     LOWER = auto()
@@ -44,7 +42,3 @@ REGRESSION = (
     Metric("slope", "Slope", Better.NEITHER, _ANY),
 )
 METRICS = {metric.name: metric for metric in CLASSIFICATION + REGRESSION}
-
-
-def metrics_for(task: Task) -> tuple[Metric, ...]:
-    return REGRESSION if task is Task.REGRESSION else CLASSIFICATION

@@ -6,7 +6,6 @@ import numpy as np
 
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.bins import equal_mass, equal_width
-from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.intervals import UNKNOWN, mean_interval, share_interval
 from ic_tool.metrics.outcomes import Floats, Outcomes
 from ic_tool.metrics.values import Bin, Histogram, Scatter
@@ -15,31 +14,19 @@ _SCATTER_POINTS = 2000
 _CHANGE_BINS = 41  # odd, so that "no change" is the middle of a bar
 
 
-def reliability_bins(evidence: Evidence, bins: int) -> tuple[Bin, ...]:
-    """Several labels or outputs are pooled."""
-    if evidence.outcomes is None:
-        return _regression_bins(evidence.predictions, bins)
-    return _confidence_bins(evidence.outcomes, bins)
-
-
 def scatter_sample(predictions: Predictions, seed: int) -> Scatter:
     predicted, actual = _pooled(predictions)
     sample = np.random.default_rng(seed % 2**64).choice(len(actual), min(len(actual), _SCATTER_POINTS), replace=False)
     return Scatter(tuple(predicted[sample].tolist()), tuple(actual[sample].tolist()))
 
 
-def change_histogram(evidence: Evidence, reference: Evidence) -> Histogram:
-    """How each row's confidence moved; for regression, its prediction."""
-    if evidence.outcomes is None or reference.outcomes is None:
-        changes = _pooled(evidence.predictions)[0] - _pooled(reference.predictions)[0]
-    else:
-        changes = evidence.outcomes.confidence - reference.outcomes.confidence
+def change_histogram(changes: Floats) -> Histogram:
     reach = max(float(changes.max()), -float(changes.min())) or 1.0
     counts, edges = np.histogram(changes, _CHANGE_BINS, (-reach, reach))
     return Histogram(tuple(edges.tolist()), tuple(counts.tolist()), float(changes.mean()))
 
 
-def _confidence_bins(outcomes: Outcomes, bins: int) -> tuple[Bin, ...]:
+def confidence_bins(outcomes: Outcomes, bins: int) -> tuple[Bin, ...]:
     totals = np.zeros((3, bins))
     for confidence, correct in zip(outcomes.confidence, outcomes.correct, strict=True):
         place = equal_width(confidence, bins)
@@ -59,7 +46,7 @@ def _confidence_bins(outcomes: Outcomes, bins: int) -> tuple[Bin, ...]:
     )
 
 
-def _regression_bins(predictions: Predictions, bins: int) -> tuple[Bin, ...]:
+def regression_bins(predictions: Predictions, bins: int) -> tuple[Bin, ...]:
     predicted, actual = _pooled(predictions)
     place = equal_mass(predicted, bins)
     found = []

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.catalogue import METRICS, metrics_for
-from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval, ece_noise
+from ic_tool.metrics.catalogue import METRICS
+from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval
 from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, mean_interval
-from ic_tool.metrics.outcomes import Floats, Outcomes, errors_of, outcomes_of
-from ic_tool.metrics.scores import fit_slope, score, score_outcomes
+from ic_tool.metrics.outcomes import Floats, Outcomes
 from ic_tool.metrics.values import Comparison, Decisions, Interval, Measurement
 
 
@@ -23,32 +21,12 @@ class Evidence:
     predictions: Predictions
     metrics: Mapping[str, float]
     influence: Mapping[str, Floats]  # (rows,) each: the figure varies as this does on average
+    claims: Floats  # each decision's confidence, or each predicted value
     outcomes: Outcomes | None = None
     noise: EceNoise | None = None
 
 
-def gather_evidence(predictions: Predictions, bins: int, seed: int) -> Evidence:
-    if predictions.task is Task.REGRESSION:
-        errors, metrics = errors_of(predictions), score(predictions)
-        influence = {
-            "rmse": np.square(errors).mean(axis=1) / (2 * metrics["rmse"] or 1),
-            "e_avg": errors.mean(axis=1),
-            "mae": np.abs(errors).mean(axis=1),
-            "slope": fit_slope(predictions)[1],
-        }
-        return Evidence(predictions, metrics, influence)
-    outcomes = outcomes_of(predictions)
-    influence = {
-        "nll": outcomes.loss,
-        "accuracy": outcomes.correct.mean(axis=0),
-        "mean_confidence": outcomes.confidence.mean(axis=0),
-        "brier": outcomes.brier,
-    }
-    metrics = score_outcomes(predictions, outcomes, bins)
-    return Evidence(predictions, metrics, influence, outcomes, ece_noise(outcomes, metrics["ece"], bins, seed))
-
-
-def measure(evidence: Evidence, reference: Evidence) -> Measurement:
+def with_intervals(evidence: Evidence, reference: Evidence | None) -> Measurement:
     metrics = evidence.metrics
     intervals = {
         name: accuracy_interval(influence) if name == "accuracy" else mean_interval(metrics[name], influence)
@@ -60,9 +38,9 @@ def measure(evidence: Evidence, reference: Evidence) -> Measurement:
         )
     return Measurement(
         metrics,
-        {name: _within_bounds(intervals[name], name) for name in _with_intervals(evidence)},
+        {name: _within_bounds(intervals[name], name) for name in _names_with_intervals(evidence)},
         None if evidence.noise is None else evidence.noise.floor,
-        None if evidence is reference else _compare(evidence, reference),
+        _compare(evidence, reference) if reference else None,
     )
 
 
@@ -72,7 +50,7 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
     if evidence.outcomes is not None and reference.outcomes is not None:
         decisions = _changed_decisions(evidence.outcomes, reference.outcomes)
     intervals = {}
-    for name in _with_intervals(evidence):
+    for name in _names_with_intervals(evidence):
         if name == "ece":
             assert evidence.noise is not None
             assert reference.noise is not None
@@ -86,8 +64,7 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
         elif not change.any() and _differ_by_temperature(evidence.predictions, reference.predictions):
             intervals[name] = Interval(0.0, 0.0)
         else:
-            task, outputs = evidence.predictions.task, evidence.predictions.outputs.shape[1]
-            intervals[name] = accuracy_change_interval(change, outputs if task is Task.MULTILABEL else 1)
+            intervals[name] = accuracy_change_interval(change, decisions=len(evidence.claims))
     return Comparison(differences, intervals, decisions)
 
 
@@ -108,8 +85,8 @@ def _differ_by_temperature(one: Predictions, other: Predictions) -> bool:
     return torch.equal(first, second) or bool(torch.cosine_similarity(first, second, dim=0) > 1 - 1e-7)
 
 
-def _with_intervals(evidence: Evidence) -> list[str]:
-    return [metric.name for metric in metrics_for(evidence.predictions.task) if metric.has_interval]
+def _names_with_intervals(evidence: Evidence) -> list[str]:
+    return [name for name in evidence.metrics if METRICS[name].has_interval]
 
 
 def _within_bounds(interval: Interval, name: str) -> Interval:

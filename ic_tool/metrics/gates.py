@@ -5,9 +5,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.metrics.catalogue import METRICS, Metric, metrics_for
+from ic_tool.metrics.catalogue import METRICS, Metric
 
 _LONGEST = 200
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -62,14 +61,14 @@ def parse_gate(text: str) -> Gate:
     return gate
 
 
-def check_gates(gates: Sequence[Gate], *, task: Task | None, has_baseline: bool) -> None:
-    """Refuse gates that this run could not judge. The task is None while it is unknown."""
+def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_baseline: bool) -> None:
+    """Refuse gates that this run could not judge. `metrics` are the task's, once that is known."""
     for gate in gates:
         if gate.against_baseline and not has_baseline:
             raise InputError(f'Gate "{gate.text}": there is no baseline to compare with. Add --baseline MODEL.')
-        if task is not None and gate.metric not in metrics_for(task):
-            names = listing([metric.name for metric in metrics_for(task)], most=20)
-            raise InputError(f'Gate "{gate.text}": a {task} model has no {gate.metric.name}. Choose from: {names}.')
+        if metrics and gate.metric not in metrics:
+            names = listing([metric.name for metric in metrics], most=20)
+            raise InputError(f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}. Choose from: {names}.')
 
 
 def _find_metric(name: str, place: str) -> Metric:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
-from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.predictions import Predictions
 
 MOST_VALUES = 1000
 
@@ -23,17 +22,10 @@ class Part:
     def of(self, predictions: Predictions) -> Predictions:
         if self.rows is not None:
             return predictions.take(self.rows)
-        task = Task.BINARY if predictions.task is Task.MULTILABEL else predictions.task
-        return Predictions(task, predictions.outputs[:, self.output, None], predictions.targets[:, self.output, None])
-
-
-def parts_by_class(predictions: Predictions, labelling: Labelling) -> list[Part]:
-    """The rows of each true class; or, where outputs are not rivals, each output on all rows."""
-    if predictions.task in (Task.MULTILABEL, Task.REGRESSION):
-        return [Part(name, output=index) for index, name in enumerate(labelling.names)]
-    labels = predictions.hardened().targets.flatten().long()
-    groups = labels.argsort(stable=True).split(labels.bincount().tolist())
-    return [Part(labelling.names[label], rows) for label, rows in enumerate(groups) if len(rows)]
+        if self.output is None:
+            return predictions
+        column = slice(None), self.output, None
+        return Predictions(predictions.task, predictions.outputs[column], predictions.targets[column])
 
 
 def parts_by_value(column: str, values: Sequence[str]) -> list[Part]:

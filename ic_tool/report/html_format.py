@@ -8,7 +8,6 @@ import jinja2
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from ic_tool.core.choices import Task
 from ic_tool.report import sentences
 from ic_tool.report.figures.changes import draw_changes
 from ic_tool.report.figures.curves import curve_panels, draw_curves
@@ -47,7 +46,7 @@ def to_html(report: Report) -> str:
         style=Markup(folder.joinpath("page.css").read_text(encoding="utf-8")),
         version=VERSION,
         report=report,
-        regression=report.task is Task.REGRESSION,
+        regression=report.is_quantity,
         title=sentences.title(report),
         scope=sentences.scope(report),
         choice=summary and sentences.choice(summary),

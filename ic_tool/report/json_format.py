@@ -5,8 +5,9 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Measurement
-from ic_tool.report.report import CalibrationSummary, Report, Result
+from ic_tool.report.report import CalibrationSummary, Report
 from ic_tool.version import SCHEMA_VERSION, VERSION
 
 

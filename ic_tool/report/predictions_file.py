@@ -5,15 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
-from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling
-from ic_tool.report.build import Entry
+from ic_tool.pipeline.measure import Entry
 from ic_tool.report.text import visible
+from ic_tool.tasks.table import TASKS
 
 _BLOCK_CELLS = 2**22
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -42,39 +39,22 @@ def _tables(
     suffixes = [visible(name) + (f"_{i}" if repeats[name] > 1 else "") for i, name in enumerate(labelling.names)]
     step = max(1, _BLOCK_CELLS // max(len(classes), 16))
     for entry in entries:
-        is_soft, labels = entry.predictions.is_soft, entry.predictions.targets
-        if labelling.task is Task.MULTILABEL:
-            labels = labels if is_soft else labels.long()
-        else:
-            labels = entry.predictions.hardened().targets
         for start in range(0, len(entry.predictions), step):
             block = slice(start, start + step)
-            outputs, targets = entry.predictions.outputs[block].double(), labels[block]
+            rows = [spell(place) for place in places[block]]
             columns = {
-                "model": pa.repeat(spell(entry.name), len(outputs)),
-                "role": pa.repeat(entry.role, len(outputs)),
-                "row": pa.array([spell(places[row]) for row in range(start, start + len(outputs))]),
+                "model": pa.repeat(spell(entry.name), len(rows)),
+                "role": pa.repeat(entry.role, len(rows)),
+                "row": rows,
             }
-            yield pa.table(columns | _figures(labelling.task, outputs, targets, classes, suffixes))
-
-
-def _figures(task: Task, outputs: Tensor, targets: Tensor, classes: pa.Array, suffixes: list[str]) -> dict[str, object]:
-    def each(prefix: str, values: Tensor) -> dict[str, object]:
-        columns = np.ascontiguousarray(values.numpy().T)
-        return {f"{prefix}_{suffix}": column for suffix, column in zip(suffixes, columns, strict=True)}
-
-    if task is Task.REGRESSION:
-        return each("actual", targets) | each("predicted", outputs)
-    if task is Task.MULTILABEL:
-        return each("actual", targets) | each("probability", outputs.sigmoid())
-    logits = torch.nn.functional.pad(outputs, (1, 0)) if task is Task.BINARY else outputs
-    probabilities = logits.softmax(dim=1)
-    decisions = {
-        "actual": classes.take(targets.flatten().long().numpy()),
-        "predicted": classes.take(logits.argmax(dim=1).numpy()),
-        "confidence": probabilities.amax(dim=1).numpy(),
-    }
-    return decisions | each("probability", probabilities)
+            for name, values in TASKS[labelling.task].columns(entry.predictions, block).items():
+                if values.ndim > 1:
+                    columns |= zip(
+                        (f"{name}_{suffix}" for suffix in suffixes), values.T.contiguous().numpy(), strict=True
+                    )
+                else:
+                    columns[name] = values.numpy() if values.is_floating_point() else classes.take(values.numpy())
+            yield pa.table(columns)
 
 
 def _exact(text: str) -> str:

@@ -1,35 +1,16 @@
 """What a run found. It holds plain numbers only, yet enough to write every format and draw every figure."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from ic_tool.core.choices import Task
-from ic_tool.core.curves import Curve
 from ic_tool.core.messages import Messages
-from ic_tool.metrics.values import Bin, Histogram, Measurement, Scatter
-from ic_tool.metrics.verdicts import Status, Verdict
+from ic_tool.metrics.gates import Gate
+from ic_tool.metrics.results import Results
+from ic_tool.metrics.verdicts import Status, Verdict, in_sample_verdict, judge
 
 if TYPE_CHECKING:
     from ic_tool.fit.result import Candidate
-
-
-@dataclass(frozen=True)
-class Result(Measurement):
-    """One model or stage, on all the rows."""
-
-    name: str
-    role: str  # original, stage, final, baseline, model or ensemble
-    reliability: tuple[Bin, ...]
-    scatter: Scatter | None  # regression only
-    changes: Histogram | None  # from the reference
-
-
-@dataclass(frozen=True)
-class Slice:
-    name: str
-    rows: int
-    measurements: tuple[Measurement, ...]  # one for each of the report's results
 
 
 @dataclass(frozen=True)
@@ -44,23 +25,15 @@ class CalibrationSummary:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Results):
     command: str
-    task: Task
-    rows: int
-    bins: int
-    in_sample: bool
-    results: tuple[Result, ...]
-    gates: tuple[Verdict, ...]
-    strict: bool
-    fail_on_warning: bool
-    sliced_by: str | None
-    slices: tuple[Slice, ...]  # worst first
-    curves: tuple[Curve, ...]
-    calibration: CalibrationSummary | None
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    provenance: Mapping[str, str]
+    gates: tuple[Verdict, ...] = ()
+    strict: bool = False
+    fail_on_warning: bool = False
+    calibration: CalibrationSummary | None = None
+    warnings: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    provenance: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -70,15 +43,13 @@ class Report:
     def failed_on_warning(self) -> bool:
         return self.fail_on_warning and bool(self.warnings)
 
-    @property
-    def reference(self) -> Result:
-        """The result that the others are compared with."""
-        return next(result for result in self.results if result.comparison is None)
-
-    @property
-    def subjects(self) -> tuple[Result, ...]:
-        """The results that the run is about, and that gates judge."""
-        return subjects_among(self.results)
+    def with_gates(self, gates: Sequence[Gate], messages: Messages) -> "Report":
+        verdicts = [judge(gate, each.name, each, self.reference, self.rows) for each in self.subjects for gate in gates]
+        verdicts = list(map(in_sample_verdict, verdicts)) if self.in_sample else verdicts
+        for verdict in verdicts:
+            if verdict.within_noise:
+                messages.warn(f'Gate "{verdict.gate}" on {verdict.model}: {verdict.message}')
+        return replace(self, gates=tuple(verdicts)).with_messages(messages)
 
     def with_messages(self, messages: Messages) -> "Report":
         return replace(self, warnings=messages.warnings, notes=messages.notes)
@@ -90,10 +61,3 @@ class Report:
         from ic_tool.report.json_format import to_json
 
         return to_json(self)
-
-
-def subjects_among(results: tuple[Result, ...]) -> tuple[Result, ...]:
-    for roles in (("final", "ensemble"), ("model",)):
-        if found := tuple(result for result in results if result.role in roles):
-            return found[-1:] if "final" in roles else found
-    return results[-1:]

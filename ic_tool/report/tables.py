@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ic_tool.metrics.catalogue import Better, Metric, metrics_for
+from ic_tool.metrics.catalogue import METRICS, Better, Metric
 from ic_tool.metrics.numbers import figure_text, interval_text
+from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.report import CalibrationSummary, Report
 
@@ -33,19 +34,19 @@ class ReportTable:
 
 
 def summary_table(report: Report) -> ReportTable:
-    return _results_table("Results", report, [metric for metric in metrics_for(report.task) if metric.headline])
+    return _results_table("Results", report, [metric for metric in _metrics(report) if metric.headline])
 
 
 def further_table(report: Report) -> ReportTable:
-    metrics = [metric for metric in metrics_for(report.task) if not metric.headline]
+    metrics = [metric for metric in _metrics(report) if not metric.headline]
     return _results_table("Further figures", report, metrics)
 
 
 def slices_table(report: Report, most: int | None = None) -> ReportTable:
     """The last subject's figures in each slice, with the change in its loss."""
-    subject = report.subjects[-1]
-    index = next(index for index, result in enumerate(report.results) if result is subject)
-    metrics = [metric for metric in metrics_for(report.task) if metric.headline]
+    index = main_places([result.role for result in report.results])[-1]
+    subject = report.results[index]
+    metrics = [metric for metric in _metrics(report) if metric.headline]
     changing = metrics[:1] if subject.comparison else []
     rows = []
     for part in report.slices[:most]:
@@ -77,14 +78,18 @@ def candidates_table(summary: CalibrationSummary) -> ReportTable:
 
 
 def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> ReportTable:
-    rows, subjects, scale = [], report.subjects, report.reference
-    for result in report.results:
-        subject = any(result is each for each in subjects)
+    rows, main, scale = [], main_places([result.role for result in report.results]), report.reference
+    for place, result in enumerate(report.results):
+        subject = place in main
         figures = tuple(_figure(metric, result, scale) for metric in metrics)
         rows.append(Row(result.name, figures, "subject" if subject else "plain"))
         if subject and result.comparison:
             rows.append(Row("change", tuple(_change(metric, result, scale) for metric in metrics), "change"))
     return ReportTable(title, ("", *(metric.label for metric in metrics)), tuple(rows))
+
+
+def _metrics(report: Report) -> list[Metric]:
+    return [metric for metric in METRICS.values() if metric.name in report.reference.metrics]
 
 
 def _figure(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:

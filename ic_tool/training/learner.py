@@ -6,13 +6,12 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.progress import Advance
 from ic_tool.loading.architectures import is_user_code
 from ic_tool.models.concrete_dropout import ConcreteDropout
+from ic_tool.tasks.table import TASKS
 from ic_tool.training.config import TrainingConfig
 from ic_tool.training.examples import Examples
 
@@ -34,8 +33,6 @@ class Learner:
             self.network.to(memory_format=torch.channels_last)
         self.optimizer = _optimizer(config, [each for each in network.parameters() if each.requires_grad])
         self.concrete_layers = [layer for layer in network.modules() if isinstance(layer, ConcreteDropout)]
-        self.target_mean = torch.tensor(labelling.target_mean or 0.0, dtype=torch.float64)
-        self.target_std = torch.tensor(labelling.target_std or 1.0, dtype=torch.float64)
 
     def steps(self, examples: Examples) -> int:
         """In an epoch. Rows that do not fill a batch sit it out: BatchNorm cannot take a batch of one."""
@@ -49,13 +46,13 @@ class Learner:
         for name in self.config.freeze:
             self.network.get_submodule(name).eval()
 
-        steps, size = self.steps(examples), self.config.batch_size
+        steps, size, nll = self.steps(examples), self.config.batch_size, TASKS[self.labelling.task].nll
         order = torch.randperm(len(examples))[: steps * size]
         stride = math.ceil(len(order) / MOST_ROWS_SCORED)
         seen, losses = [], torch.zeros(steps, device=self.device)
         for step, (inputs, targets) in enumerate(examples.batches(order, size)):
             outputs = forward(self.network, inputs.to(self.device))
-            loss = self._loss(outputs, targets)
+            loss = nll(outputs, self.labelling.in_model_units(targets)).mean()
             for layer in self.concrete_layers:
                 loss = loss + layer.regulariser(len(examples), self.config.lengthscale)
             losses[step] = loss.detach()
@@ -83,17 +80,9 @@ class Learner:
             key: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for key, tensor in state.items()
         }
 
-    def _loss(self, outputs: Tensor, targets: Tensor) -> Tensor:
-        """The mean negative log-likelihood; for regression, that of a Gaussian of variance 1."""
-        if self.labelling.task is Task.MULTICLASS:
-            return F.cross_entropy(outputs, targets.to(outputs) if targets.ndim > 1 else targets.to(self.device))
-        if self.labelling.task is Task.REGRESSION:
-            return F.mse_loss(outputs, ((targets.cpu() - self.target_mean) / self.target_std).to(outputs)) / 2
-        return F.binary_cross_entropy_with_logits(outputs, targets.to(outputs))
-
     def _predictions(self, batches: Iterable[tuple[Tensor, Tensor]]) -> Predictions:
         outputs, targets = (torch.cat(parts).cpu() for parts in zip(*batches, strict=True))
-        return Predictions(self.labelling.task, outputs.double() * self.target_std + self.target_mean, targets)
+        return Predictions(self.labelling.task, self.labelling.in_data_units(outputs.double()), targets)
 
 
 def forward(network: nn.Module, inputs: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from ic_tool.core.progress import Progress
-from ic_tool.metrics.scores import headline
+from ic_tool.tasks.table import TASKS
 from ic_tool.training.examples import Examples
 from ic_tool.training.learner import Learner, NonFiniteLossError
 from ic_tool.training.state import RunState
@@ -28,7 +28,7 @@ def run_epochs(
             held_out = learner.predict(validation)
             if not held_out.outputs.isfinite().all():
                 raise NonFiniteLossError(f"the network's outputs were not finite after epoch {epoch}")
-            figures, weights = headline(held_out), learner.weights()
+            figures, weights = TASKS[held_out.task].headline(held_out, 10), learner.weights()
             improved = all(_loss(figures) < _loss(earlier) for earlier in state.validation_figures)
             state = RunState(
                 state.fingerprint,
@@ -36,7 +36,7 @@ def run_epochs(
                 learner.optimizer.state_dict(),
                 best_weights=weights if improved else state.best_weights,
                 best_epoch=epoch if improved else state.best_epoch,
-                train_figures=(*state.train_figures, headline(seen)),
+                train_figures=(*state.train_figures, TASKS[seen.task].headline(seen, 10)),
                 validation_figures=(*state.validation_figures, figures),
             )
             yield state

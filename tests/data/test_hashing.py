@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from ic_tool.core.choices import Split
+from ic_tool.core.hashing import hash_numbers, hash_rows, salt_repeats, shuffle_keys
 from ic_tool.data.dataset import open_dataset
-from ic_tool.data.hashing import hash_numbers, hash_rows, salt_repeats, shuffle_keys
 
 MASK = 2**64 - 1
 

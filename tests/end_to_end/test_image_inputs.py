@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from ic_tool.data.class_names import imagenet_names
+from ic_tool.tasks.class_names import imagenet_names
 from tests.contract import enliven, pictures
 from tests.reference import ARCH, define_net, figures, loss_and_accuracy, warned
 

@@ -9,11 +9,12 @@ import torch
 from PIL import Image
 
 from ic_tool.backends.torch.network import Network
+from ic_tool.pipeline.checks import result
 from tests.command import save_linear, save_rows
 from tests.networks import ARCH, Net, save_model, save_splits
 
 EVALUATE = ("evaluate", "model.pt", *ARCH, "--data", "spec.yaml", "--json")
-CHECKS = 40  # rows that run anyway: to test the cache, and the written model
+CHECKS = 40  # rows that run anyway: to test the cache, the batching and the written model
 
 
 @pytest.fixture
@@ -21,6 +22,7 @@ def rows_run(monkeypatch):
     """Calling it gives the rows whose features were computed since the last call."""
     counts, features = [], Network.features
     monkeypatch.setattr(Network, "features", lambda self, inputs: counts.append(len(inputs)) or features(self, inputs))
+    monkeypatch.setattr(result, "find_misfed_columns", lambda *_: None)  # it runs altered rows, which no cache holds
 
     def since():
         total = sum(counts)

@@ -3,16 +3,16 @@
 import torch
 from torch.nn import functional as F
 
-from ic_tool.core.choices import Mode, Task
+from ic_tool.core.choices import Task
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling
 from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.fit_data import FitData
-from ic_tool.fit.losses import loss_for
-from ic_tool.fit.methods import method_for
+from ic_tool.fit.methods import METHODS
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.solvers.objective import Objective
+from ic_tool.tasks.table import TASKS
 
 
 def simulate(task, rows, width=8, outputs=3, *, bias=True, sharpness=2.0, error=0.5):
@@ -34,10 +34,10 @@ def torch_loss(task, head, x, y):
     return float(losses.get(task, F.binary_cross_entropy_with_logits)(head.logits(x), y))
 
 
-def objective_for(task, head, x, y, penalty, mode=Mode.OUTPUT):
+def objective_for(task, head, x, y, penalty, mode="O"):
     """And the method that turns its parameters into a head."""
-    rows = FitData.of(Features.of(x, y), head, loss_for(task), "rows", seed=0, memory=2**30)
-    method = method_for(mode, head, rows)
+    rows = FitData.of(Features.of(x, y), head, TASKS[task].loss, "rows", seed=0, memory=2**30)
+    method = METHODS[mode].module.problem(head, rows, None)
     return Objective(rows.loss, method.form, method.table, penalty), method
 
 

@@ -7,11 +7,13 @@ import torch
 from torch import nn
 
 from benchmarks.do_no_harm import HARM, trial
-from ic_tool.core.choices import Mode, Solver, Task
+from ic_tool.core.choices import Solver, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Chunk, Features
 from ic_tool.core.head import Head
+from ic_tool.fit.calibrate_head import check_options
 from ic_tool.fit.memorisation import training_rows_can_help
+from ic_tool.fit.options import FitOptions
 from tests.fit.simulated import fitted, simulate, torch_loss
 
 
@@ -50,7 +52,7 @@ def test_auto_seldom_harms_a_calibrated_model():
 def test_d_and_b_give_the_head_of_mode_a(options, with_training, width):
     head, x, y = simulate(Task.MULTICLASS, 900, width, outputs=4)
     train, validation, _ = thirds(x, y)
-    fit = fitted(Task.MULTICLASS, head, train if with_training else None, validation, mode=Mode.AFFINE, **options)
+    fit = fitted(Task.MULTICLASS, head, train if with_training else None, validation, mode="A", **options)
     expected = head.logits(x * fit.feature_scale + fit.feature_offset) / fit.temperature
     torch.testing.assert_close(fit.stages[-1].head.logits(x), expected)
 
@@ -60,7 +62,7 @@ def test_memorised_training_rows_leave_the_work_to_the_temperature():
     (seen, _), validation, test = thirds(x, y)
     remembered = head.logits(seen).argmax(1)
     remembered[:2] = (remembered[:2] + 1) % 3
-    fit = fitted(Task.MULTICLASS, head, (seen, remembered), validation, mode=Mode.OUTPUT)
+    fit = fitted(Task.MULTICLASS, head, (seen, remembered), validation, mode="O")
     assert fit.temperature == pytest.approx(3, rel=0.15)
     before = torch_loss(Task.MULTICLASS, head, *test)
     assert torch_loss(Task.MULTICLASS, fit.stages[0].head, *test) == pytest.approx(before, rel=0.05)
@@ -73,13 +75,13 @@ def test_memorised_training_rows_leave_the_work_to_the_temperature():
 
 def test_temperature_after_a_refit_on_validation_rows_is_out_of_fold():
     head, x, y = simulate(Task.MULTICLASS, 6000, 60, 5, sharpness=1.0, error=0.0)
-    fit = fitted(Task.MULTICLASS, head, None, (x[:300], y[:300]), mode=Mode.OUTPUT, l2=1e-3)
+    fit = fitted(Task.MULTICLASS, head, None, (x[:300], y[:300]), mode="O", l2=1e-3)
     refitted, tempered = (torch_loss(Task.MULTICLASS, stage.head, x[300:], y[300:]) for stage in fit.stages)
     assert fit.temperature > 2  # in-sample logits would ask for less than 1
     assert tempered < 0.7 * refitted
 
 
-@pytest.mark.parametrize("options", [{}, {"mode": Mode.TEMPERATURE}, {"solver": Solver.SGD, "epochs": 2, "l2": 0.1}])
+@pytest.mark.parametrize("options", [{}, {"mode": "T"}, {"solver": Solver.SGD, "epochs": 2, "l2": 0.1}])
 @pytest.mark.parametrize("task", [Task.MULTICLASS, Task.MULTILABEL])
 def test_result_depends_on_neither_chunks_nor_memory(task, options):
     head, x, y = simulate(task, 900)
@@ -96,13 +98,13 @@ def test_result_depends_on_neither_chunks_nor_memory(task, options):
     torch.testing.assert_close(pieces.stages[-1].head.weight, whole.stages[-1].head.weight, atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.AFFINE])
+@pytest.mark.parametrize("mode", ["O", "A"])
 def test_sgd_takes_the_steps_that_torch_takes(mode):
     head, x, y = simulate(Task.MULTICLASS, 50)
     weight, bias, d, b = map(
         nn.Parameter, (head.weight + 0, head.bias + 0, torch.ones(8).double(), torch.zeros(8).double())
     )
-    optimiser = torch.optim.SGD([weight, bias] if mode is Mode.OUTPUT else [d, b], lr=0.1)
+    optimiser = torch.optim.SGD([weight, bias] if mode == "O" else [d, b], lr=0.1)
     options = {"solver": Solver.SGD, "epochs": 3, "learning_rate": 0.1, "sgd_batch_size": 50, "temperature": False}
     epochs = fitted(Task.MULTICLASS, head, (x, y), None, mode=mode, **options).epochs
     assert len(epochs) == 3
@@ -113,7 +115,7 @@ def test_sgd_takes_the_steps_that_torch_takes(mode):
         torch.testing.assert_close(after.logits(x), ((x * d + b) @ weight.T + bias).detach())
 
 
-@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.AFFINE])
+@pytest.mark.parametrize("mode", ["O", "A"])
 def test_penalised_sgd_approaches_the_exact_fit(mode):
     head, x, y = simulate(Task.REGRESSION, 100, width=3)
     options = {"mode": mode, "l2": 0.5}
@@ -140,10 +142,10 @@ def test_separable_rows_with_no_penalty_stop_at_a_cap_and_warn():
 
 def test_a_model_that_can_only_be_scaled_gets_a_temperature_and_is_told():
     head, x, y = simulate(Task.MULTICLASS, 500)
-    for mode in (Mode.AUTO, Mode.OUTPUT):
+    for mode in ("auto", "O"):
         fit = fitted(Task.MULTICLASS, head, None, (x, y), mode=mode, scale_only=True)
         assert fit.mode == "T"
-        assert bool(fit.messages) == (mode is Mode.OUTPUT)
+        assert bool(fit.messages) == (mode == "O")
         torch.testing.assert_close(fit.stages[-1].head.weight, head.weight / fit.temperature)
 
 
@@ -151,17 +153,19 @@ def test_a_model_that_can_only_be_scaled_gets_a_temperature_and_is_told():
 @pytest.mark.parametrize("rows", [1, 2, 11])
 def test_a_handful_of_rows_gives_a_finite_head(task, rows):
     head, x, y = simulate(task, rows)
-    for train, options in ((None, {}), ((x, y), {}), (None, {"mode": Mode.AFFINE}), (None, {"l2": 0.0})):
+    for train, options in ((None, {}), ((x, y), {}), (None, {"mode": "A"}), (None, {"l2": 0.0})):
         fit = fitted(task, head, train, (x, y), **options)
         assert all(stage.head.logits(x).isfinite().all() for stage in fit.stages)
         assert 0 < fit.temperature < float("inf")
 
 
-@pytest.mark.parametrize(("task", "message"), [(Task.BINARY, 'class "class 1"'), (Task.MULTILABEL, '"class 0" never')])
+@pytest.mark.parametrize(
+    ("task", "message"), [(Task.BINARY, 'class "class 1"'), (Task.MULTILABEL, 'one value for label "class 0"')]
+)
 def test_a_label_that_is_never_on_is_named_and_not_learnt(task, message):
     head, x, y = simulate(task, 400)
     y[:, 0] = 0
-    fit = fitted(task, head, None, (x, y), mode=Mode.OUTPUT)
+    fit = fitted(task, head, None, (x, y), mode="O")
     assert any(message in each.text for each in fit.messages)
     result = fit.stages[-1].head if fit.stages else head
     assert torch.equal(result.logits(x)[:, 0] > 0, head.logits(x)[:, 0] > 0)
@@ -170,18 +174,15 @@ def test_a_label_that_is_never_on_is_named_and_not_learnt(task, message):
 @pytest.mark.parametrize(
     ("task", "options", "message"),
     [
-        (Task.REGRESSION, {"mode": Mode.TEMPERATURE}, "this is regression"),
-        (Task.REGRESSION, {"mode": Mode.MATRIX}, "this is regression"),
-        (Task.MULTICLASS, {"mode": Mode.LINEAR}, "corrects a regression"),
-        (Task.MULTICLASS, {"mode": Mode.TEMPERATURE, "temperature": False}, "nothing to fit"),
-        (Task.MULTICLASS, {"mode": Mode.VECTOR, "solver": Solver.SGD}, "O and A only"),
-        (Task.MULTICLASS, {"l2": float("nan")}, "--l2"),
-        (Task.MULTICLASS, {"epochs": 0}, "--epochs"),
+        (Task.REGRESSION, {"mode": "T"}, "which is regression"),
+        (Task.REGRESSION, {"mode": "matrix"}, "which is regression"),
+        (Task.MULTICLASS, {"mode": "linear"}, "which is multiclass. Choose from: auto, O, A, T, vector, matrix"),
+        (Task.MULTICLASS, {"mode": "T", "temperature": False}, "nothing to fit"),
+        (Task.MULTICLASS, {"mode": "vector", "solver": Solver.SGD}, "O and A only"),
         (Task.MULTICLASS, {}, "nothing can be chosen"),
         (Task.MULTICLASS, {"l2": 0.1}, "--no-temperature"),
     ],
 )
 def test_what_cannot_be_fitted_is_refused(task, options, message):
-    head, x, y = simulate(task, 20)
     with pytest.raises(InputError, match=message):
-        fitted(task, head, (x, y), None, **options)
+        check_options(task, FitOptions(**options), has_validation=False)

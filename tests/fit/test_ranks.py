@@ -9,14 +9,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from ic_tool.core.choices import Mode, Solver, Task
+from ic_tool.core.choices import Solver, Task
 from ic_tool.core.features import Chunk, Features
 from tests.fit.simulated import fitted, simulate, torch_loss
 
 SHARDS = (0.0, 0.3, 0.3, 1.0)  # uneven, and the second rank has no rows
 FITS = [
     (Task.MULTICLASS, 9000, {}),  # a sampled Hessian
-    (Task.MULTICLASS, 101_000, {"mode": Mode.OUTPUT, "l2": 1e-4}),  # solved on samples first, in float32
+    (Task.MULTICLASS, 101_000, {"mode": "O", "l2": 1e-4}),  # solved on samples first, in float32
     (Task.REGRESSION, 300, {"memory": 1}),
     (Task.MULTILABEL, 300, {"solver": Solver.SGD, "epochs": 2}),
 ]

@@ -7,11 +7,11 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from ic_tool.core.choices import Mode, Task
+from ic_tool.core.choices import Task
 from ic_tool.core.head import Head
 from tests.fit.simulated import fitted, objective_for, simulate, torch_loss
 
-PAPERS = {"mode": Mode.OUTPUT, "l2": 0.0, "temperature": False}
+PAPERS = {"mode": "O", "l2": 0.0, "temperature": False}
 
 
 def objective_of(task, mode, bias=True):
@@ -20,7 +20,7 @@ def objective_of(task, mode, bias=True):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.AFFINE, Mode.VECTOR, Mode.MATRIX])
+@pytest.mark.parametrize("mode", ["O", "A", "vector", "matrix"])
 @pytest.mark.parametrize("task", Task)
 def test_value_is_torchs_loss_of_the_folded_head_and_gradient_is_numeric(task, mode, bias):
     objective, method, x, y = objective_of(task, mode, bias)
@@ -36,7 +36,7 @@ def test_value_is_torchs_loss_of_the_folded_head_and_gradient_is_numeric(task, m
     assert (method.head(at).bias is not None) == bias
 
 
-@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.AFFINE])
+@pytest.mark.parametrize("mode", ["O", "A"])
 @pytest.mark.parametrize("task", [Task.MULTICLASS, Task.MULTILABEL])
 def test_exact_hessian_is_the_derivative_of_the_gradient(task, mode):
     objective = replace(objective_of(task, mode)[0], penalty=0.0)

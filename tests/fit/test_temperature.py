@@ -7,7 +7,7 @@ import torch
 from scipy.optimize import minimize_scalar
 from sklearn.metrics import brier_score_loss
 
-from ic_tool.core.choices import EnsembleLoss, Mode, Task
+from ic_tool.core.choices import EnsembleLoss, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
 from ic_tool.fit.mixture import mixture_temperature
@@ -25,21 +25,19 @@ def best_temperature(loss):
 def test_temperature_minimises_the_loss_at_any_scale(task, sharpness):
     head, x, y = simulate(task, 400, bias=False, sharpness=sharpness)
     expected = best_temperature(lambda t: torch_loss(task, head.scaled(1 / t), x, y))
-    assert fitted(task, head, None, (x, y), mode=Mode.TEMPERATURE).temperature == pytest.approx(expected, rel=1e-5)
+    assert fitted(task, head, None, (x, y), mode="T").temperature == pytest.approx(expected, rel=1e-5)
 
 
 def test_temperature_of_many_logits_is_as_exact_in_float32():
     head, x, y = simulate(Task.MULTICLASS, 9000, outputs=120)
-    found = fitted(Task.MULTICLASS, head, None, (x, y), mode=Mode.TEMPERATURE).temperature
+    found = fitted(Task.MULTICLASS, head, None, (x, y), mode="T").temperature
     below, at, above = (torch_loss(Task.MULTICLASS, head.scaled(k / found), x, y) for k in (0.9999, 1, 1.0001))
     assert at < min(below, above)
 
 
 def test_l2_leaves_the_temperature_alone():
     head, x, y = simulate(Task.MULTICLASS, 400)
-    free, held, stiff = (
-        fitted(Task.MULTICLASS, head, None, (x, y), mode=Mode.TEMPERATURE, l2=l2) for l2 in (0, 0.01, 1e3)
-    )
+    free, held, stiff = (fitted(Task.MULTICLASS, head, None, (x, y), mode="T", l2=l2) for l2 in (0, 0.01, 1e3))
     assert free.temperature == held.temperature == stiff.temperature > 2
 
 

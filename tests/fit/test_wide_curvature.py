@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from ic_tool.core.choices import Mode, Task
+from ic_tool.core.choices import Task
 from ic_tool.core.head import Head
 from ic_tool.fit.solvers.objective import Objective
 from ic_tool.fit.solvers.solver import Solution, minimise
@@ -32,7 +32,7 @@ def test_one_step_solves_a_regression(bias, penalty):
 
 
 @pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("mode", [Mode.OUTPUT, Mode.MATRIX])
+@pytest.mark.parametrize("mode", ["O", "matrix"])
 @pytest.mark.parametrize("task", [Task.MULTICLASS, Task.MULTILABEL])
 def test_it_is_symmetric_and_positive(task, mode, bias):
     objective = objective_for(task, *simulate(task, 80, width=6, bias=bias), 0.01, mode)[0]

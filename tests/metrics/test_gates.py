@@ -81,7 +81,7 @@ def test_reading_a_gate_and_printing_an_error_load_no_torch():
 
 
 def test_a_metric_of_another_task_is_refused(ictool, data):
-    assert "a multiclass model has no rmse" in ictool("evaluate", "model.pt", *data, "--require", "rmse<=1").refusal
+    assert "this model's task has no rmse" in ictool("evaluate", "model.pt", *data, "--require", "rmse<=1").refusal
 
 
 @pytest.mark.parametrize(("model", "status", "word"), [("model.pt", 0, "passed"), ("bold.pt", 1, "failed")])

@@ -11,9 +11,9 @@ from torch import nn
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics import outcomes
-from ic_tool.metrics.scores import headline, score
+from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_rows
-from tests.simulated import calibrated, save_predictions, with_outputs
+from tests.simulated import calibrated, save_predictions, score, with_outputs
 
 
 def gaps(confidence, right, groups):
@@ -152,7 +152,7 @@ def test_extreme_logits_give_an_exact_loss():
 def test_a_diverged_network_has_no_headline_figures():
     rows = calibrated(Task.MULTICLASS, 10)
     rows.outputs[3] = math.nan
-    assert all(map(math.isnan, headline(rows).values()))
+    assert all(map(math.isnan, TASKS[rows.task].headline(rows, 10).values()))
 
 
 def test_constant_predictions_have_no_slope():
@@ -167,4 +167,4 @@ def test_figures_depend_on_neither_row_order_nor_block_size(task, bins, monkeypa
     whole = score(rows, bins)
     monkeypatch.setattr(outcomes, "BLOCK_CELLS", 64)
     assert score(rows.take(torch.randperm(301)), bins) == pytest.approx(whole, abs=1e-7)
-    assert headline(rows, bins).items() <= score(rows, bins).items()
+    assert TASKS[rows.task].headline(rows, bins).items() <= score(rows, bins).items()

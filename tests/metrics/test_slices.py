@@ -6,9 +6,8 @@ import torch
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.scores import score
 from tests.command import save_identity
-from tests.simulated import calibrated, compare, save_predictions, with_outputs
+from tests.simulated import calibrated, compare, save_predictions, score, with_outputs
 
 
 def test_classes_are_sliced_by_their_true_label_worst_first(ictool):

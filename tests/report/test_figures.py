@@ -8,11 +8,11 @@ from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import write_together
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry
 from ic_tool.report.figures.kinds import draw
 from ic_tool.report.figures.style import house_style
 from ic_tool.report.writers import figure_output
-from tests.simulated import calibrated, compare, labelling_for, save_predictions, with_outputs
+from tests.simulated import build_report, calibrated, compare, labelling_for, save_predictions, with_outputs
 
 
 def drawn(report, kind):

@@ -19,10 +19,10 @@ from ic_tool.core.files import write_together
 from ic_tool.core.messages import Messages, note, warning
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.gates import parse_gate
-from ic_tool.report.build import Entry, build_report
+from ic_tool.pipeline.measure import Entry
 from ic_tool.report.writers import report_output
 from tests.command import save_identity
-from tests.simulated import calibrated, compare, save_predictions, with_outputs
+from tests.simulated import build_report, calibrated, compare, save_predictions, with_outputs
 
 SCHEMA = json.loads(files("ic_tool.report").joinpath("report.schema.json").read_text())
 AWKWARD = ["[red]", "<b>", "a|b", "$x$", "=1+1", "*a*", "_a_", "`a`", "&amp;", "a\\", ":smile:", "[a](b)", "{{ 1 }}"]

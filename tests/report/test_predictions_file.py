@@ -8,9 +8,12 @@ import pytest
 from ic_tool.core.choices import Task
 from ic_tool.core.files import write_together
 from ic_tool.core.predictions import Labelling
+from ic_tool.data.dataset import open_dataset
+from ic_tool.data.rows import Rows
+from ic_tool.pipeline.measure import Entry, Measured
 from ic_tool.report import predictions_file
-from ic_tool.report.build import Entry
 from ic_tool.report.writers import predictions_output
+from tests.command import save_rows
 from tests.simulated import calibrated, save_predictions
 
 
@@ -41,9 +44,9 @@ def test_each_rows_output_is_saved_in_order(ictool, monkeypatch, task, name, rea
 def test_stages_are_left_out_and_twin_names_keep_their_columns():
     rows = calibrated(Task.MULTICLASS, 2, outputs=3)
     entries = [Entry(role, role, rows) for role in ("original", "stage", "final")]
-    write_together(
-        [predictions_output(entries, Labelling(rows.task, ("crane", "-1", "crane")), ["a", "b"], Path("p.csv"))]
-    )
+    places = Rows.of(open_dataset(str(save_rows("rows.npz", [[0], [0]], [0, 0]))).sources["test"])
+    measured = Measured(None, entries, Labelling(rows.task, ("crane", "-1", "crane")), places)
+    write_together([predictions_output(measured, Path("p.csv"))])
     table = pyarrow.csv.read_csv("p.csv")
     assert table["role"].to_pylist() == ["original", "original", "final", "final"]
     assert table.column_names[-3:] == ["probability_crane_0", "probability_-1", "probability_crane_2"]

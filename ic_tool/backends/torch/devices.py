@@ -1,12 +1,17 @@
-"""Where the forward pass runs."""
+"""Where the forward pass runs: on which device, and under torchrun with which other ranks."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import torch
+import torch.distributed as distributed
 
 from ic_tool.core.errors import InputError, first_line
+
+# A rank waits while the others finish a forward pass. torchrun itself notices one that dies.
+_PATIENCE = timedelta(hours=24)
 
 
 def choose_device(name: str) -> torch.device:
@@ -26,10 +31,6 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
-def each_rank_has_a_gpu(name: str) -> bool:
-    return name in ("auto", "cuda") and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
-
-
 @contextmanager
 def fast_convolutions() -> Iterator[None]:
     """For training on CUDA, where rounding matters less than the noise of a batch."""
@@ -47,3 +48,20 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or (
         "out of memory" in text or "can't allocate memory" in text
     )
+
+
+@contextmanager
+def joined_job(device: str) -> Iterator[None]:
+    """NCCL refuses ranks that share a GPU, so those talk through gloo, as CPUs do."""
+    launched = int(os.environ.get("WORLD_SIZE", "1")) > 1 and "TORCHELASTIC_RUN_ID" in os.environ
+    if not launched or distributed.is_initialized():
+        yield
+        return
+    has_own_gpu = (
+        device in ("auto", "cuda") and int(os.environ.get("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
+    )
+    distributed.init_process_group("nccl" if has_own_gpu else "gloo", timeout=_PATIENCE)
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ic_tool.backends.batches import close
 from ic_tool.backends.torch.activations import activate, logits_of
 from ic_tool.backends.torch.interception import Substitution
 from ic_tool.backends.torch.layers import Layer, NoHeadError, count_uses, is_layer, layer_of, stored_origin
@@ -57,16 +58,6 @@ def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, Intercept
         return _scale_only_readout(probe, layers, tail), None
     except NoHeadError as reason:
         return OutputReadout((), probe.outputs, str(reason)), None
-
-
-def close(actual: Tensor, expected: Tensor) -> bool:
-    """Equal but for the rounding of `actual`'s dtype over a network's depth."""
-    tolerance = max(2e-3, 8 * torch.finfo(actual.dtype).eps)
-    if actual.numel() != expected.numel():
-        return False
-    actual, expected = actual.cpu().double().flatten(), expected.cpu().double().flatten()
-    size = float(expected.nan_to_num(0, 0, 0).abs().max())
-    return torch.allclose(actual, expected, rtol=0, atol=tolerance * size + 1e-30, equal_nan=True)
 
 
 def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dict[Call, Layer]:

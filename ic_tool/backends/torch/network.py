@@ -1,8 +1,9 @@
 """A model that has been studied on a few rows, and is ready for all of them."""
 
+import hashlib
 import re
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import combinations, islice
@@ -10,15 +11,18 @@ from itertools import combinations, islice
 import torch
 from torch import Tensor
 
+from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
+from ic_tool.backends.batches import close, count_rows, cycled, rows_of
 from ic_tool.backends.torch.activations import find_activation, logits_of, sums_to_one
 from ic_tool.backends.torch.devices import is_out_of_memory
-from ic_tool.backends.torch.head_finder import Probe, close, find_readout
+from ic_tool.backends.torch.head_finder import Probe, find_readout
 from ic_tool.backends.torch.interception import Interception, Substitution
+from ic_tool.backends.torch.mc_dropout import require_dropout, sampling
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.operations import CONVOLUTIONS
 from ic_tool.backends.torch.outputs import choose_output
-from ic_tool.backends.torch.readouts import LinearReadout, Readout
-from ic_tool.backends.torch.runner import InputMismatchError, Runner, count_rows, cycled, rows_of
+from ic_tool.backends.torch.readouts import LinearReadout, OutputReadout, Readout, refuse_overflow
+from ic_tool.backends.torch.runner import Runner
 from ic_tool.backends.torch.taps import InterceptingTap, Tap, direct_taps
 from ic_tool.backends.torch.trace import Trace, record
 from ic_tool.backends.torch.train_mode import refuse_train_mode
@@ -26,9 +30,9 @@ from ic_tool.backends.torch.unpadding import run_unpadded
 from ic_tool.core.choices import Activation
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
 
-PROBE_ROWS = 3
 _MOST_CASTS = 32
 # The widest activation of a batch: a CPU is fastest when it stays in cache, a GPU when it is kept busy.
 _BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
@@ -58,6 +62,17 @@ class Network:
         return self.readout.head(self.model.checkpoint.tensors)
 
     @property
+    def limit(self) -> str | None:
+        return self.readout.limit if isinstance(self.readout, OutputReadout) else None
+
+    @property
+    def facts(self) -> ModelFacts:
+        model, weights = self.model, sum(each.numel() for each in self.model.live_tensors().values())
+        return ModelFacts(
+            model.signature, model.classes or (), model.text_limits.pad_id, weights, bool(self.dropout_rates)
+        )
+
+    @property
     def feature_dtype(self) -> torch.dtype:
         return torch.float64 if self.model.input_dtype == torch.float64 else torch.float32
 
@@ -80,11 +95,50 @@ class Network:
     def logits(self, inputs: Inputs, interception: Interception | None = None) -> Tensor:
         return logits_of(self.outputs(inputs, interception), self.activation)
 
+    def changes(self, head: Head) -> dict[str, Tensor]:
+        """The tensors that give this head, in their stored dtype."""
+        changes = self.readout.changes(head, self.model.checkpoint.tensors)
+        refuse_overflow(self.name, changes)
+        return changes
+
+    def with_head(self, head: Head) -> tuple[Head, "Network | None"]:
+        changes = self.changes(head)
+        if isinstance(self.readout, LinearReadout):
+            return self.readout.head(changes), None
+        if all(tensor.dtype in (torch.float32, torch.float64) for tensor in changes.values()):
+            return head, None
+        return self.head, replace(self, stand_ins=changes)  # the rounding is below the logits
+
+    @contextmanager
+    def with_dropout(self, seed: int) -> Iterator[Callable[[Inputs], Tensor]]:
+        def logits(inputs: Inputs) -> Tensor:
+            result = self.logits(inputs, switch)
+            require_dropout(self.runner, switch)
+            return result
+
+        with sampling(self.runner, seed) as switch:
+            yield logits
+
+    def digest(self) -> str:
+        """Of the network below the head, so that a model and its calibrated copy share their features."""
+        model, head = self.model, self.readout.layer.tensor_names if isinstance(self.readout, LinearReadout) else ()
+        code = (str(torch.__version__), model.code_digest, model.input_dtype, self.runner.device.type)
+        weights = model.checkpoint.digest(leaving_out=head)
+        digest = hashlib.sha256(repr((code, weights, self.output, self.activation, head, self.head.width)).encode())
+        for _, tensor in sorted((self.stand_ins or {}).items()):
+            digest.update(tensor.double().numpy().tobytes())
+        return digest.hexdigest()
+
     def logits_with(self, changes: Mapping[str, Tensor], inputs: Inputs) -> Tensor:
         """What the logits should be once these tensors are in the file."""
         if isinstance(self.readout, LinearReadout):
             return self.readout.head({**self.model.checkpoint.tensors, **changes}).logits(self.features(inputs))
         return replace(self, stand_ins=changes).logits(inputs)
+
+    def with_its_activation(self) -> "Network":
+        """For outputs that are predictions as they stand, though they come from a sigmoid or a softmax."""
+        readout = OutputReadout((), self.head.outputs, f"its predictions pass through a {self.activation}")
+        return replace(self, activation=Activation.NONE, readout=readout, tap=None)
 
     def running(self, copy: Model) -> "Network":
         """For the outputs of another copy of this model."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.layers import Layer
+from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 
 # How the head's outputs at several positions (pixels, tokens) become one for the row.
@@ -71,3 +72,12 @@ class OutputReadout:
 
 
 Readout: TypeAlias = LinearReadout | OutputReadout
+
+
+def refuse_overflow(model: str, changes: Mapping[str, Tensor]) -> None:
+    for name, tensor in changes.items():
+        if not tensor.isfinite().all():
+            raise InputError(
+                f"{model}: the new {name} is too large for {str(tensor.dtype).removeprefix('torch.')}, "
+                f"which ends at {torch.finfo(tensor.dtype).max:.5g}. Save the model in a wider dtype first."
+            )

@@ -8,18 +8,14 @@ import torch
 from torch import Tensor
 from torch.jit._fuser import optimized_execution
 
+from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.torch.devices import is_out_of_memory
 from ic_tool.backends.torch.model import Model
-from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs, Key
 
 _NAME_THE_INPUTS = (
     'Name an array for each argument, list a table\'s columns for each under "inputs", or have a Dataset give them all.'
 )
-
-
-class InputMismatchError(InputError):
-    """The model raised an error on these inputs; others may suit it."""
 
 
 @dataclass(frozen=True)
@@ -68,28 +64,6 @@ class Runner:
                 "Check that the data is this model's: its features, --resize and --crop, or --tokenizer; and --arch."
             ) from error
         return _named_tensors(result, "output")
-
-
-def map_inputs(inputs: Inputs, change: Callable[[Tensor], Tensor]) -> Inputs:
-    return change(inputs) if isinstance(inputs, Tensor) else {name: change(value) for name, value in inputs.items()}
-
-
-def input_tensors(inputs: Inputs) -> list[Tensor]:
-    return [inputs] if isinstance(inputs, Tensor) else list(inputs.values())
-
-
-def count_rows(inputs: Inputs) -> int:
-    return len(input_tensors(inputs)[0])
-
-
-def rows_of(inputs: Inputs, rows: slice | Tensor) -> Inputs:
-    return map_inputs(inputs, lambda tensor: tensor[rows])
-
-
-def cycled(inputs: Inputs, rows: int) -> Inputs:
-    """Exactly so many rows: the first ones, repeated if they are too few."""
-    have = count_rows(inputs)
-    return inputs if have == rows else rows_of(inputs, torch.arange(rows) % have)
 
 
 def _named_tensors(result: object, name: str) -> dict[str, Tensor]:

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, fx, nn
 
+from ic_tool.backends.batches import count_rows
 from ic_tool.backends.torch.activations import activate
 from ic_tool.backends.torch.interception import Substitution, operation_name
 from ic_tool.backends.torch.operations import LAYERS
 from ic_tool.backends.torch.readouts import LinearReadout
-from ic_tool.backends.torch.runner import Runner, count_rows
+from ic_tool.backends.torch.runner import Runner
 from ic_tool.core.choices import Activation
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from ic_tool.backends.backend import InputMismatchError
+from ic_tool.backends.batches import count_rows, input_tensors
 from ic_tool.backends.torch.interception import Interception, identity, is_plain, operation_name
 from ic_tool.backends.torch.operations import REARRANGEMENTS, dropout_arguments
-from ic_tool.backends.torch.runner import InputMismatchError, Runner, count_rows, input_tensors
+from ic_tool.backends.torch.runner import Runner
 from ic_tool.core.preprocessing import Inputs
 
 

@@ -10,8 +10,6 @@ from torch import Tensor
 
 from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key
 
-BATCHES_AT_ONCE = 32  # enough rows for many to share each length
-
 
 def run_unpadded(run: Callable[[Inputs], Tensor], inputs: Mapping[Key, Tensor]) -> Tensor:
     """Rows of one length run together. The result is in the order given."""

@@ -12,14 +12,14 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, listing, suggestion
+from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_rows, salt_repeats
 from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs, Key, Preprocessing
 from ic_tool.core.signature import Signature
-from ic_tool.data.hashing import Hashes, combine, combine_inputs, hash_rows, salt_repeats
-from ic_tool.data.labels import Labels, fold, spell
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
 from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import Arrays
 from ic_tool.data.sources.stored_array import Array, whole
+from ic_tool.tasks.labels import Labels, fold, spell
 
 _HASHED_BYTES = 8 * 2**20
 

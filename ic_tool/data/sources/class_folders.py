@@ -10,13 +10,13 @@ from torch import Tensor
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.hashing import Hashes
 from ic_tool.core.messages import Message, Messages, note, warning
 from ic_tool.core.preprocessing import Preprocessing
-from ic_tool.data.hashing import Hashes
-from ic_tool.data.labels import Labels
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES, ImageFiles
+from ic_tool.tasks.labels import Labels
 
 _SPLIT_FOLDERS = {
     "train": Split.TRAIN,

@@ -10,9 +10,9 @@ from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.hashing import Hashes, hash_bytes
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import ImagePreprocessing
-from ic_tool.data.hashing import Hashes, hash_bytes
 from ic_tool.data.pixels import IMAGES_SAMPLED, MOST_PIXELS, OneSize, channels_of, to_pixels, uses_16_bits
 from ic_tool.data.plain_png import decode_plain_png
 from ic_tool.data.source import ImageShape, Positions

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.choices import Split
-from ic_tool.data.hashing import shuffle_keys
+from ic_tool.core.hashing import shuffle_keys
 from ic_tool.data.sources.array_files import Arrays
 from ic_tool.data.sources.arrays import ArraySource
 

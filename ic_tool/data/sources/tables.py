@@ -12,9 +12,8 @@ from torch import Tensor
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_texts, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
-from ic_tool.data.hashing import Hashes, combine, combine_inputs, hash_texts, salt_repeats
-from ic_tool.data.labels import Labels, distinct, fold
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
@@ -23,6 +22,7 @@ from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
 from ic_tool.data.tables.table import name_key
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
+from ic_tool.tasks.labels import Labels, distinct, fold
 
 
 class TableSource(Source):

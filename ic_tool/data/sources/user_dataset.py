@@ -16,18 +16,18 @@ from torch import Tensor
 from torch.utils import data
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.hashing import Hashes, combine, hash_bytes, salt_repeats
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.core.signature import Signature
 from ic_tool.core.user_code import load_callable
-from ic_tool.data.hashing import Hashes, combine, hash_bytes, salt_repeats
-from ic_tool.data.labels import Labels
 from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_steps, to_pixels, uses_16_bits
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import labels_of_array
 from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts
+from ic_tool.tasks.labels import Labels
 
 MOST_STREAMED_ROWS = 10_000_000
 MOST_STREAMED_BYTES = 2 * 2**30

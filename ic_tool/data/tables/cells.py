@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
-from ic_tool.data.labels import NO_WORD, fold, spell
 from ic_tool.data.tables.table import DataTable
+from ic_tool.tasks.labels import NO_WORD, fold, spell
 
 _NO_NUMBER = (*NO_WORD, "none", "-", "–", "—", ".")
 _SPACES = " \u00a0\u202f\u2009"

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError, listing
-from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
-from ic_tool.data.labels import fold, spell
+from ic_tool.core.hashing import Hashes, hash_numbers, hash_texts, hash_words
 from ic_tool.data.spec import Scale
 from ic_tool.data.tables.cells import Cells, describe_gap
+from ic_tool.tasks.labels import fold, spell
 
 NO_CATEGORY, _UNKNOWN_CATEGORY = -1.0, -2.0  # one-hot: all zeros
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError, suggestion
-from ic_tool.data.labels import fold
+from ic_tool.tasks.labels import fold
 
 MOST_BYTES = 4 * 2**30
 MOST_COLUMNS = 100_000

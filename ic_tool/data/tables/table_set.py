@@ -7,7 +7,7 @@ from pathlib import Path
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
-from ic_tool.data.source import ModelFacts
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
-from ic_tool.data.labels import Labels, as_number, spell
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.cells import Cells, describe_gap, looks_missing, texts
 from ic_tool.data.tables.encoder import category_key
+from ic_tool.tasks.labels import Labels, as_number, spell
 
 _REMEDY = 'Fix the cell; if the labels are words, list them under "classes" in a spec.'
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from ic_tool.fit.blocks import Block, FeatureBlocks
-from ic_tool.fit.losses import LogLoss, Loss, Softmax
 from ic_tool.fit.solvers.curvature import Curvature, RowCurvatures, Sample, Samples
 from ic_tool.fit.solvers.parameterisations import Layer, OnEveryInput, Parameterisation
+from ic_tool.tasks.loss import Loss
 
 # With none at all, a fit explains the labels by the rounding errors of collinear features, at enormous weights.
 _LEAST_PENALTY = 1e-9
@@ -45,7 +45,7 @@ class Objective:
 
     @property
     def quadratic(self) -> bool:
-        return not isinstance(self.loss, LogLoss)
+        return self.loss.is_quadratic
 
     @property
     def sampled(self) -> bool:
@@ -144,7 +144,7 @@ class Objective:
         return point.sample or self.table
 
     def _tied(self) -> Tensor | None:
-        if not isinstance(self.loss, Softmax):
+        if not self.loss.ignores_shift:
             return None
         tied = torch.ones(self.table.outputs, dtype=torch.float64)
         return tied if self.left_out is None else tied * ~self.left_out
@@ -156,6 +156,6 @@ class Objective:
         logits = layer.logits(block.inputs)
         if self.left_out is not None:
             # Far on the side of the targets, an output has no loss and no gradient.
-            side = -1.0 if isinstance(self.loss, Softmax) else 2 * block.targets.T[self.left_out] - 1
+            side = -1.0 if self.loss.ignores_shift else 2 * block.targets.T[self.left_out] - 1
             logits[self.left_out] = 1e30 * side
         return logits

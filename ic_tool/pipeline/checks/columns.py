@@ -11,14 +11,15 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from ic_tool.backends.torch.runner import InputMismatchError, count_rows
+from ic_tool.backends.backend import InputMismatchError
+from ic_tool.backends.batches import count_rows
 from ic_tool.core import ranks
 from ic_tool.core.predictions import Predictions
 from ic_tool.core.preprocessing import Inputs, Key
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
-from ic_tool.metrics.adjusted_loss import adjusted_losses
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.tasks.table import TASKS
 
 _FEWEST_ROWS, _SEARCHED_ROWS, _MOST_ROWS = 50, 400, 4000
 _FEW_COLUMNS, _MOST_COLUMNS = 24, 128
@@ -48,28 +49,28 @@ class _Repair:
         return values
 
 
-def find_misfed_columns(subject: Predictor, rows: Rows, seed: int) -> str | None:
+def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | None:
     """The fault and its remedy. Only flat rows of floats are checked."""
     if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS:
         return None
-    rows, preprocessing = sample(rows, _MOST_ROWS, seed), subject.capturer.preprocessing
+    rows, preprocessing = sample(rows, _MOST_ROWS, seed), predictor.capturer.preprocessing
     first = _by_key(next(rows.batches(1, preprocessing)))
     widths = {key: each.shape[1] for key, each in first.items() if each.ndim == 2 and each.is_floating_point()}
-    weights = sum(each.numel() for each in subject.network.model.live_tensors().values())
+    weights = predictor.backend.facts.weights
     work = weights * _SEARCHED_ROWS * _FEW_COLUMNS // 2 * sum(widths.values())
-    if not 0 < sum(widths.values()) <= _MOST_COLUMNS or work > _MOST_WORK or rows.sources[0].ragged:
+    if not 0 < sum(widths.values()) <= _MOST_COLUMNS or not 0 < work <= _MOST_WORK or rows.sources[0].ragged:
         return None
     batches = [_by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
     inputs = {key: torch.cat([batch[key] for batch in batches])[order] for key in first}
-    search = _Search(subject, inputs, rows.targets(subject.labelling)[order], widths)
+    search = _Search(predictor, inputs, rows.targets(predictor.labelling)[order], widths)
     found = ranks.agree(search.best_repair() or search.constant_column())
     return found and _describe(*found, rows, len(widths) > 1)
 
 
 @dataclass(frozen=True)
 class _Search:
-    subject: Predictor
+    predictor: Predictor
     inputs: dict[Key, Tensor]
     targets: Tensor
     widths: dict[Key, int]
@@ -124,17 +125,17 @@ class _Search:
         return sorted(repairs, key=lambda repair: float(self._losses(repair, _SEARCHED_ROWS).mean()))
 
     def _losses(self, repair: _Repair | None, rows: int) -> Tensor:
-        predictions = Predictions(self.subject.labelling.task, self._logits(repair, rows), self.targets[:rows])
-        return adjusted_losses(predictions).nan_to_num(torch.inf)
+        predictions = Predictions(self.predictor.labelling.task, self._logits(repair, rows), self.targets[:rows])
+        return TASKS[predictions.task].rescaled_losses(predictions).nan_to_num(torch.inf)
 
     def _logits(self, repair: _Repair | None, rows: int) -> Tensor:
-        inputs, network = {key: each[:rows] for key, each in self.inputs.items()}, self.subject.network
+        inputs, backend = {key: each[:rows] for key, each in self.inputs.items()}, self.predictor.backend
         if repair:
             inputs[repair.key] = repair.apply(inputs[repair.key])
         try:
-            return network.logits(inputs).double()
+            return backend.head.logits(backend.features(inputs))
         except InputMismatchError:  # a column of ids, say, takes no other's values
-            return torch.full((count_rows(inputs), network.head.outputs), torch.nan, dtype=torch.float64)
+            return torch.full((count_rows(inputs), backend.head.outputs), torch.nan, dtype=torch.float64)
 
 
 def _by_key(inputs: Inputs) -> dict[Key, Tensor]:

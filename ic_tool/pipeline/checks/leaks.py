@@ -4,28 +4,28 @@ from dataclasses import replace
 
 import torch
 
-from ic_tool.commands.run import Run
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, sample
+from ic_tool.pipeline.context import Context
 
 _SAMPLE_ROWS = 2000
 _NOTABLE_SHARE = {"images": 0.01, "text": 0.01, "tensors": 0.03}  # short rows of numbers also agree by chance
 _FEWEST_COPIES = 5
 
 
-def check_copies(run: Run, rows: Rows) -> None:
+def check_copies(context: Context, rows: Rows) -> None:
     if rows.groups is None:
         return
     copies = int((rows.groups != torch.arange(len(rows))).sum())
-    if copies >= max(_FEWEST_COPIES, _NOTABLE_SHARE[run.dataset.kind] * len(rows)):
-        run.messages.warn(
-            f"{run.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others, as oversampling "
+    if copies >= max(_FEWEST_COPIES, _NOTABLE_SHARE[context.dataset.kind] * len(rows)):
+        context.messages.warn(
+            f"{context.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others, as oversampling "
             "leaves them. No copy is fitted on and reported on, but the intervals are too narrow, and the class shares "
             "may not be production's. Give the rows as they were before any oversampling."
         )
 
 
-def without_validation_copies(run: Run, splits: Splits) -> Splits:
+def without_validation_copies(context: Context, splits: Splits) -> Splits:
     """With no test row that has a copy among the validation rows."""
     if splits.validation is None or splits.in_sample:
         return splits
@@ -34,24 +34,24 @@ def without_validation_copies(run: Run, splits: Splits) -> Splits:
         return splits
     fact = f"{count:,} of the {len(copied):,} test rows duplicate validation rows"
     if copied.all():
-        run.messages.warn(f"{fact}, so the figures are in-sample. Give one of the two splits other rows.")
+        context.messages.warn(f"{fact}, so the figures are in-sample. Give one of the two splits other rows.")
         return replace(splits, in_sample=True)
-    if count > max(1, _notable_share(run, splits.validation) * len(copied)):
-        run.messages.warn(f"{fact}, and are left out of the figures. Check how the splits were made.")
+    if count > max(1, _notable_share(context, splits.validation) * len(copied)):
+        context.messages.warn(f"{fact}, and are left out of the figures. Check how the splits were made.")
     else:
-        run.messages.note(f"{fact}, and are left out of the figures.")
+        context.messages.note(f"{fact}, and are left out of the figures.")
     return replace(splits, test=splits.test.take(~copied))
 
 
-def check_training_copies(run: Run, train: Rows, held_out: Rows, *, read_all: bool = False) -> bool:
+def check_training_copies(context: Context, train: Rows, held_out: Rows, *, read_all: bool = False) -> bool:
     """Whether a notable share of the held-out rows are training rows. Rows that are slow to read are sampled."""
     is_sampled = train.sources[0].slow_to_hash and not read_all
-    read = sample(train, _SAMPLE_ROWS, run.settings.seed) if is_sampled else train
+    read = sample(train, _SAMPLE_ROWS, context.seed) if is_sampled else train
     count = int(held_out.copied_in(read).sum())
     estimate = min(len(held_out), round(count * len(train) / len(read)))
-    if not count or estimate < _notable_share(run, read) * len(held_out):
+    if not count or estimate < _notable_share(context, read) * len(held_out):
         return False
-    run.messages.warn(
+    context.messages.warn(
         f"{'About ' if len(read) < len(train) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
         "duplicate training rows. Unless they agree by chance, remove them: the model is too sure of rows that it "
         "has seen, which skews both a calibration and the figures."
@@ -59,15 +59,20 @@ def check_training_copies(run: Run, train: Rows, held_out: Rows, *, read_all: bo
     return True
 
 
-def _notable_share(run: Run, rows: Rows) -> float:
+def _notable_share(context: Context, rows: Rows) -> float:
     """Of other rows that equal one of these. Where these agree among themselves by chance, others will too."""
-    return max(_NOTABLE_SHARE[run.dataset.kind], min(2 * rows.share_repeated_by_chance(), 0.5))
+    return max(_NOTABLE_SHARE[context.dataset.kind], min(2 * rows.share_repeated_by_chance(), 0.5))
 
 
-def without_held_out_copies(run: Run, train: Rows, wanted: Rows, held_out: Rows) -> Rows | None:
+def without_held_out_copies(context: Context, train: Rows, wanted: Rows, held_out: Rows) -> Rows | None:
     """Of the wanted training rows, none that would let a refit learn the rows that judge it."""
-    if not check_training_copies(run, train, held_out, read_all=wanted is train):
+    if not check_training_copies(context, train, held_out, read_all=len(wanted) == len(train)):
         return wanted
     copied = wanted.copied_in(held_out)
-    run.messages.note(f"Left {int(copied.sum()):,} training rows out of the fit, as copies of held-out rows.")
+    context.messages.note(f"Left {int(copied.sum()):,} training rows out of the fit, as copies of held-out rows.")
     return None if copied.all() else wanted.take(~copied)
+
+
+def check_overlap(context: Context, splits: Splits) -> None:
+    if splits.train is not None and splits.validation is not None and not splits.test_is_validation:
+        check_training_copies(context, splits.train, splits.held_out)

@@ -2,38 +2,37 @@
 
 import torch
 
-from ic_tool.commands.run import Run
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
-from ic_tool.metrics.mismatch import find_doubts, find_mismatch
-from ic_tool.metrics.outliers import outlying_rows
+from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.tasks.definition import FEWEST_ROWS
+from ic_tool.tasks.table import TASKS
 
 
 def check_predictions(
-    run: Run, subject: Predictor, rows: Rows, predictions: Predictions, *, fitting: bool, doubts: bool = True
+    context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, *, fitting: bool, doubts: bool = True
 ) -> None:
     """A refit would absorb a mismatch and report it as a gain, so for rows that are fitted on it is refused."""
-    predictions = _without_outliers(run, rows, predictions)
-    if mismatch := find_mismatch(predictions, subject.labelling):
-        message = f"{subject.network.name} on {run.dataset.name}: {mismatch}"
-        if fitting and not run.settings.allow_mismatch:
+    predictions, task = _without_outliers(context, rows, predictions), TASKS[predictions.task]
+    if mismatch := task.mismatch(predictions, predictor.labelling):
+        message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
+        if fitting and not context.allow_mismatch:
             raise InputError(f"{message} To calibrate all the same, pass --allow-mismatch.")
-        run.messages.warn(message)
-    elif doubts:
-        for doubt in find_doubts(predictions):
-            run.messages.warn(f"{subject.network.name}: {doubt}")
+        context.messages.warn(message)
+    elif doubts and len(predictions) >= FEWEST_ROWS and (doubt := task.doubt(predictions.thinned())):
+        context.messages.warn(f"{predictor.name}: {doubt}")
 
 
-def _without_outliers(run: Run, rows: Rows, predictions: Predictions) -> Predictions:
+def _without_outliers(context: Context, rows: Rows, predictions: Predictions) -> Predictions:
     """They would pass for every other kind of fault."""
-    if not (found := outlying_rows(predictions).tolist()):
+    if not (found := TASKS[predictions.task].outliers(predictions)):
         return predictions
     column = int((predictions.targets[found[0]] - predictions.outputs[found[0]]).abs().argmax())
     target, output = (float(each[found[0], column]) for each in (predictions.targets, predictions.outputs))
     others = f" So do {listing([rows.place(row) for row in found[1:]], 3)}." if found[1:] else ""
-    run.messages.warn(
+    context.messages.warn(
         f"{rows.place(found[0])}: has the target {target:.6g} and the prediction {output:.6g}, an error that dwarfs "
         f"those of ordinary rows and dominates any figure or fit.{others} If that is a slip or a placeholder, fix or "
         "remove the row."

@@ -1,54 +1,77 @@
 """Doubts about a calibration's result: worse than the original, or better than calibration can explain."""
 
-from ic_tool.commands.run import Run
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import listing
+from ic_tool.core.predictions import Predictions
 from ic_tool.data.splits import Splits
+from ic_tool.fit.methods import TEMPERATURE
+from ic_tool.fit.result import Fit
 from ic_tool.metrics.catalogue import METRICS, Better
-from ic_tool.metrics.large_gain import describe_large_gain
 from ic_tool.metrics.numbers import figure_text
+from ic_tool.metrics.results import Result
 from ic_tool.pipeline.checks.columns import find_misfed_columns
-from ic_tool.pipeline.checks.inputs import unfilled_arguments
-from ic_tool.pipeline.fitting import Refit
+from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.report.report import Report
+from ic_tool.tasks.table import TASKS
 
 # Below these, a loss of accuracy or a rise in ECE is a fair price for a lower loss, however sure it is.
 _LEAST_HARM = {"nll": 0.0, "rmse": 0.0, "accuracy": 0.01, "ece": 0.01}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 0.9
+_FEWEST_ROWS = 50
+_MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
+_CAUSES = (
+    "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
+    "labels that differ from the model's, and rows that leak between splits."
+)
 
 
-def check_result(run: Run, subject: Predictor, splits: Splits, refit: Refit, report: Report) -> None:
-    _check_harm(run, report)
-    if refit.fit.mode == "none":
+def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fit, measured: Measured) -> None:
+    _check_harm(context, measured.results.results[0], measured.results.results[-1])
+    if fit.mode == "none":
         return
-    if refit.fit.temperature < _CLEARLY_SHARPER and Split.TRAIN not in run.dataset.given:
-        run.messages.note(
+    if fit.temperature < _CLEARLY_SHARPER and Split.TRAIN not in context.dataset.given:
+        context.messages.note(
             "The result is more confident than the original. That holds only if the model was never trained on "
             "these rows, which ictool cannot check without its training rows."
         )
-    name, doubts = subject.network.name, []
-    if unfilled := unfilled_arguments(subject.capturer, splits.test):
+    name, facts, doubts = predictor.name, predictor.backend.facts, []
+    if unfilled := facts.signature.unfilled(next(splits.test.batches(1, predictor.capturer.preprocessing))):
         doubts.append(
             f"{name}: was calibrated without {listing(unfilled)}. If production gives the model that, the result is "
             "wrong there: add it to the data, under that name."
         )
-    if fault := find_misfed_columns(subject, splits.held_out, run.settings.seed):
-        doubts.append(f"{name} on {run.dataset.name}: {fault}")
-    before, after = refit.entries[0].predictions, refit.entries[-1].predictions
-    has_dropout = bool(subject.network.dropout_rates)
-    if refit.fit.mode != "T" and (gain := describe_large_gain(before, after, has_dropout=has_dropout)):
-        doubts.append(gain)
+    if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
+        doubts.append(f"{name} on {context.dataset.name}: {fault}")
+    before, after = (measured.entries[each].predictions.thinned() for each in (0, -1))
+    if (
+        fit.mode != TEMPERATURE
+        and len(before) >= _FEWEST_ROWS
+        and (gain := _large_gain(before, after, facts.has_dropout))
+    ):
+        doubts.append(f"The refit {gain}. Such a gain is retraining, not calibration. {_CAUSES}")
     for doubt in doubts:
-        if run.settings.allow_mismatch:
-            run.messages.note(doubt)
+        if context.allow_mismatch:
+            context.messages.note(doubt)
         else:
-            run.messages.warn(f"{doubt} If all is as in production, --allow-mismatch confirms that.")
+            context.messages.warn(f"{doubt} If all is as in production, --allow-mismatch confirms that.")
 
 
-def _check_harm(run: Run, report: Report) -> None:
-    before, after = report.results[0], report.results[-1]
+def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
+    task = TASKS[before.task]
+    if move := task.large_move(before, after, has_dropout):
+        return move
+    old = task.rescaled_losses(before)
+    gains = old - task.rescaled_losses(after)
+    if gains.mean() > max(
+        _MOST_LEARNT[has_dropout] * task.blind_loss(before.targets), 3 * gains.std() / len(old) ** 0.5
+    ):
+        return f"lowers the loss by {float(gains.mean() / old.mean()):.0%} more than rescaling the outputs can"
+    return None
+
+
+def _check_harm(context: Context, before: Result, after: Result) -> None:
     assert after.comparison is not None
     for name in (name for name in _LEAST_HARM if name in after.metrics):
         metric = METRICS[name]
@@ -57,7 +80,7 @@ def _check_harm(run: Run, report: Report) -> None:
         least = min(sign * end for end in after.comparison.intervals[name])
         if harm > _LEAST_HARM[name] and harm > _WIDER * (harm - least):
             old, new = (figure_text(metric, each.metrics[name]) for each in (before, after))
-            run.messages.warn(
+            context.messages.warn(
                 f"The result is worse than the original on the test rows: {name} went from {old} to {new}. "
                 f"Do not ship it unchecked; --require '{name}{operator}baseline' writes no such model."
             )

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ic_tool.core.choices import Task
+from ic_tool.metrics.results import Result
 from ic_tool.report.figures.style import GREY, PALE_BLUE, RED, panels, short_name, tick_format
-from ic_tool.report.report import Report, Result
+from ic_tool.report.report import Report
 
 
 def draw_changes(report: Report, results: Sequence[Result]) -> Figure:
     figure, places = panels(len(results), height=2.6)
-    what = "prediction" if report.task is Task.REGRESSION else "confidence"
+    what = "prediction" if report.is_quantity else "confidence"
     for place, result in zip(places, results, strict=True):
         assert result.changes is not None
         axes, edges, counts = figure.add_subplot(place), result.changes.edges, result.changes.counts

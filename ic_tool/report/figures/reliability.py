@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from ic_tool.core.choices import Task
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
+from ic_tool.metrics.results import Result
 from ic_tool.report.figures.style import (
     BLUE,
     GREY,
@@ -23,7 +23,7 @@ from ic_tool.report.figures.style import (
     short_name,
     tick_format,
 )
-from ic_tool.report.report import Report, Result
+from ic_tool.report.report import Report
 
 _OVER, _UNDER = "#f2b58a", BLUE
 _FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
@@ -31,7 +31,7 @@ _FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
 
 def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
     """`results` side by side, on axes that would suit any of the report's."""
-    if report.task is Task.REGRESSION:
+    if report.is_quantity:
         figure, places = panels(len(results), height=3.2)
         for place, result in zip(places, results, strict=True):
             _draw_scatter(figure.add_subplot(place), result, _value_range(report), report.reference.metrics["rmse"])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ic_tool.backends.torch.runner import input_tensors
+from ic_tool.backends.batches import input_tensors
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing

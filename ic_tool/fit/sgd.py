@@ -7,13 +7,12 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from ic_tool.core.choices import Mode
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Progress
 from ic_tool.fit.fit_data import FitData
-from ic_tool.fit.losses import LogLoss
+from ic_tool.fit.methods import METHODS
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.refit import Refitted
 from ic_tool.fit.solvers.parameterisations import Layer
@@ -62,13 +61,13 @@ class _Variables:
 
 
 def run_sgd(
-    mode: Mode, head: Head, rows: FitData, options: FitOptions, progress: Progress
+    mode: str, head: Head, rows: FitData, options: FitOptions, progress: Progress
 ) -> tuple[Refitted, tuple[Head, ...]]:
     """The result, and the head after each epoch. Every rank takes the same steps on the same minibatches."""
     table, penalty = rows.table, options.l2 or 0.0
     size = options.sgd_batch_size or BATCH_SIZE
     rate = options.learning_rate or table.agree(_stable_rate(head, mode, rows, penalty))
-    variables = _Variables.at_start(head, mode is Mode.AFFINE, table.dtype)
+    variables = _Variables.at_start(head, mode == "A", table.dtype)
     generator, heads = torch.Generator().manual_seed(options.seed), []
     with progress("SGD epochs", options.epochs) as advance:
         for epoch in range(1, options.epochs + 1):
@@ -99,7 +98,9 @@ def run_sgd(
             f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
             f"{rate:g} is too high. Lower --lr, or use --solver exact."
         )
-    return Refitted(mode, heads[-1], penalty, rows.name, affine, messages=tuple(map(warning, warnings))), tuple(heads)
+    return Refitted(
+        METHODS[mode], heads[-1], penalty, rows.name, affine, messages=tuple(map(warning, warnings))
+    ), tuple(heads)
 
 
 def _mean_loss(head: Head, rows: FitData) -> float:
@@ -117,14 +118,14 @@ def _penalty_gradient(change: Layer, rows: FitData) -> Layer:
     return Layer(torch.addr(change.weight * torch.where(gain > 0, gain**-2, 0.0), bias, centre), bias)
 
 
-def _stable_rate(head: Head, mode: Mode, rows: FitData, penalty: float) -> float:
+def _stable_rate(head: Head, mode: str, rows: FitData, penalty: float) -> float:
     """The usual rate, or less where the features are so large that it could diverge."""
     standard = rows.standard
     squares = standard.centre.square() + torch.where(standard.gain > 0, standard.gain**-2, 0.0)
     reach = float(squares.sum()) + 1  # the trace of the inputs' second moments bounds their largest eigenvalue
-    if mode is Mode.AFFINE:
+    if mode == "A":
         reach = float(head.weight.square().sum(0) @ (squares + 1))
-    return min(LEARNING_RATE, 1 / max(reach * (penalty + (0.25 if isinstance(rows.loss, LogLoss) else 20)), 1e-30))
+    return min(LEARNING_RATE, 1 / max(reach * (penalty + (20 if rows.loss.is_quadratic else 0.25)), 1e-30))
 
 
 def _minibatches(rows: FitData, size: int, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:

@@ -2,42 +2,33 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.predictions import Labelling
-from ic_tool.data.class_names import AMBIGUOUS, class_places
-from ic_tool.data.labels import YES_AND_NO, Labels, as_number, fold, spell, sum_to_one
-from ic_tool.data.source import Positions, Source
-from ic_tool.data.tasks import NO_LABEL
-
-
-def encode_targets(source: Source, positions: Positions, labelling: Labelling) -> Tensor:
-    rows = _LabelledRows(source, positions, source.labels, source.labels.values[positions])
-    rows.refuse(~np.isfinite(rows.values), lambda value: f"the label is {value}. Give every row a label, or remove it.")
-    if _are_soft(rows.labels, labelling):
-        return torch.from_numpy(_probabilities(rows, labelling))
-    if labelling.task is Task.MULTICLASS:
-        return torch.from_numpy(_classes(rows, labelling))
-    if labelling.task is Task.BINARY:
-        return torch.from_numpy(_classes(rows, labelling)[:, None].astype(np.float64))
-    if labelling.task is Task.MULTILABEL:
-        return torch.from_numpy(_memberships(rows, labelling))
-    return torch.from_numpy(_quantities(rows, labelling))
+from ic_tool.tasks.choose_task import NO_LABEL
+from ic_tool.tasks.class_names import AMBIGUOUS, class_places
+from ic_tool.tasks.labels import YES_AND_NO, Labelled, Labels, as_number, fold, spell
 
 
 @dataclass(frozen=True, eq=False)
-class _LabelledRows:
-    source: Source
-    positions: Positions
-    labels: Labels
-    values: NDArray[Any]  # (rows, columns)
+class LabelledRows:
+    source: Labelled
+    positions: NDArray[np.int64]
+
+    @property
+    def labels(self) -> Labels:
+        return self.source.labels
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        """(rows, columns)"""
+        return self.labels.values[self.positions]
 
     def refuse(self, bad: NDArray[np.bool_], cause: Callable[[Any], str]) -> None:
         if bad.any():
@@ -52,66 +43,50 @@ class _LabelledRows:
             )
 
 
-def _are_soft(labels: Labels, labelling: Labelling) -> bool:
-    """Decided on the whole source, so that all of its rows come in one form."""
-    if labelling.task is Task.MULTICLASS:
-        return labels.has_fractions and labels.values.shape[1] > 1
-    return labelling.task is not Task.REGRESSION and labelling.is_stated and labels.has_fractions
-
-
-def _probabilities(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
-    rows.require_columns(1 if labelling.task is Task.BINARY else len(labelling.names))
-    values = rows.values.astype(np.float64)
+def soft_labels(rows: LabelledRows, count: int) -> NDArray[np.float64]:
+    rows.require_columns(count)
     rows.refuse(
-        (values < 0) | (values > 1),
+        (rows.values < 0) | (rows.values > 1),
         lambda value: f"soft label {spell(value)} is not between 0 and 1. Fix the row, or check --task.",
     )
-    if labelling.task is Task.MULTICLASS:
-        rows.refuse(
-            ~sum_to_one(values)[:, None],
-            lambda _: "its class probabilities do not sum to 1. Fix the row, or pass --task multilabel.",
-        )
-        values /= values.sum(axis=1, keepdims=True)
-    return values if labelling.task is Task.BINARY else _in_model_order(values, rows.labels, labelling)
+    return rows.values.astype(np.float64)
 
 
-def _classes(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
+def classes(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
     if rows.labels.sets or rows.values.shape[1] > 1:
-        if labelling.task is Task.BINARY and not rows.labels.sets:
-            rows.require_columns(1)
-        present = _memberships(rows, labelling)
+        present = memberships(rows, labelling)
         rows.refuse(
             present.sum(axis=1, keepdims=True) != 1,
             lambda _: "the row does not have exactly one class. If rows may have several, pass --task multilabel.",
         )
         return np.asarray(present.argmax(axis=1), dtype=np.int64)
     if _matched_by_name(rows.labels, labelling.names):
-        classes = class_places(rows.labels.words, labelling.names)[rows.values]
-        rows.refuse(classes < 0, lambda code: _unknown(rows.labels.words[code], labelling))
-        return np.asarray(classes[:, 0], dtype=np.int64)
+        places = class_places(rows.labels.words, labelling.names)[rows.values]
+        rows.refuse(places < 0, lambda code: _unknown(rows.labels.words[code], labelling))
+        return np.asarray(places[:, 0], dtype=np.int64)
     return _classes_of_numbers(rows, labelling)
 
 
-def _classes_of_numbers(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
+def _classes_of_numbers(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
     """A number is a class's name where all the names are numbers, and otherwise its place."""
     numbers = _as_numbers(labelling.names)
     order = np.argsort(numbers)
-    classes = order[np.searchsorted(numbers[order], rows.values).clip(max=len(numbers) - 1)]
+    places = order[np.searchsorted(numbers[order], rows.values).clip(max=len(numbers) - 1)]
     if np.array_equal(numbers, np.arange(len(numbers))):
         expected = "0 or 1" if len(numbers) == 2 else f"0 to {len(numbers) - 1}"
     else:
         expected = listing(labelling.names)
     rows.refuse(
-        numbers[classes] != rows.values,
+        numbers[places] != rows.values,
         lambda value: (
             f"label {spell(value)} is not one of the model's classes ({expected}). {_remedy_for(value, labelling)} "
             'If the classes are numbered another way, list them under "classes" in a spec.'
         ),
     )
-    return np.asarray(classes[:, 0], dtype=np.int64)
+    return np.asarray(places[:, 0], dtype=np.int64)
 
 
-def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
+def memberships(rows: LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
     present = np.zeros((len(rows.values), len(labelling.names)))
     if rows.labels.sets:
         names = tuple(map(str, range(len(labelling.names)))) if rows.labels.numbered else labelling.names
@@ -122,23 +97,18 @@ def _memberships(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float6
             present[has, place] = 1
         return present
     if rows.values.shape[1] == 1 and len(labelling.names) > 1:
-        present[np.arange(len(present)), _classes(rows, labelling)] = 1
+        present[np.arange(len(present)), classes(rows, labelling)] = 1
         return present
     rows.require_columns(len(labelling.names))
-    values = _numbers(rows)
+    values = numbers_of(rows)
     rows.refuse(
         (values != 0) & (values != 1),
         lambda value: f"label {spell(value)} is neither 0 nor 1. {_remedy_for(value, labelling)}",
     )
-    return _in_model_order(values, rows.labels, labelling)
+    return in_model_order(values, rows.labels, labelling)
 
 
-def _quantities(rows: _LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
-    rows.require_columns(len(labelling.names))
-    return _in_model_order(_numbers(rows), rows.labels, labelling)
-
-
-def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
+def numbers_of(rows: LabelledRows) -> NDArray[np.float64]:
     if not rows.labels.words or rows.labels.numbered:
         return rows.values.astype(np.float64)
     numbers = np.array([as_number(word) for word in rows.labels.words])[rows.values]
@@ -149,7 +119,7 @@ def _numbers(rows: _LabelledRows) -> NDArray[np.float64]:
     return np.asarray(numbers, dtype=np.float64)
 
 
-def _in_model_order(values: NDArray[np.float64], labels: Labels, labelling: Labelling) -> NDArray[np.float64]:
+def in_model_order(values: NDArray[np.float64], labels: Labels, labelling: Labelling) -> NDArray[np.float64]:
     places = class_places(labelling.names, labels.columns)
     is_complete = np.array_equal(np.sort(places), np.arange(values.shape[1]))
     return np.ascontiguousarray(values[:, places]) if is_complete else values

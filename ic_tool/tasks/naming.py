@@ -9,9 +9,8 @@ import numpy as np
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
-from ic_tool.data.class_names import IMAGENET_CLASSES, UNKNOWN, are_numbers, class_places, imagenet_names
-from ic_tool.data.labels import NO_WORD, Labels, as_number, distinct, fold, spell, spellings
-from ic_tool.data.source import Source
+from ic_tool.tasks.class_names import IMAGENET_CLASSES, UNKNOWN, are_numbers, class_places, imagenet_names
+from ic_tool.tasks.labels import NO_WORD, Labelled, Labels, as_number, distinct, fold, spell, spellings
 
 MOST_CLASSES = 1_000_000
 
@@ -19,7 +18,7 @@ MOST_CLASSES = 1_000_000
 @dataclass(frozen=True)
 class ClassNamer:
     place: str
-    sources: Sequence[Source]  # in the order of the labels
+    sources: Sequence[Labelled]  # in the order of the labels
     spec_classes: tuple[str, ...] | None
     model_classes: tuple[str, ...] | None
     messages: Messages

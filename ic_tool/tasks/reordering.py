@@ -5,21 +5,52 @@ if the gain is beyond chance, given how many orders were tried, and it makes the
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch.nn import functional as F
 
 from ic_tool.core.choices import Task
+from ic_tool.core.errors import listing
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.outcomes import Floats, Integers, outcomes_of
+from ic_tool.metrics.outcomes import Floats, Integers
 
 _LOG_FALSE_ALARM = math.log(1e-4)
 _MATCHED_ROWS = 0.8  # an untrained network sends several classes to one output, and leaves about a third unmatched
 _MOST_COLUMNS = 4096  # every pair is compared
-_SAMPLE_CELLS = 2**22
 
 
-def better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dict[int, int], float] | None:
+def misordered_classes(logits: torch.Tensor, labels: torch.Tensor, names: Sequence[str]) -> str | None:
+    if (found := _better_class_order(logits, labels)) is None:
+        return None
+    order, accuracy = found
+    present = float((logits.max(dim=1).indices == labels).double().mean())
+    worse = " The model is worse than chance as it stands." if present < 1 / logits.shape[1] else ""
+    return (
+        f"{_describe(order, names, 'classes')}: reordering them raises accuracy from {present:.1%} to "
+        f'{accuracy:.1%}.{worse} Check the label order, and set "classes" in the spec to the model\'s own order.'
+    )
+
+
+def misordered_columns(values: torch.Tensor, targets: torch.Tensor, names: Sequence[str]) -> str | None:
+    if values.shape[1] < 2 or not (order := _better_column_order(values, targets)):
+        return None
+    return (
+        f"{_describe(order, names, 'targets')}: each is predicted far better by another output than by its own. "
+        "List the targets in the model's own order."
+    )
+
+
+def _describe(order: dict[int, int], names: Sequence[str], kind: str) -> str:
+    pairs = [(names[label], names[output]) for label, output in order.items()]
+    if len(pairs) == 2 and pairs[0] == pairs[1][::-1]:
+        return f'The {kind} "{pairs[0][0]}" and "{pairs[0][1]}" look swapped against the model\'s order'
+    moves = listing([f'"{label}" is predicted as "{output}"' for label, output in pairs], most=4)
+    return f"{len(pairs):,} {kind} look out of the model's order ({moves})"
+
+
+def _better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dict[int, int], float] | None:
     """The output that each misplaced label belongs to, and the accuracy under that order."""
     classes, truth, choice = logits.shape[1], labels.numpy(), logits.max(dim=1).indices.numpy()
     match = np.array([1, 0]) if classes == 2 else _mutual_matches(truth, choice, classes)
@@ -44,7 +75,7 @@ def better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dict
     return {label: int(order[label]) for label in sorted(moved)}, float((choice == order[truth]).mean())
 
 
-def better_column_order(values: torch.Tensor, targets: torch.Tensor) -> dict[int, int]:
+def _better_column_order(values: torch.Tensor, targets: torch.Tensor) -> dict[int, int]:
     """Multilabel probabilities or regression outputs: the output that each misplaced target column belongs to."""
     if len(values) < 30 or values.shape[1] > _MOST_COLUMNS:
         return {}
@@ -58,14 +89,6 @@ def better_column_order(values: torch.Tensor, targets: torch.Tensor) -> dict[int
     seen = (targets != targets.median(dim=0).values).sum(dim=0).numpy() >= 10
     clear = seen & (lowest < 0.7 * spread) & (errors.diagonal() > 2 * lowest)
     return {column: int(best[column]) for cycle in _cycles(np.where(clear, best, -1)) for column in sorted(cycle)}
-
-
-def thinned(predictions: Predictions) -> Predictions:
-    """Enough rows to see a gross fault, at a cost that does not grow."""
-    rows = max(_SAMPLE_CELLS // max(predictions.outputs.shape[1], 32), 1000)
-    if len(predictions) <= rows:
-        return predictions
-    return predictions.take(torch.from_numpy(np.random.default_rng(0).choice(len(predictions), rows, replace=False)))
 
 
 def _mutual_matches(truth: Integers, choice: Integers, classes: int) -> Integers:
@@ -109,7 +132,7 @@ def _log_luck(gained: int, lost: int) -> float:
 
 def _skill(logits: torch.Tensor, labels: Integers) -> float:
     """The share of the Brier score of always forecasting the class frequencies that the model saves."""
-    sample = thinned(Predictions(Task.MULTICLASS, logits, torch.from_numpy(labels)))
-    brier = float(outcomes_of(sample).brier.mean()) * (2 if logits.shape[1] == 2 else 1)
+    sample = Predictions(Task.MULTICLASS, logits, torch.from_numpy(labels)).thinned()
+    brier = float((sample.outputs.softmax(1) - F.one_hot(sample.targets, logits.shape[1])).square().sum(1).mean())
     guessing = 1 - float(np.square(np.bincount(labels) / len(labels)).sum())
     return 1 - brier / guessing if guessing > 0 else 0.0

@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
-from ic_tool.data.hashing import Hashes, hash_numbers, hash_texts, hash_words
+from ic_tool.core.hashing import Hashes, hash_numbers, hash_texts, hash_words
 
 MOST_MEMBERSHIPS = 2**31
 NO_WORD = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")  # how a missing one is written
@@ -91,6 +91,17 @@ class Labels:
             return hash_words(hash_numbers(values))
         words = hash_texts(map(fold, self.words))
         return np.asarray(np.einsum("ij,j->i", values, words) if self.sets else words[values[:, 0]], dtype=np.uint64)
+
+
+class Labelled(Protocol):
+    """A source of rows, as far as its labels go."""
+
+    name: str
+
+    @property
+    def labels(self) -> Labels: ...
+
+    def place(self, position: int) -> str: ...
 
 
 def spellings(words: Iterable[str]) -> tuple[str, ...]:

@@ -7,13 +7,22 @@ from torch import nn
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.mismatch import find_doubts, find_mismatch, looks_memorised
+from ic_tool.tasks.definition import FEWEST_ROWS
+from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_rows
 from tests.simulated import calibrated, labelling_for, save_predictions, with_outputs
 
 
+def doubt(predictions):
+    return TASKS[predictions.task].doubt(predictions) if len(predictions) >= FEWEST_ROWS else None
+
+
+def looks_memorised(held_out, train):
+    return TASKS[held_out.task].looks_memorised(held_out, train)
+
+
 def mismatch(predictions):
-    return find_mismatch(predictions, labelling_for(predictions))
+    return TASKS[predictions.task].mismatch(predictions, labelling_for(predictions))
 
 
 def with_targets(predictions, targets):
@@ -61,7 +70,7 @@ def test_four_rows_that_are_worse_than_chance_are_refused(ictool):
 )
 def test_a_handful_of_sound_rows_raises_no_alarm(task, outputs, targets):
     rows = Predictions(task, torch.tensor(outputs).double(), torch.tensor(targets))
-    assert (mismatch(rows), find_doubts(rows), looks_memorised(rows, None)) == (None, [], None)
+    assert (mismatch(rows), doubt(rows), looks_memorised(rows, None)) == (None, None, None)
 
 
 def test_flipped_binary_labels_are_worse_than_chance():
@@ -108,13 +117,13 @@ def test_a_model_that_leans_to_a_rare_class_is_no_mismatch():
 @pytest.mark.parametrize("task", Task)
 def test_only_a_model_near_chance_is_doubted(task):
     rows = calibrated(task, 2000)
-    assert find_doubts(rows) == []
-    assert "Check the preprocessing" in find_doubts(with_outputs(rows, rows.outputs.flip(0)))[0]
+    assert doubt(rows) is None
+    assert "Check the preprocessing" in doubt(with_outputs(rows, rows.outputs.flip(0)))
 
 
 def test_a_sound_model_that_never_predicts_the_rare_class_is_not_doubted():
     logits = (torch.randn(3000, 1).clamp(max=3) - 3.5).double()
-    assert find_doubts(Predictions(Task.BINARY, logits, torch.bernoulli(logits.sigmoid()))) == []
+    assert doubt(Predictions(Task.BINARY, logits, torch.bernoulli(logits.sigmoid()))) is None
 
 
 def test_rows_look_memorised_only_when_nearly_all_are_right():

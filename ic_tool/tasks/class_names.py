@@ -9,7 +9,7 @@ from importlib.resources import files
 import numpy as np
 from numpy.typing import NDArray
 
-from ic_tool.data.labels import fold, tidy
+from ic_tool.tasks.labels import fold, tidy
 
 UNKNOWN, AMBIGUOUS = -1, -2
 IMAGENET_CLASSES = 1000

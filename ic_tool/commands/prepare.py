@@ -1,0 +1,163 @@
+"""From loaded models to predictors. Each setting is the flag's, else the spec's, the calibration's or the model's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from torch import Tensor
+
+from ic_tool.backends.backend import PROBE_ROWS
+from ic_tool.backends.torch.model import Model
+from ic_tool.backends.torch.network import Network, study
+from ic_tool.commands.history import made_from
+from ic_tool.commands.image_search import image_capturer
+from ic_tool.commands.image_settings import pinning_flags
+from ic_tool.commands.run import Run
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import Task
+from ic_tool.core.errors import InputError, listing
+from ic_tool.core.predictions import Labelling
+from ic_tool.core.preprocessing import Preprocessing, TextSettings, Tokenizer
+from ic_tool.core.progress import silent
+from ic_tool.data.pixels import ImageSettings
+from ic_tool.data.rows import Rows
+from ic_tool.features.capture import Capturer
+from ic_tool.integrations.tokenizing import load_tokenizer
+from ic_tool.pipeline.checks.inputs import check_feeding
+from ic_tool.pipeline.predictor import Predictor
+from ic_tool.report.text import counted
+from ic_tool.tasks.choose_task import suits_activation
+from ic_tool.tasks.table import TASKS
+
+_CALIBRATE_AGAIN = "and holds only for that. If production differs, calibrate the original again."
+
+
+def prepare(
+    run: Run, models: Sequence[Model], calibrations: Sequence[Calibration | None], rows: Rows, spare: Callable[[], Rows]
+) -> list[Predictor]:
+    """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
+    if run.by not in (None, "class"):
+        rows.column(str(run.by))  # to refuse an unknown one before the model runs
+    capturers = [
+        prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare)
+        for model, own in zip(models, calibrations, strict=True)
+    ]
+    _require_alike(capturers, [counted(capturer.backend.head.outputs, "output") for capturer in capturers])
+    labellings = [_labelling(run, each, known) for each, known in zip(capturers, calibrations, strict=True)]
+    _require_alike(capturers, [f"a {labelling.task} task" for labelling in labellings])
+    _require_alike(capturers, [labelling.names for labelling in labellings])
+    if len(flags := {pinning_flags(images) for each in capturers if (images := each.preprocessing.images)}) > 1:
+        run.messages.warn(
+            f"The models get different preprocessing ({'; '.join(sorted(flags))}), which is part of any difference "
+            "between them. Pass those flags to give them all the same."
+        )
+    return [_predictor(run, *pair) for pair in zip(capturers, labellings, strict=True)]
+
+
+def prepare_capturer(
+    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
+) -> Capturer:
+    run.messages.add(*model.messages)
+    _warn_of_ignored_settings(run)
+    if run.dataset.kind == "images":
+        return check_feeding(run, _for_images(run, model, calibration, rows, spare), rows)
+    tokenizer = _tokenizer(run, model, calibration) if run.dataset.kind == "text" else None
+    return check_feeding(run, _studied(run, model, rows, Preprocessing(tokenizer=tokenizer)), rows)
+
+
+def network_of(capturer: Capturer) -> Network:
+    assert isinstance(capturer.backend, Network)
+    return capturer.backend
+
+
+def _studied(run: Run, model: Model, rows: Rows, preprocessing: Preprocessing) -> Capturer:
+    sample, settings, ragged = next(rows.batches(PROBE_ROWS, preprocessing)), run.settings, rows.sources[0].ragged
+    network = study(model, sample, run.device, head=settings.head, batch_size=settings.batch_size, ragged=ragged)
+    return run.capturer(network, preprocessing)
+
+
+def _predictor(run: Run, capturer: Capturer, labelling: Labelling) -> Predictor:
+    network = network_of(capturer)
+    if not suits_activation(network.name, labelling.task, network.activation, run.messages):
+        capturer = replace(capturer, backend=network.with_its_activation())
+    return Predictor(capturer, labelling)
+
+
+def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = None) -> Labelling:
+    network = network_of(capturer)
+    recorded = (calibration and calibration.task) or network.model.task
+    return run.dataset.labelling(
+        outputs=network.head.outputs,
+        activation=network.activation,
+        model_classes=network.model.classes,
+        task=Task(run.settings.task) if run.settings.task else run.dataset.task or recorded,
+    )
+
+
+def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
+    predictor = Predictor(
+        replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer)
+    )
+    return TASKS[predictor.labelling.task].rescaled_losses(predictor.predict(rows, "Trying a preprocessing"))
+
+
+def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:
+    for capturer, trait in zip(capturers, traits, strict=True):
+        if trait != traits[0]:
+            first, other = (
+                each if isinstance(each, str) else f"the classes {listing(each)}" for each in (traits[0], trait)
+            )
+            raise InputError(
+                f"{capturer.backend.name}: has {other}, but {capturers[0].backend.name} has {first}. "
+                "Models that are compared or averaged must share their task, their classes and the order of those."
+            )
+
+
+def _for_images(
+    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
+) -> Capturer:
+    run.messages.add(*model.image_messages)
+    recorded = calibration and calibration.images
+    inherited = (
+        Preprocessing(recorded, guessed=calibration.guessed)
+        if calibration and recorded
+        else Preprocessing(model.images)
+    )
+    capturer = image_capturer(
+        run, model, inherited, rows, spare, partial(_studied, run, model, rows), partial(_row_losses, run)
+    )
+    images = capturer.preprocessing.images
+    if recorded and recorded != images:
+        run.messages.warn(
+            f"{model.checkpoint.path}: its calibration was fitted with {pinning_flags(recorded)}, {_CALIBRATE_AGAIN}"
+        )
+    elif images and not recorded and model.images:
+        run.messages.note(f"{model.checkpoint.path}: with its own settings, its images get {pinning_flags(images)}.")
+    return capturer
+
+
+def _tokenizer(run: Run, model: Model, calibration: Calibration | None) -> Tokenizer:
+    settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
+    source = settings.tokenizer or spec.tokenizer or recorded.tokenizer
+    length = settings.max_length or spec.max_length or recorded.max_length
+    tokenizer = load_tokenizer(model, TextSettings(str(source) if source else None, length))
+    if recorded.max_length not in (None, tokenizer.max_length):
+        run.messages.warn(
+            f"{model.checkpoint.path}: its calibration was fitted with --max-length {recorded.max_length}, "
+            + _CALIBRATE_AGAIN
+        )
+    return tokenizer
+
+
+def _warn_of_ignored_settings(run: Run) -> None:
+    settings, dataset = run.settings, run.dataset
+    for_images = settings.normalize or settings.resize or settings.crop or settings.interpolation
+    if dataset.kind != "images" and (for_images or dataset.images != ImageSettings()):
+        run.messages.warn(
+            f"{dataset.name}: holds no images to preprocess (arrays of floats go in untouched), so --normalize, "
+            '--resize, --crop, --interpolation and a spec\'s "images" are ignored. Leave them out.'
+        )
+    if dataset.kind != "text" and (settings.tokenizer or settings.max_length):
+        run.messages.warn(
+            f"{dataset.name}: holds no text, so --tokenizer and --max-length are ignored. Leave them out."
+        )

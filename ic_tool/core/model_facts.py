@@ -1,0 +1,14 @@
+"""What is known of a model apart from its outputs."""
+
+from dataclasses import dataclass, field
+
+from ic_tool.core.signature import Signature
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    signature: Signature = field(default_factory=Signature)
+    classes: tuple[str, ...] = ()
+    pad_id: int | None = None
+    weights: int = 0  # how many; none where there is no network to run
+    has_dropout: bool = False

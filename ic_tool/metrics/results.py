@@ -1,0 +1,58 @@
+"""The figures of several predictors on the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ic_tool.core.choices import Task
+from ic_tool.core.curves import Curve
+from ic_tool.metrics.values import Bin, Histogram, Measurement, Scatter
+
+
+@dataclass(frozen=True)
+class Result(Measurement):
+    """One model or stage, on all the rows."""
+
+    name: str
+    role: str  # original, stage, final, baseline, model or ensemble
+    reliability: tuple[Bin, ...]
+    scatter: Scatter | None  # regression only
+    changes: Histogram | None  # from the reference
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    rows: int
+    measurements: tuple[Measurement, ...]  # one for each of the report's results
+
+
+@dataclass(frozen=True)
+class Results:
+    task: Task
+    rows: int
+    bins: int
+    in_sample: bool
+    results: tuple[Result, ...]
+    sliced_by: str | None
+    slices: tuple[Slice, ...]  # worst first
+    curves: tuple[Curve, ...]
+
+    @property
+    def reference(self) -> Result:
+        """The result that the others are compared with."""
+        return next(result for result in self.results if result.comparison is None)
+
+    @property
+    def subjects(self) -> tuple[Result, ...]:
+        """The results that the run is about, and that gates judge."""
+        return tuple(self.results[place] for place in main_places([result.role for result in self.results]))
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether the diagrams set predicted against actual values, and not confidence against accuracy."""
+        return self.results[0].scatter is not None
+
+
+def main_places(roles: Sequence[str]) -> list[int]:
+    last = [place for place, role in enumerate(roles) if role in ("final", "ensemble")][-1:]
+    return last or [place for place, role in enumerate(roles) if role == "model"] or [len(roles) - 1]

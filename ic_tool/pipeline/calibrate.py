@@ -1,0 +1,56 @@
+"""The method: capture, check, fit, select, measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ic_tool.core import ranks
+from ic_tool.core.head import Head
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
+from ic_tool.fit.calibrate_head import calibrate_head, check_options
+from ic_tool.fit.options import FitOptions
+from ic_tool.fit.result import Fit
+from ic_tool.pipeline.capture_splits import capture_for_fitting
+from ic_tool.pipeline.checks.predictions import check_predictions
+from ic_tool.pipeline.checks.result import check_result
+from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure
+from ic_tool.pipeline.predictor import Predictor
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    fit: Fit
+    heads: Sequence[Head | None]  # one for each predictor; None where nothing helped
+    measured: Measured  # on the test rows: before, each stage, after
+    train_rows: Rows | None = None  # those that shaped the result
+
+
+def calibrate(context: Context, predictor: Predictor, splits: Splits, options: FitOptions) -> Calibrated:
+    labelling, original, test = predictor.labelling, predictor.backend.head, splits.test
+    if scale_only := predictor.backend.limit is not None:
+        context.messages.note(f"{predictor.name}: can only be scaled, since {predictor.backend.limit}.")
+    check_options(labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
+
+    # Capture the head's inputs, and check that the rows suit the model.
+    train, validation, train_rows = capture_for_fitting(context, predictor, splits, options)
+
+    # Fit each candidate, and select one on the validation rows.
+    fit = calibrate_head(
+        labelling, original, train, validation, options, scale_only=scale_only, progress=context.progress
+    )
+    context.messages.add(*(fit := ranks.agree(fit)).messages)
+    head = fit.stages[-1].head if fit.stages else None
+
+    # Measure on the test rows, which have influenced nothing.
+    features = validation if validation and splits.test_is_validation else predictor.features(test, "Test rows")
+    before = predictor.predictions(test, features)
+    check_predictions(context, predictor, test, before, fitting=False, doubts=False)
+    stages = [Entry(each.name, "stage", predictor.predictions(test, features, each.head)) for each in fit.stages[:-1]]
+    after = predictor.predictions_as_stored(test, features, head) if head else before
+    entries = [Entry(predictor.name, "original", before), *stages, Entry(fit.chosen, "final", after)]
+    epochs = enumerate(predictor.predictions(test, features, each) for each in (original, *fit.epochs))
+    curves = [curve_of(fit.stages[0].name, "epoch", epochs, context.bins)] if fit.epochs else []
+    measured = measure(context, entries, labelling, test, splits.in_sample, curves)
+    check_result(context, predictor, splits, fit, measured)
+    return Calibrated(fit, [head], measured, train_rows if fit.used_training_rows else None)

@@ -1,0 +1,48 @@
+"""Keeping the rows that a calibration was fitted or selected on out of later figures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ic_tool.core.calibration import Calibration
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits, among
+from ic_tool.pipeline.checks.leaks import check_copies, without_validation_copies
+from ic_tool.pipeline.context import Context
+
+
+def with_unseen_test_rows(context: Context, splits: Splits, earlier: Sequence[Calibration | None]) -> Splits:
+    splits = without_validation_copies(context, splits)
+    check_copies(context, splits.held_out)
+    seen = seen_before(splits.test, earlier)
+    if splits.in_sample or not seen.any():
+        return splits
+    if seen.all():
+        context.messages.note("The earlier calibration was fitted or selected on every row of these figures.")
+        return replace(splits, in_sample=True)
+    context.messages.note(f"Left out {int(seen.sum()):,} test rows that the earlier calibration has seen.")
+    return replace(splits, test=splits.test.take(~seen))
+
+
+def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
+    """With the copy ids that differ, so that a row is also known in a file that repeats it more or less often."""
+    ids = [torch.empty(0, dtype=torch.int64)]
+    for rows in filter(None, parts):
+        own, copy_ids = rows.ids(), rows.copy_ids()
+        ids += [own, copy_ids[copy_ids != own].unique()]
+    return torch.cat(ids)
+
+
+def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
+    """A mask of the rows that any of the calibrations was fitted or chosen on."""
+    seen = torch.zeros(len(rows), dtype=torch.bool)
+    if known := [calibration for calibration in calibrations if calibration]:
+        ids, copy_ids = rows.ids(), rows.copy_ids()
+        for calibration in known:
+            # A row that was reported on stays so, even if a fitted row happens to equal it.
+            used, reported = among(copy_ids, calibration.used_rows), among(copy_ids, calibration.reported_rows)
+            by_id = among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
+            seen |= (used | by_id) & ~reported
+    return seen

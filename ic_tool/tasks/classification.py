@@ -1,0 +1,131 @@
+"""What the tasks with classes share."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ic_tool.core.predictions import Predictions
+from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width, maximum_error
+from ic_tool.metrics.catalogue import CLASSIFICATION
+from ic_tool.metrics.diagrams import confidence_bins
+from ic_tool.metrics.ece_noise import ece_noise
+from ic_tool.metrics.evidence import Evidence
+from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks
+from ic_tool.metrics.slices import Part
+from ic_tool.metrics.smooth import smooth_error
+from ic_tool.metrics.values import Bin
+from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
+
+_FACTORS = tuple(2 ** (step / 4) for step in range(-12, 5))
+_FAR_WORSE = 5
+
+
+class Classification(TaskDefinition):
+    metrics = CLASSIFICATION
+    has_classes = True
+
+    @abstractmethod
+    def reduce(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        """The fields of Outcomes, for a block of rows."""
+
+    @abstractmethod
+    def class_probabilities(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, classes) each: as predicted, and as they are. A yes-or-no label counts as two classes."""
+
+    @abstractmethod
+    def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None: ...
+
+    def outcomes(self, predictions: Predictions) -> Outcomes:
+        parts = zip(*(self.reduce(*block) for block in blocks(predictions)), strict=True)
+        return Outcomes(*(torch.cat(each, dim=-1).contiguous().numpy() for each in parts))
+
+    def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
+        return _headline(self.outcomes(predictions), bins)
+
+    def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
+        outcomes = self.outcomes(predictions)
+        metrics = _headline(outcomes, bins) | {
+            "brier": float(outcomes.brier.mean()),
+            "equal_mass_ece": _mean(
+                outcomes, lambda each, right: calibration_error(each, right, equal_mass(each, bins))
+            ),
+            "classwise_ece": self._classwise_error(predictions, bins),
+            "smooth_ece": _mean(outcomes, smooth_error),
+            "mce": _mean(outcomes, lambda each, right: maximum_error(each, right, equal_width(each, bins))),
+        }
+        influence = {
+            "nll": outcomes.loss,
+            "accuracy": outcomes.correct.mean(axis=0),
+            "mean_confidence": outcomes.confidence.mean(axis=0),
+            "brier": outcomes.brier,
+        }
+        noise = ece_noise(outcomes, metrics["ece"], bins, seed)
+        return Evidence(predictions, metrics, influence, outcomes.confidence, outcomes, noise)
+
+    def diagram(self, evidence: Evidence, bins: int, seed: int) -> tuple[tuple[Bin, ...], None]:
+        assert evidence.outcomes is not None
+        return confidence_bins(evidence.outcomes, bins), None
+
+    def doubt(self, predictions: Predictions) -> str | None:
+        outcomes = self.outcomes(predictions)
+        loss, guessing = outcomes.loss.mean(), float(self.nll(0 * predictions.outputs[:1], predictions.targets[:1]))
+        if loss > _FAR_WORSE * guessing:
+            return f"The loss is {loss:.3g}, where an even guess gives {guessing:.2f}. {CHECK_INPUTS}"
+        return self.near_chance(predictions, outcomes)
+
+    def rescaled_losses(self, predictions: Predictions) -> Tensor:
+        tempered = (self.nll(predictions.outputs * factor, predictions.targets) for factor in _FACTORS)
+        return min(tempered, key=lambda losses: float(losses.mean()))
+
+    def _classwise_error(self, predictions: Predictions, bins: int) -> float:
+        """The mean over classes of the binned error of that class's probability (Kull et al., 2019)."""
+        gaps = np.zeros(1)
+        for block in blocks(predictions):
+            predicted, actual = (each.numpy() for each in self.class_probabilities(*block))
+            cells = equal_width(predicted, bins) + np.arange(classes := predicted.shape[1]) * bins
+            gaps = gaps + np.bincount(cells.ravel(), (predicted - actual).ravel(), classes * bins)
+        return float(np.abs(gaps).sum() / (classes * len(predictions)))
+
+
+def parts_by_label(labels: Tensor, names: Sequence[str]) -> list[Part]:
+    groups = labels.argsort(stable=True).split(labels.bincount().tolist())
+    return [Part(names[label], rows) for label, rows in enumerate(groups) if len(rows)]
+
+
+def poor_ranking(scores: Tensor, positives: Tensor, outcomes: Outcomes) -> str | None:
+    """A sound model may never predict a rare class, so judge it by ROC AUC, over the labels that occur both ways."""
+    areas = []
+    for score, positive in zip(scores.T.numpy(), positives.reshape(scores.shape).T.numpy(), strict=True):
+        if positive.any() and not positive.all():
+            negatives, others = np.sort(score[~positive]), score[positive]
+            beaten = np.searchsorted(negatives, others, "left") + np.searchsorted(negatives, others, "right")
+            areas.append(float(beaten.mean()) / (2 * len(negatives)))
+    if not areas or (area := sum(areas) / len(areas)) >= 0.5 + max(0.05, 0.6 * luck(len(scores))):
+        return None
+    level = "worse than" if area < 0.4 else "near"
+    return f"The model is {level} chance (accuracy {outcomes.correct.mean():.1%}, ROC AUC {area:.2f}). {CHECK_INPUTS}"
+
+
+def mix_logs(mean: Tensor, logs: Tensor, count: int) -> Tensor:
+    """Probabilities are averaged as logarithms, so that none underflows."""
+    return torch.logaddexp(mean + math.log(count - 1), logs) - math.log(count)
+
+
+def _headline(outcomes: Outcomes, bins: int) -> dict[str, float]:
+    if np.isnan(outcomes.confidence).any():  # a diverged network must not look like a merely bad one
+        return dict.fromkeys(("nll", "accuracy", "ece", "mean_confidence"), np.nan)
+    return {
+        "nll": float(outcomes.loss.mean()),
+        "accuracy": float(outcomes.correct.mean()),
+        "ece": _mean(outcomes, lambda each, right: calibration_error(each, right, equal_width(each, bins))),
+        "mean_confidence": float(outcomes.confidence.mean()),
+    }
+
+
+def _mean(outcomes: Outcomes, figure: Callable[[Floats, Credit], float]) -> float:
+    """Over the labels of a multilabel model; other classifiers have just one term."""
+    return float(np.mean([figure(*pair) for pair in zip(outcomes.confidence, outcomes.correct, strict=True)]))

@@ -1,0 +1,170 @@
+"""One class a row, from a softmax."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.metrics.outcomes import Outcomes, weighted
+from ic_tool.metrics.slices import Part
+from ic_tool.tasks.classification import Classification, mix_logs, parts_by_label, poor_ranking
+from ic_tool.tasks.definition import CHECK_INPUTS
+from ic_tool.tasks.labels import sum_to_one
+from ic_tool.tasks.loss import LEAST_EXPONENT, LogLoss
+from ic_tool.tasks.reordering import misordered_classes
+from ic_tool.tasks.targets import LabelledRows, classes, in_model_order, soft_labels
+
+
+class Softmax(LogLoss):
+    ignores_shift = True
+
+    def with_gradient(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        own = _own(logits.sub_(logits.amax(0)), targets)
+        sums = logits.clamp_(min=LEAST_EXPONENT).exp_().sum(0)
+        logits.mul_(sums.reciprocal())
+        if targets.ndim == 1:
+            logits.scatter_add_(0, targets[None], logits.new_full((1, 1), -1.0).expand(1, len(targets)))
+        else:
+            logits.sub_(targets.T)
+        return sums.log_().sub_(own), logits
+
+    def hessian(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
+        probabilities = (logits - logits.amax(0)).clamp_(min=LEAST_EXPONENT).exp_()
+        probabilities /= probabilities.sum(0)
+        return probabilities * (1 - probabilities), probabilities
+
+    def errors(self, logits: Tensor, targets: Tensor) -> Tensor:
+        if targets.ndim > 1:
+            return 1 - targets.gather(1, logits.argmax(0)[:, None])[:, 0].to(logits.dtype)
+        return (logits.argmax(0) != targets).to(logits.dtype)
+
+    def nat(self, mean_loss: float, outputs: int) -> float:
+        return 1.0
+
+    def along_scale(self, logits: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+        gaps = logits - logits.amax(0)
+        terms = (gaps * scale).clamp_(min=LEAST_EXPONENT).exp_()
+        sums = terms.sum(0)
+        mean = terms.mul_(gaps).sum(0) / sums
+        return mean - _own(gaps, targets), terms.mul_(gaps).sum(0) / sums - mean.square()
+
+    def limiting_slopes(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        own = _own(logits, targets)
+        return logits.mean(0) - own, logits.amax(0) - own
+
+    def counts(self, targets: Tensor, outputs: int) -> Tensor:
+        return (torch.bincount(targets, minlength=outputs) if targets.ndim == 1 else (targets > 0).sum(0))[None]
+
+
+def _own(logits: Tensor, targets: Tensor) -> Tensor:
+    """Each row's logit of its class, or with soft labels the mean of that."""
+    return logits.gather(0, targets[None])[0] if targets.ndim == 1 else (logits * targets.T).sum(0)
+
+
+class Multiclass(Classification):
+    loss = Softmax()
+
+    def targets(self, rows: LabelledRows, labelling: Labelling) -> NDArray[Any]:
+        if not rows.labels.has_fractions or rows.values.shape[1] == 1:
+            return classes(rows, labelling)
+        values = soft_labels(rows, len(labelling.names))
+        rows.refuse(
+            ~sum_to_one(values)[:, None],
+            lambda _: "its class probabilities do not sum to 1. Fix the row, or pass --task multilabel.",
+        )
+        return in_model_order(values / values.sum(axis=1, keepdims=True), rows.labels, labelling)
+
+    def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        dtype = outputs.dtype if targets.ndim > 1 else targets.dtype
+        return F.cross_entropy(outputs, targets.to(outputs.device, dtype), reduction="none")
+
+    def mix(self, mean: Tensor, outputs: Tensor, count: int) -> Tensor:
+        return mix_logs(mean.log_softmax(1), outputs.log_softmax(1), count)
+
+    def usable(self, outputs: Tensor) -> Tensor:
+        return outputs.amax(dim=1).isfinite()  # a logit of minus infinity is a probability of 0
+
+    def reduce(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
+        return _reduce_softmax(logits, targets) if targets.ndim == 1 else _reduce_soft_labels(logits, targets)
+
+    def class_probabilities(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        return logits.softmax(dim=1), targets if targets.ndim > 1 else torch.arange(logits.shape[1]) == targets[:, None]
+
+    def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
+        return parts_by_label(_hard(predictions.targets), names)
+
+    def columns(self, predictions: Predictions, rows: slice) -> dict[str, Tensor]:
+        probabilities = predictions.outputs[rows].double().softmax(dim=1)
+        return {
+            "actual": _hard(predictions.targets[rows]),
+            "predicted": predictions.outputs[rows].argmax(dim=1),
+            "confidence": probabilities.amax(dim=1),
+            "probability": probabilities,
+        }
+
+    def mismatch(self, predictions: Predictions, labelling: Labelling) -> str | None:
+        return misordered_classes(predictions.outputs, _hard(predictions.targets), labelling.names)
+
+    def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None:
+        labels, count = _hard(predictions.targets), predictions.outputs.shape[1]
+        if count == 2:
+            return poor_ranking(predictions.outputs.diff(dim=1), labels > 0, outcomes)
+        truth, choice = (np.bincount(each, minlength=count) for each in (labels.numpy(), outcomes.choice[0]))
+        chance = 1 / count if truth.max() == len(labels) else float(truth @ choice) / len(labels) ** 2
+        if (accuracy := (outcomes.choice[0] == labels.numpy()).mean()) - chance >= min(
+            0.1 * (1 - chance), max(2 * chance, 0.02)
+        ):
+            return None
+        return f"Accuracy is {accuracy:.1%}, near chance ({chance:.1%}). {CHECK_INPUTS}"
+
+    def blind_loss(self, targets: Tensor) -> float:
+        shares = targets.mean(0) if targets.ndim > 1 else targets.bincount() / len(targets)
+        return max(float(torch.special.entr(shares).sum()), 0.1)
+
+    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> str | None:
+        if len(held_out) < 200 or held_out.targets.ndim > 1:
+            return None
+        outcomes = self.outcomes(sample := held_out.thinned())
+        accuracy, by_guessing = float(outcomes.correct.mean()), len(sample) - int(sample.targets.bincount().max())
+        mistakes, expected = (1 - accuracy) * len(sample), float((1 - outcomes.confidence).sum())
+        # A rare class makes any model accurate, and on new rows even an accurate one errs as often as it expects to.
+        if accuracy < 0.995 or by_guessing < 100 or mistakes > min(0.02 * by_guessing, expected / 3):
+            return None
+        if train is not None and outcomes.loss.mean() > 2 * self.outcomes(train.thinned()).loss.mean():
+            return None
+        return (
+            f"The held-out rows look memorised: the model gets {accuracy:.2%} of them right. If it was trained on "
+            "them, a calibration made on them will not hold on new rows. Use rows that it has never seen."
+        )
+
+
+def _hard(targets: Tensor) -> Tensor:
+    return targets.argmax(1) if targets.ndim > 1 else targets
+
+
+def _reduce_softmax(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    top, choice = logits.max(dim=1)
+    places = torch.arange(len(logits)), labels
+    weights = logits - top[:, None]
+    shortfall = -weights[places]
+    total = weights.exp_().sum(dim=1)
+    weights[places] -= total
+    brier = weights.square_().sum(dim=1) / total.square()
+    if logits.shape[1] == 2:
+        brier /= 2  # (p - y)², as for one logit
+    return total.log() + shortfall, brier, 1 / total[None], (choice == labels)[None], choice[None]
+
+
+def _reduce_soft_labels(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    """Each figure is its mean over a class drawn from the label."""
+    logs = logits.log_softmax(dim=1)
+    probabilities = logs.exp()
+    confidence, choice = probabilities.max(dim=1)
+    brier = (probabilities * (probabilities - 2 * labels)).sum(dim=1) + 1
+    loss, right = -weighted(labels, logs).sum(dim=1), labels.gather(1, choice[:, None]).T
+    return loss, brier / (2 if logits.shape[1] == 2 else 1), confidence[None], right, choice[None]
