@@ -1,4 +1,4 @@
-"""Showing a workflow's result: as one JSON object, or for people."""
+"""Showing a command's result: as one JSON object, or for people."""
 
 import json
 import os
@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 import typer
 
-from ic_tool.core.progress import Progress
+from ic_tool.core.progress import Progress, silent
 from ic_tool.version import SCHEMA_VERSION
 
-from .render.console import print_failure, print_note, print_warning, progress_bars
+from .render.console import output, print_prose, print_warning
 
 if TYPE_CHECKING:
     from ic_tool.report.report import Report
@@ -33,7 +33,12 @@ def speaks() -> bool:
 
 
 def progress_for(quiet: bool) -> Progress:
-    return progress_bars(quiet or not speaks())
+    if quiet or not speaks():
+        return silent
+    from .render.progress import Bars, Lines
+
+    console = output(stderr=True)
+    return Bars(console) if console.color_system and console.is_interactive else Lines(console)
 
 
 def show_report(report: "Report", as_json: bool, verbose: bool, draw: Callable[["Report"], None] | None = None) -> None:
@@ -63,7 +68,7 @@ def show_facts(
     """For the commands that score no rows. Their JSON still has the fields that every command's has."""
     from ic_tool.report.sentences import warning_failure
 
-    from .render.facts import print_facts
+    from .render.table import print_facts
 
     warnings, notes, passed = (outcome.warnings, outcome.notes, outcome.passed) if outcome else ((), (), True)
     for warning in warnings:
@@ -74,9 +79,9 @@ def show_facts(
         print(json.dumps({**shared, "results": [], "gates": [], **fields, **said}, indent=2))
     else:
         for note in notes:
-            print_note(note)
+            print_prose(note, "dim")
         print_facts(pairs)
         if not passed:
-            print_failure(warning_failure(len(warnings)))
+            print_prose(warning_failure(len(warnings)), "bold red")
     if not passed:
         raise typer.Exit(_FAILED)

@@ -1,1 +1,1 @@
-"""One file a command: it parses, calls one workflow and shows the result."""
+"""One file a command: it parses, calls one public function and shows the result."""

@@ -1,79 +1,111 @@
-"""Groups of flags that several commands take, so that each group is listed once."""
+"""The flags that are fields of `Settings`, in the groups in which commands take them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 from ic_tool.commands.settings import Settings
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Solver, Split, Task
+from ic_tool.fit.methods import MODES
 
 from .. import options as o
 
 Command = Callable[..., None]
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
 
-MODEL: dict[str, Any] = {"arch": o.Arch, "arch_arg": o.ArchArg, "weights": o.Weights, "head": o.HeadName}
-PREPROCESSING: dict[str, Any] = {
-    "normalize": o.Normalize,
-    "resize": o.Resize,
-    "crop": o.Crop,
-    "interpolation": o.InterpolationName,
-    "tokenizer": o.TokenizerName,
-    "max_length": o.MaxLength,
+
+class Flag(NamedTuple):
+    kind: Any
+    panel: str
+    text: str
+    value: str | Iterable[str] = ""  # a metavar, or the choices. Settings checks those, and suggests the nearest
+
+    def parameter(self, name: str) -> inspect.Parameter:
+        words = [] if isinstance(self.value, str) else list(map(str, self.value))
+        complete: Any = {"autocompletion": lambda incomplete: [each for each in words if each.startswith(incomplete)]}
+        metavar, default = "|".join(words) or str(self.value), getattr(Settings, name)
+        option = o.option(f"--{name.replace('_', '-')}", self.panel, self.text, metavar, **complete if words else {})
+        plain = None if default == () else str(default) if isinstance(default, str) else default
+        return inspect.Parameter(name, _BY_NAME, default=plain, annotation=Annotated[self.kind | None, option])
+
+
+CACHE = {
+    "cache_dir": Flag(Path, "Running", "Where features are cached.", "FOLDER"),
+    "cache_size": Flag(str, "Running", "The cache's bound.", "SIZE"),
 }
-HEAD_LOOKUP: dict[str, Any] = {
+WARNINGS = {"fail_on_warning": Flag(bool, "Scoring", "Exit 1 after any warning, and write no model.")}
+MODEL = {
+    "arch": Flag(str, "Model", "A state dict's network: a name, timm:NAME or file.py:callable.", "ARCH"),
+    "arch_arg": Flag(list[str], "Model", "An argument for it. Repeatable.", "KEY=VALUE"),
+    "weights": Flag(str, "Model", "Which copy of the weights, such as the EMA one.", "KEY"),
+    "head": Flag(str, "Model", "The last layer, where there are several.", "LAYER"),
+}
+PREPROCESSING = {
+    "normalize": Flag(str, "Data", "imagenet, cifar10, half, none, ... or MEAN:STD.", "NAME"),
+    "resize": Flag(str, "Data", "The shorter side, or HEIGHTxWIDTH.", "SIZE"),
+    "crop": Flag(str, "Data", "A centre crop, after the resize.", "SIZE"),
+    "interpolation": Flag(str, "Data", "How images are resized.", Interpolation),
+    "tokenizer": Flag(str, "Data", "A folder or a hub name; by default the model's own.", "NAME_OR_FOLDER"),
+    "max_length": Flag(int, "Data", "Cut texts to this many tokens.", "N"),
+}
+HEAD_LOOKUP = {
     **MODEL,
-    "input_shape": o.InputShape,
+    "input_shape": Flag(str, "Model", "One row's shape, as in 3,224,224.", "SHAPE"),
     **PREPROCESSING,
-    "fail_on_warning": o.FailOnWarning,
+    **WARNINGS,
 }
-FITTING: dict[str, Any] = {
-    "mode": o.ModeName,
-    "l2": o.L2,
-    "no_temperature": o.NoTemperature,
-    "fit_split": o.FitSplitName,
-    "use_training_rows": o.UseTrainingRows,
-    "allow_mismatch": o.AllowMismatch,
-    "solver": o.SolverName,
-    "epochs": o.Epochs,
-    "lr": o.LearningRate,
-    "sgd_batch_size": o.SgdBatchSize,
-    "ensemble_loss": o.EnsembleLossName,
-    "dry_run": o.DryRun,
+FITTING = {
+    "mode": Flag(str, "Fitting", "What is refitted.", MODES),
+    "l2": Flag(str, "Fitting", "The pull toward the original head; auto selects it.", "X"),
+    "no_temperature": Flag(bool, "Fitting", "Fit no temperature after the refit."),
+    "fit_split": Flag(str, "Fitting", "The rows to fit on.", FitSplit),
+    "use_training_rows": Flag(bool, "Fitting", "Run them all, even if they look memorised."),
+    "allow_mismatch": Flag(bool, "Fitting", "Go on though the labels or units look wrong."),
+    "solver": Flag(str, "Fitting", "sgd is the paper's procedure.", Solver),
+    "epochs": Flag(int, "Fitting", "For --solver sgd.", "N"),
+    "lr": Flag(float, "Fitting", "For --solver sgd.", "X"),
+    "sgd_batch_size": Flag(int, "Fitting", "For --solver sgd.", "ROWS"),
+    "ensemble_loss": Flag(str, "Fitting", "What an ensemble's temperature minimises.", EnsembleLoss),
+    "dry_run": Flag(bool, "Output", "Report, but write no model."),
 }
-GATES: dict[str, Any] = {"require": o.Require, "strict": o.Strict}
-PREDICTORS: dict[str, Any] = {
-    "split": o.SplitName,
-    "all_rows": o.AllRows,
-    "baseline": o.Baseline,
-    "mc_dropout": o.McDropout,
+GATES = {
+    "require": Flag(list[str], "Scoring", "A gate, such as 'ece<=0.03' or 'nll<=baseline'. Repeatable.", "GATE"),
+    "strict": Flag(bool, "Scoring", "Fail a gate that the rows cannot decide."),
 }
-RUN: dict[str, Any] = {
+PREDICTORS = {
+    "split": Flag(str, "Scoring", "The rows to score; by default test.", Split),
+    "all_rows": Flag(bool, "Scoring", "Also score rows that a calibration was fitted on."),
+    "baseline": Flag(Path, "Scoring", "A model to compare with, row by row.", "MODEL"),
+    "mc_dropout": Flag(str, "Scoring", "Average passes with dropout on: 25, or 1,2,5,25.", "PASSES"),
+}
+RUN = {
     **MODEL,
-    "task": o.TaskName,
+    "task": Flag(str, "Model", "Inferred where there is no doubt.", Task),
     **PREPROCESSING,
-    "limit": o.Limit,
-    "seed": o.Seed,
-    "ensemble": o.Ensemble,
-    "bins": o.Bins,
-    "by": o.By,
-    "fail_on_warning": o.FailOnWarning,
-    "device": o.Device,
-    "batch_size": o.BatchSize,
-    "workers": o.Workers,
-    "max_memory": o.MaxMemory,
-    "cache_dir": o.CacheDir,
-    "cache_size": o.CacheSize,
-    "no_cache": o.NoCache,
-    "report": o.Reports,
-    "predictions": o.PredictionsFile,
-    "curves": o.Curves,
-    "changes": o.Changes,
+    "limit": Flag(int, "Data", "Use a seeded sample of each split.", "ROWS"),
+    "seed": Flag(int, "Data", "For splits, samples and dropout.", "N"),
+    "ensemble": Flag(bool, "Scoring", "Treat the models as one mixture."),
+    "bins": Flag(int, "Scoring", "For ECE and the diagrams.", "N"),
+    "by": Flag(str, "Scoring", "Slice the figures by class, or by a table's column.", "COLUMN"),
+    **WARNINGS,
+    "device": Flag(str, "Running", "auto, cpu, cuda, cuda:1 or mps.", "DEVICE"),
+    "batch_size": Flag(int, "Running", "For the forward pass; by default chosen.", "ROWS"),
+    "workers": Flag(int, "Running", "Workers that decode images ahead.", "N"),
+    "max_memory": Flag(str, "Running", "Past this, features go to disk. As in 4GiB.", "SIZE"),
+    **CACHE,
+    "no_cache": Flag(bool, "Running", "Neither read nor write cached features."),
+    "report": Flag(list[Path], "Output", "A .html, .md, .json or JUnit .xml. Repeatable.", "FILE"),
+    "predictions": Flag(Path, "Output", "Save each row's output.", "FILE"),
+    "curves": Flag(Path, "Output", "Plot figures against epochs, passes or members.", "FILE"),
+    "changes": Flag(Path, "Output", "Plot how confidence changed between two predictors.", "FILE"),
 }
 
 
-def with_settings(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+def with_settings(*groups: dict[str, Flag]) -> Callable[[Command], Command]:
     """Give a command these flags and `--config`. It receives them gathered, as its parameter `settings`."""
-    flags = {name: annotation for group in groups for name, annotation in group.items()}
+    flags = {name: flag for group in groups for name, flag in group.items()}
 
     def decorate(command: Command) -> Command:
         @wraps(command)
@@ -82,15 +114,10 @@ def with_settings(*groups: dict[str, Any]) -> Callable[[Command], Command]:
             command(settings=settings, **values)
 
         own = [each for each in inspect.signature(command).parameters.values() if each.name != "settings"]
-        added = [_parameter(name, annotation, getattr(Settings, name)) for name, annotation in flags.items()]
-        parameters = [*own, *added, _parameter("config", o.Config, None)]
+        added = [flag.parameter(name) for name, flag in flags.items()]
+        parameters = [*own, *added, inspect.Parameter("config", _BY_NAME, default=None, annotation=o.Config)]
         parsed.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         parsed.__annotations__ = {each.name: each.annotation for each in parameters}
         return parsed
 
     return decorate
-
-
-def _parameter(name: str, annotation: Any, default: object) -> inspect.Parameter:
-    plain = None if default == () else str(default) if isinstance(default, str) else default
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=plain, annotation=annotation)

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from ic_tool.core.progress import Advance
 
-from .console import print_prose, safe
+from .console import safe
 
 _SECONDS_BETWEEN_LINES = 15
 
@@ -32,7 +32,7 @@ class Bars:
 
     @contextmanager
     def __call__(self, description: str, total: int | None) -> Iterator[Advance]:
-        task = self._bars.add_task(safe(self._bars.console, description), total=total)
+        task = self._bars.add_task(safe(description), total=total)
         try:
             self._bars.start()
             yield lambda steps: self._bars.advance(task, steps)
@@ -57,6 +57,6 @@ class Lines:
             done += steps
             if time.monotonic() - spoke >= _SECONDS_BETWEEN_LINES:
                 spoke = time.monotonic()
-                print_prose(self._console, f"{description}: {done:,}" + (f" of {total:,}" if total else ""))
+                self._console.print(f"{safe(description)}: {done:,}" + (f" of {total:,}" if total else ""))
 
         yield advance

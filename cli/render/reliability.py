@@ -8,7 +8,7 @@ from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Bin
 from ic_tool.report.report import Report
 
-from .console import output, print_prose, safe
+from .console import output, print_prose
 from .report import print_report
 
 _WIDTH = 80
@@ -18,13 +18,13 @@ def print_reliability(report: Report) -> None:
     """Each result's diagram, then the table of their figures."""
     console = output()
     for result in report.results:
-        console.print(Text(safe(console, result.name), "bold"))
+        print_prose(result.name, "bold")
         _print_diagram(console, report, result)
-        console.print()
+        print_prose()
     full, short, over = _glyphs(console)
     actual, predicted = ("mean target", "prediction") if report.is_quantity else ("accuracy", "confidence")
-    print_prose(console, f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
-    console.print()
+    print_prose(f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
+    print_prose()
     print_report(report, verbose=False)
 
 

@@ -1,6 +1,5 @@
 """A report on standard output. Its warnings belong on standard error, and are the caller's to print."""
 
-from rich.console import Console
 from rich.text import Text
 
 from ic_tool.metrics.verdicts import Status
@@ -8,61 +7,60 @@ from ic_tool.report import sentences
 from ic_tool.report.report import Report
 from ic_tool.report.tables import ReportTable, candidates_table, further_table, slices_table, summary_table
 
-from .console import output, print_failure, print_note, print_prose, safe
-from .facts import print_facts
-from .table import print_table
+from .console import output, print_prose, safe
+from .table import print_facts, print_table
 
 _MOST_SLICES = 20
 _STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.UNDECIDED: "bold yellow"}
 
 
 def print_report(report: Report, *, verbose: bool) -> None:
-    console, summary = output(), report.calibration
+    summary = report.calibration
     for note in report.notes:
-        print_note(note)
-    print_prose(console, sentences.scope(report), "yellow" if report.in_sample else "dim")
-    console.print()
-    print_table(console, summary_table(report), intervals=True)
+        print_prose(note, "dim")
+    print_prose(sentences.scope(report), "yellow" if report.in_sample else "dim")
+    print_prose()
+    print_table(summary_table(report), intervals=True)
     if findings := sentences.findings(report):
-        console.print()
+        print_prose()
     for finding in findings:
-        print_prose(console, finding)
+        print_prose(finding)
     if report.slices:
-        _print_titled(console, slices_table(report, None if verbose else _MOST_SLICES))
+        _print_titled(slices_table(report, None if verbose else _MOST_SLICES))
     if verbose:
-        _print_details(console, report)
+        _print_details(report)
     if report.gates:
-        _print_gates(console, report)
+        _print_gates(report)
     if report.failed_on_warning:
-        console.print()
-        print_failure(sentences.warning_failure(len(report.warnings)))
+        print_prose()
+        print_prose(sentences.warning_failure(len(report.warnings)), "bold red")
     if summary:
-        console.print()
+        print_prose()
         if verbose or summary.mode == "none":
-            print_prose(console, summary.reason)
-        console.print(Text(safe(console, sentences.choice(summary)), "bold"))
+            print_prose(summary.reason)
+        print_prose(sentences.choice(summary), "bold")
 
 
-def _print_details(console: Console, report: Report) -> None:
-    console.print()
-    print_table(console, further_table(report))
+def _print_details(report: Report) -> None:
+    print_prose()
+    print_table(further_table(report))
     if report.calibration and report.calibration.candidates:
-        _print_titled(console, candidates_table(report.calibration))
+        _print_titled(candidates_table(report.calibration))
     if report.provenance:
-        console.print()
+        print_prose()
         print_facts(list(report.provenance.items()))
 
 
-def _print_titled(console: Console, table: ReportTable) -> None:
-    console.print()
-    print_prose(console, table.title, "bold")
-    print_table(console, table)
+def _print_titled(table: ReportTable) -> None:
+    print_prose()
+    print_prose(table.title, "bold")
+    print_table(table)
 
 
-def _print_gates(console: Console, report: Report) -> None:
-    console.print()
+def _print_gates(report: Report) -> None:
+    print_prose()
     for verdict in report.gates:
         gate = f"{verdict.gate} on {verdict.model}" if len(report.subjects) > 1 else verdict.gate
-        console.print(Text.assemble((f"{verdict.status:<11}", _STYLES[verdict.status]), safe(console, gate)))
-        print_prose(console, verdict.message, "dim", indent=" " * 11)
-    print_prose(console, sentences.gate_tally(report), "" if report.passed else "bold red")
+        output().print(Text.assemble((f"{verdict.status:<11}", _STYLES[verdict.status]), safe(gate)))
+        print_prose(" " * 11 + verdict.message, "dim")
+    print_prose(sentences.gate_tally(report), "" if report.passed else "bold red")

@@ -7,19 +7,8 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.file_types import identify
 
-_UNPACK = "Unpack it, and give the checkpoint inside."
-_CONVERT = "Give the PyTorch checkpoint that it was made from."
-_SIGNATURES = (
-    (b"version https://git-lfs", "a Git LFS pointer, not the file that it points to. Fetch that: git lfs pull"),
-    (b"/annex/objects/", "a git-annex pointer, not the file that it points to. Fetch that: git annex get"),
-    (b"\x1f\x8b", f"a gzip archive. {_UNPACK}"),
-    (b"\xfd7zXZ", f"an xz archive. {_UNPACK}"),
-    (b"\x28\xb5\x2f\xfd", f"a Zstandard archive. {_UNPACK}"),
-    (b"\x89HDF", f"an HDF5 file, as Keras writes. {_CONVERT}"),
-    (b"GGUF", f"a GGUF file. {_CONVERT}"),
-    (b"\x93NUMPY", "a NumPy array. Rows go after --data."),
-)
 _CUT_OFF_SIGNS = ("exhausted before", "but only", "not enough data", "no newline found")  # pickletools' wording
 
 
@@ -48,29 +37,14 @@ def reading(path: Path) -> Iterator[BinaryIO]:
 
 def unknown_file(path: Path, start: bytes, expected: str) -> InputError:
     """The refusal of a file whose first bytes are those of no format that was expected."""
-    return InputError(f"{path}: is {_identify(path, start) or f'not {expected}'}")
-
-
-def _identify(path: Path, start: bytes) -> str | None:
-    if not start:
-        return "empty. Copy or download it again."
-    for signature, description in _SIGNATURES:
-        if start.startswith(signature):
-            return description
-    text = start.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    if text.startswith((b"<!doctype html", b"<html", b"<head", b"<body", b"<!--")):
-        return "an HTML page, as a download that failed or needs a login leaves. Download the raw file."
-    if text.startswith(b"<?xml"):
-        return "an XML page, as a download that was denied leaves. Download it again."
-    if start[257:262] == b"ustar":
-        return f"a tar archive. {_UNPACK}"
-    if path.suffix == ".onnx" or (start[:1] == b"\x08" and start[2:11] == b"\x12\x07pytorch"):
-        return f"an ONNX model. {_CONVERT}"
-    if not any(start):
-        return "filled with zeros, as an interrupted download leaves it. Copy or download it again."
-    if len(start) < 9 and (b"\0" in start or b"PK\x03\x04".startswith(start)):
-        return f"cut off after {len(start)} bytes. Copy or download it again."
-    return None
+    what = (
+        "an ONNX model. Give the PyTorch checkpoint that it was made from."
+        if path.suffix == ".onnx"
+        else identify(start)
+    )
+    if what is None and len(start) < 9 and (b"\0" in start or b"PK\x03\x04".startswith(start)):
+        what = f"cut off after {len(start)} bytes. Copy or download it again."
+    return InputError(f"{path}: is {what or f'not {expected}'}")
 
 
 def _is_cut_off(error: Exception) -> bool:

@@ -3,25 +3,24 @@
 import dataclasses
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, get_args, get_origin, get_type_hints
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
-from yaml import MappingNode, Node, ScalarNode, SequenceNode
+from yaml import MappingNode, Node, SequenceNode
 
 from ic_tool.core.errors import InputError, first_line, suggestion
+from ic_tool.data.text_file import read_text
 
-Settings = TypeVar("Settings")
+Schema = TypeVar("Schema")
 
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 
-MOST_BYTES = 2**20
-MOST_NESTING = 32
 MOST_VALUES = 200_000  # with every alias expanded
 
-_TAG = "tag:yaml.org,2002:"
 # YAML 1.2's, where `no` is a word and 1e-4 a number. Digits after a leading zero stay text, as labels need.
 _PLAIN_TYPES = {
     "null": r"~|null|Null|NULL|",
@@ -42,7 +41,7 @@ _PLAIN_WORDS = {
 }
 
 
-def read_yaml(path: Path, schema: type[Settings], *, version: int = 1) -> Settings:
+def read_yaml(path: Path, schema: type[Schema], *, version: int = 1) -> Schema:
     """`schema` is a pydantic model, or a dataclass, that forbids extra keys. It never sees the key `version`."""
     root, values = _parse(path)
     if not isinstance(values, dict):
@@ -61,89 +60,36 @@ def read_yaml(path: Path, schema: type[Settings], *, version: int = 1) -> Settin
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {  # type: ignore[misc]
-        None: [(_TAG + name, re.compile(rf"(?:{pattern})\Z")) for name, pattern in _PLAIN_TYPES.items()]
+        None: [(f"tag:yaml.org,2002:{name}", re.compile(rf"(?:{pattern})\Z")) for name, pattern in _PLAIN_TYPES.items()]
     }
-
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
-        self._depth = 0
-        self._extents: dict[int, tuple[int, int]] = {}  # by node: its values and its nesting, aliases expanded
-
-    def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
-        mark, is_alias = self.peek_event().start_mark, self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
-        self._depth += 1
-        node = super().compose_node(parent, index) if self._depth <= MOST_NESTING else None
-        if node is not None and not is_alias:
-            self._measure(node)
-        if node is not None and id(node) not in self._extents:
-            raise yaml.MarkedYAMLError(problem="an alias stands inside its own anchor", problem_mark=mark)
-        self._depth -= 1
-        if node is None or self._depth + self._extents[id(node)][1] > MOST_NESTING:
-            raise yaml.MarkedYAMLError(problem=f"nesting is past the limit of {MOST_NESTING} levels", problem_mark=mark)
-        return node
-
-    def _measure(self, node: Node) -> None:
-        if node.tag.removeprefix(_TAG) not in (*_PLAIN_TYPES, "str", "seq", "map"):
-            raise yaml.MarkedYAMLError(problem=f"the tag {node.tag} is not allowed", problem_mark=node.start_mark)
-        children = [] if isinstance(node, ScalarNode) else node.value
-        if isinstance(node, MappingNode):
-            _refuse_repeated_keys(node)
-            children = [each for pair in node.value for each in pair]
-        extents = [self._extents[id(child)] for child in children]
-        values = 1 + sum(count for count, _ in extents)
-        if values > MOST_VALUES:
-            problem = f"with its aliases expanded, this is past the limit of {MOST_VALUES:,} values"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-        self._extents[id(node)] = values, 1 + max((depth for _, depth in extents), default=0)
-
-
-def _refuse_repeated_keys(mapping: MappingNode) -> None:
-    lines: dict[str, int] = {}
-    for key, _ in mapping.value:
-        if not isinstance(key, ScalarNode):
-            raise yaml.MarkedYAMLError(problem="a key must be one word", problem_mark=key.start_mark)
-        if key.value in lines:
-            problem = f'"{key.value}" was set already, on line {lines[key.value]}'
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-        lines[key.value] = key.start_mark.line + 1
 
 
 def _parse(path: Path) -> tuple[Node | None, object]:
-    text = _with_plain_spaces(_text(path))
+    text = _with_plain_spaces(read_text(path, (2**20, "1 MiB for settings. Check that this is the right file")))
     try:
-        loader = _Loader(text)
-        root = loader.get_single_node()
-        values = None if root is None else loader.construct_document(root)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        cause = ", ".join(part for part in (error.context, error.problem) if part)
-        remedy = "Write spaces there, not tabs." if r"'\t'" in cause else "Fix the YAML there."
-        raise InputError(f"{path}, line {mark.line + 1 if mark else 1}: {cause}. {remedy}") from error
-    except (
-        yaml.YAMLError,
-        ValueError,
-        KeyError,
-        IndexError,
-        OverflowError,
-    ) as error:  # `!!int x` raises the plain ones
-        raise InputError(f"{path}: is not valid YAML ({first_line(error)}). Fix it in a text editor.") from error
+        root = yaml.compose(text, _Loader)
+        if next(islice(_nodes(root), MOST_VALUES, None), None):
+            raise ValueError(f"with its aliases expanded, it is past the limit of {MOST_VALUES:,} values")
+        values = yaml.load(text, _Loader)
+    except Exception as error:  # besides YAML's own, `!!int x` raises plain ones, and deep nesting a RecursionError
+        place = f"{path}, line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else path
+        cause = getattr(error, "problem", None) or first_line(error)
+        remedy = "Write spaces there, not tabs." if r"'\t'" in cause else "Fix the YAML."
+        raise InputError(f"{place}: {cause}. {remedy}") from error
     return root, {} if values is None else values
 
 
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MOST_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
-    if len(content) > MOST_BYTES:
-        raise InputError(f"{path}: is past the limit of 1 MiB for settings. Check that this is the right file.")
-    for encoding in ("utf-16",) if content[:2] in (b"\xff\xfe", b"\xfe\xff") else ("utf-8-sig", "cp1252"):
-        try:
-            return content.decode(encoding)
-        except UnicodeError:
-            continue
-    raise InputError(f"{path}: is not text. Save it as UTF-8.")
+def _nodes(node: Node | None) -> Iterator[Node | None]:
+    """PyYAML would let the last of two equal keys win in silence."""
+    yield node
+    seen = set()
+    for child in node.value if isinstance(node, MappingNode | SequenceNode) else ():
+        if isinstance(node, MappingNode):
+            key, child = child
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f'"{key.value}" was set already', problem_mark=key.start_mark)
+            seen.add(key.value)
+        yield from _nodes(child)
 
 
 def _with_plain_spaces(text: str) -> str:

@@ -51,7 +51,7 @@ def _table(table: ReportTable) -> str:
     lines = [[_text(column) for column in table.columns], rule]
     for row in table.rows:
         label = _text(row.label)
-        marked = {"subject": f"<b>{label}</b>", "change": f"*{label}*"}.get(row.kind, label)
+        marked = {"main": f"<b>{label}</b>", "change": f"*{label}*"}.get(row.kind, label)
         lines.append([marked, *(_cell(cell, row.kind != "plain") for cell in row.cells)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -22,7 +22,7 @@ class Cell:
 class Row:
     label: str
     cells: tuple[Cell, ...]
-    kind: Literal["plain", "subject", "change"] = "plain"
+    kind: Literal["plain", "main", "change"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,11 @@ def further_table(report: Report) -> ReportTable:
 
 
 def slices_table(report: Report, most: int | None = None) -> ReportTable:
-    """The last subject's figures in each slice, with the change in its loss."""
+    """The last main's figures in each slice, with the change in its loss."""
     index = main_places([result.role for result in report.results])[-1]
-    subject = report.results[index]
+    main = report.results[index]
     metrics = [metric for metric in _metrics(report) if metric.headline]
-    changing = metrics[:1] if subject.comparison else []
+    changing = metrics[:1] if main.comparison else []
     rows = []
     for part in report.slices[:most]:
         measurement = part.measurements[index]
@@ -57,7 +57,7 @@ def slices_table(report: Report, most: int | None = None) -> ReportTable:
     shown = "worst first" if len(rows) == len(report.slices) else f"the worst {len(rows):,} of {len(report.slices):,}"
     labels = [metric.label for metric in metrics] + [f"{metric.label} change" for metric in changing]
     return ReportTable(
-        f"{subject.name} by {report.sliced_by}, {shown}", (str(report.sliced_by), "Rows", *labels), tuple(rows)
+        f"{main.name} by {report.sliced_by}, {shown}", (str(report.sliced_by), "Rows", *labels), tuple(rows)
     )
 
 
@@ -78,12 +78,12 @@ def candidates_table(summary: CalibrationSummary) -> ReportTable:
 
 
 def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> ReportTable:
-    rows, main, scale = [], main_places([result.role for result in report.results]), report.reference
+    rows, places, scale = [], main_places([result.role for result in report.results]), report.reference
     for place, result in enumerate(report.results):
-        subject = place in main
+        main = place in places
         figures = tuple(_figure(metric, result, scale) for metric in metrics)
-        rows.append(Row(result.name, figures, "subject" if subject else "plain"))
-        if subject and result.comparison:
+        rows.append(Row(result.name, figures, "main" if main else "plain"))
+        if main and result.comparison:
             rows.append(Row("change", tuple(_change(metric, result, scale) for metric in metrics), "change"))
     return ReportTable(title, ("", *(metric.label for metric in metrics)), tuple(rows))
 

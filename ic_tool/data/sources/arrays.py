@@ -17,8 +17,7 @@ from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs,
 from ic_tool.core.signature import Signature
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
 from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
-from ic_tool.data.sources.array_files import Arrays
-from ic_tool.data.sources.stored_array import Array, whole
+from ic_tool.data.sources.array_files import Array, Arrays
 from ic_tool.tasks.labels import Labels, fold, spell
 
 _HASHED_BYTES = 8 * 2**20
@@ -45,9 +44,9 @@ class ArraySource(Source):
 
     @cached_property
     def labels(self) -> Labels:
-        values = whole(self._per_row(self._label_name))
+        values = np.array(self._per_row(self._label_name))
         if self._named_classes:
-            names = whole(self._arrays["classes"]())
+            names = self._arrays["classes"]()
             return Labels(values[:, None], tuple(_texts(names)), numbered=True)
         return labels_of_array(self.name, values)
 
@@ -60,7 +59,7 @@ class ArraySource(Source):
         return False
 
     def __len__(self) -> int:
-        return next(iter(self._inputs.values())).shape[0]
+        return len(next(iter(self._inputs.values())))
 
     def read(self, positions: Positions, preprocessing: Preprocessing) -> Inputs:
         batch: dict[Key, Tensor] = {}
@@ -89,7 +88,7 @@ class ArraySource(Source):
     def column(self, name: str, positions: Positions) -> Sequence[str]:
         if fold(name) not in self._arrays:
             raise InputError(f'{self.name}: has no array "{name}". {suggestion(name, ["class", *self._arrays])}')
-        values = whole(self._per_row(fold(name)))[positions]
+        values = self._per_row(fold(name))[positions]
         if values.ndim != 1:
             raise InputError(f'{self.name}: "{name}" has several values a row. Slice by an array that has one.')
         return _texts(values) if values.dtype.kind not in "fiu" else [spell(value) for value in values.tolist()]

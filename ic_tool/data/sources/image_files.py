@@ -10,11 +10,11 @@ from PIL import Image, UnidentifiedImageError
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.file_types import identify
 from ic_tool.core.hashing import Hashes, hash_bytes
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.data.pixels import IMAGES_SAMPLED, MOST_PIXELS, OneSize, channels_of, to_pixels, uses_16_bits
-from ic_tool.data.plain_png import decode_plain_png
 from ic_tool.data.source import ImageShape, Positions
 
 IMAGE_SUFFIXES = (
@@ -72,15 +72,18 @@ class ImageFiles:
     def _opened(self, position: int) -> Iterator[Image.Image]:
         content = self._content(position)
         try:
-            image = decode_plain_png(content) or Image.open(io.BytesIO(content), formats=_FORMATS)
+            image = Image.open(io.BytesIO(content), formats=_FORMATS)
             if image.width * image.height > MOST_PIXELS:
                 raise ValueError(f"{image.width:,} × {image.height:,} is past the limit of {MOST_PIXELS:,} pixels")
             yield image
         except Exception as error:  # PIL's decoders raise many kinds
-            cause = _what_it_is(content) if isinstance(error, UnidentifiedImageError) else first_line(error)
-            raise InputError(
-                f"{self._place(position)}: cannot be read as an image ({cause}). Replace or remove it."
-            ) from error
+            cause = (
+                "It is damaged, or in an unknown format"
+                if isinstance(error, UnidentifiedImageError)
+                else first_line(error)
+            )
+            cause = f"It is {what}" if (what := identify(content[:512])) else f"{cause}. Replace or remove it."
+            raise InputError(f"{self._place(position)}: cannot be read as an image. {cause}") from error
 
     def _content(self, position: int) -> bytes:
         try:
@@ -93,11 +96,3 @@ class ImageFiles:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"{self._place(position)}: cannot be read ({cause}). Replace or remove it.") from error
-
-
-def _what_it_is(content: bytes) -> str:
-    if not content:
-        return "the file is empty"
-    if content.startswith(b"version https://git-lfs"):
-        return "it is a Git LFS pointer: run `git lfs pull`"
-    return "it is a web page" if content.lstrip()[:1] == b"<" else "it is damaged, or in an unknown format"

@@ -14,16 +14,16 @@ from ic_tool.core.errors import InputError, first_line, listing
 from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
-from ic_tool.data.tables.decoding import read_text
 from ic_tool.data.tables.layout import Layout, find_layout
-from ic_tool.data.tables.table import DataTable, name_key, positional_names
+from ic_tool.data.tables.table import TEXT_LIMIT, DataTable, name_key, positional_names
+from ic_tool.data.text_file import read_text
 
 _BLOCK_BYTES = 16 * 2**20  # no row may be longer
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
-    text = read_text(path, spec.file_encoding, messages)
+    text = read_text(path, TEXT_LIMIT, spec.file_encoding, messages)
     given_names = spec.header if isinstance(spec.header, tuple) else None
     header = spec.header if isinstance(spec.header, bool) else None
     layout = find_layout(str(path), text, spec.separator, header, given_names or wanted)

@@ -13,6 +13,7 @@ from ic_tool.core.errors import InputError, suggestion
 from ic_tool.tasks.labels import fold
 
 MOST_BYTES = 4 * 2**30
+TEXT_LIMIT = MOST_BYTES, "4 GiB for a table. Save its numbers as an .npz file"
 MOST_COLUMNS = 100_000
 
 

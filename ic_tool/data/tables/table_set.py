@@ -53,7 +53,10 @@ class TableSet:
                     f'{self.place}: "{argument}" under "inputs" is not an argument of the model. '
                     f"{suggestion(argument, signature.names)}"
                 )
-        return find_roles(table, self.spec, self._stated_targets or self._usual_target(table))
+        roles = find_roles(table, self.spec, self._stated_targets or self._usual_target(table))
+        if len(roles.features) > 1 and not self._stated_inputs:
+            self.messages.note(f"{table.name}: the features go in in the file's order: {listing(roles.features)}.")
+        return roles
 
     @cached_property
     def encoder(self) -> Encoder:

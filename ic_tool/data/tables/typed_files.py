@@ -11,15 +11,15 @@ import pyarrow as pa
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
-from ic_tool.data.tables.decoding import read_text
-from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, DataTable
+from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, TEXT_LIMIT, DataTable
+from ic_tool.data.text_file import read_text
 
 MOST_CELLS = 2**30
 
 
 def read_json_lines(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
     records, lines = [], []
-    for number, line in enumerate(read_text(path, spec.file_encoding, messages).split("\n"), start=1):
+    for number, line in enumerate(read_text(path, TEXT_LIMIT, spec.file_encoding, messages).split("\n"), start=1):
         if line.strip():
             records.append(_record(f"{path}, line {number}", line))
             lines.append(number)

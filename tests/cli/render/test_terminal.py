@@ -13,10 +13,11 @@ from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
 from ictool_cli.render import progress
-from ictool_cli.render.console import print_error, progress_bars
-from ictool_cli.render.facts import print_facts
+from ictool_cli.render.console import print_error
 from ictool_cli.render.reliability import print_reliability
 from ictool_cli.render.report import print_report
+from ictool_cli.render.table import print_facts
+from ictool_cli.results import progress_for
 from tests.command import save_identity
 from tests.simulated import calibrated, compare, save_predictions, with_outputs
 
@@ -97,7 +98,7 @@ def test_the_diagram_shows_an_over_confident_bin_even_in_ascii(monkeypatch):
 
 
 def work(quiet=False):
-    bars = progress_bars(quiet)
+    bars = progress_for(quiet)
     with bars("Reading [red]", 10) as advance, bars("Fitting", None) as inner:
         advance(4)
         inner(1)

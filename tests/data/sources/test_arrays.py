@@ -13,7 +13,7 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.dataset import open_dataset
-from ic_tool.data.sources import array_files, arrays, stored_array
+from ic_tool.data.sources import array_files, arrays
 from tests.command import save_identity, save_rows
 
 WRITERS = {
@@ -32,9 +32,7 @@ WHOLE_WRITERS = {
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    for module in (array_files, stored_array):
-        monkeypatch.setattr(module, "HELD_BYTES", 0)
-    monkeypatch.setattr(stored_array, "_SPAN_BYTES", 2**15)
+    monkeypatch.setattr(array_files, "HELD_BYTES", 0)
     monkeypatch.setattr(arrays, "_HASHED_BYTES", 2**15)
 
 
@@ -77,7 +75,6 @@ def test_a_large_array_is_never_held_whole(name, as_if_large):
     rows.ids()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert isinstance(rows.sources[0]._inputs[0], stored_array.StoredArray)
     assert total == 2000 * 1024
     assert peak < 2000 * 1024 * 4 / 2
 

@@ -89,7 +89,7 @@ def claiming(png, side):
     [
         (lambda png: b"", "empty"),
         (lambda png: png[:60], "truncated"),
-        (lambda png: b"<html>", "web page"),
+        (lambda png: b"<html>", "HTML page"),
         (lambda png: b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         (lambda png: claiming(png, 10_000), "limit"),
         (lambda png: claiming(png, 1_000_000), "limit"),

@@ -15,7 +15,7 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.dataset import open_dataset
-from tests.command import save_linear
+from tests.command import save_identity, save_linear
 
 CLEAN = [
     ["name", "unit_size", "town", "count", "kind"],
@@ -55,7 +55,6 @@ SPELLINGS = {
     "all quoted": lambda rows: written(rows, quoting=csv.QUOTE_ALL),
     "bom": lambda rows: written(rows).encode("utf-8-sig"),
     "utf-16": lambda rows: written(rows, "\t").encode("utf-16"),
-    "utf-16 unmarked": lambda rows: written(rows).encode("utf-16-be"),
     "windows-1252": lambda rows: written(rows).encode("cp1252"),
     "crlf": lambda rows: written(rows).replace("\n", "\r\n"),
     "cr": lambda rows: written(rows).replace("\n", "\r").rstrip(),
@@ -169,7 +168,7 @@ def test_quotes_in_tab_separated_text_may_be_plain_characters():
         ("3,c,d,1", "line 8: the table has 3 columns, but this line has 4"),
         ('3,c,"1\n4,d,0', "line 8: a cell opens a quote"),
         ("Total,,1", 'line 8: "Total" starts a row of totals'),
-        ("3,\0,1", "line 8: holds a zero byte"),
+        ("3,\0,1", "line 8: is not text"),
     ],
 )
 def test_a_bad_cell_is_named_by_its_line_in_the_file(last, message):
@@ -183,10 +182,9 @@ def test_a_bad_cell_is_named_by_its_line_in_the_file(last, message):
         ("", "is empty"),
         ("x,y\n", "no rows"),
         ("x\n1\n2", "one column"),
-        ("<!DOCTYPE html>\n<p>a,b", "web page"),
+        ("<!DOCTYPE html>\n<p>a,b", "HTML page"),
         (b"PK\x03\x04", "Excel"),
         ("x,X ,y\n1,2,0\n".replace("X ", "x"), '2 columns are named "x"'),
-        ("x,y\nü,0\n".encode() + b"\xfc,1", "line 3: is not valid UTF-8"),
         ('{"x": 1, "y": 0}\n\n{"x": 2,', "line 3: is not valid JSON"),
         ('{"x": 1, "y": 0}\n{"x": 1, "y": 0}\n{"x": [2], "y": 1}', r'line 3: "\[2\]" in column "x"'),
         (b"PAR1 cut off", "cannot be read as Parquet"),
@@ -282,3 +280,11 @@ def test_random_tables_in_random_spellings_are_never_misread():
         rows, features, truth = random_table(chance)
         spelling = chance.choice([name for name in SPELLINGS if name != "thousands"])
         assert load(SPELLINGS[spelling](rows), f"target: kind, features: {features}")[:2] == truth, (seed, spelling)
+
+
+def test_utf_16_with_no_mark_is_refused_until_its_encoding_is_given(ictool):
+    Path("rows.csv").write_bytes("a,b,y\n1,0,0\n0,2,1\n".encode("utf-16-be"))
+    Path("spec.yaml").write_text("test: rows.csv\ntable: {file_encoding: utf-16-be}")
+    command = ("evaluate", save_identity("m.pt", 2), "--json", "--data")
+    assert '"file_encoding"' in ictool(*command, "rows.csv").refusal
+    assert ictool(*command, "spec.yaml").metrics["accuracy"] == 1
