@@ -19,6 +19,7 @@ from ic_tool.commands.settings import Settings
 from ic_tool.core.choices import Split, Task
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import silent
 from ic_tool.data.splits import sample
@@ -48,7 +49,9 @@ def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, no
     if not path.exists():
         raise FileNotFoundError(f"{path} is missing")
     model = load_model(path, ModelOptions())
-    with start_run(data, [model], Settings(normalize=normalize, device="cpu"), silent, Messages()) as run:
+    with start_run(
+        data, ModelFacts(model.signature), Settings(normalize=normalize, device="cpu"), silent, Messages()
+    ) as run:
         train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
         predictor = prepare(run, [model], [None], test, lambda: train)[0]
         splits = []

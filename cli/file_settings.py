@@ -27,7 +27,7 @@ def uncalibrated_models(context: typer.Context, settings: Settings, models: list
     from ic_tool.commands.destinations import as_paths, calibrated_path
 
     source = context.get_parameter_source("model")
-    if not models or source is None or source.name == "COMMANDLINE":
+    if not models or settings.scores or source is None or source.name == "COMMANDLINE":
         return []
     origin = _file(context) if source.name == "DEFAULT_MAP" else "ICTOOL_MODEL"
     measured = as_paths([*models, *([settings.baseline] if settings.baseline else [])])

@@ -35,7 +35,10 @@ def required_data(data: str | None) -> str:
 Models = Annotated[
     list[Path] | None,
     typer.Argument(
-        metavar="MODEL", help="Checkpoint files or model folders.", envvar="ICTOOL_MODEL", show_envvar=False
+        metavar="MODEL",
+        help="Checkpoint files or model folders; with --scores, maps.",
+        envvar="ICTOOL_MODEL",
+        show_envvar=False,
     ),
 ]
 OneModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint file or a model folder.")]

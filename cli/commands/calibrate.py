@@ -16,6 +16,8 @@ ictool calibrate model.pt --data cifar10
 ictool calibrate model.pt --arch net.py:Net --data spec.yaml --mode O
 
 ictool calibrate a.pt b.pt c.pt --data cifar100 --ensemble
+
+ictool calibrate --scores logits --data val.npz -o map.ictool
 """
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from ic_tool.commands.settings import Settings
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
 from ic_tool.fit.methods import MODES
 
 from .. import options as o
@@ -25,7 +25,7 @@ class Flag(NamedTuple):
     def parameter(self, name: str) -> inspect.Parameter:
         words = [] if isinstance(self.value, str) else list(map(str, self.value))
         complete: Any = {"autocompletion": lambda incomplete: [each for each in words if each.startswith(incomplete)]}
-        metavar, default = "|".join(words) or str(self.value), getattr(Settings, name)
+        metavar, default = " | ".join(words) or str(self.value), getattr(Settings, name)
         option = o.option(f"--{name.replace('_', '-')}", self.panel, self.text, metavar, **complete if words else {})
         plain = None if default == () else str(default) if isinstance(default, str) else default
         return inspect.Parameter(name, _BY_NAME, default=plain, annotation=Annotated[self.kind | None, option])
@@ -82,6 +82,7 @@ PREDICTORS = {
 }
 RUN = {
     **MODEL,
+    "scores": Flag(str, "Model", "The data holds a model's outputs, and no model is needed.", ScoreKind),
     "task": Flag(str, "Model", "Inferred where there is no doubt.", Task),
     **PREPROCESSING,
     "limit": Flag(int, "Data", "Use a seeded sample of each split.", "ROWS"),

@@ -43,5 +43,5 @@ def train(
         fail_on_warning=fail_on_warning,
         progress=progress_for(quiet),
     )
-    write_together(report_outputs(files, result))
+    write_together(report_outputs(files, lambda: result, result))
     show_report(result, as_json, verbose)

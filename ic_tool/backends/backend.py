@@ -47,5 +47,8 @@ class Backend(Protocol):
     def with_dropout(self, seed: int) -> AbstractContextManager[Callable[[Inputs], Tensor]]:
         """Gives a function from a batch to its logits, with dropout on."""
 
-    def digest(self) -> str:
-        """Of all that the features depend on besides the rows."""
+    def digest(self) -> str | None:
+        """Of all that the features depend on besides the rows. None if they are not to be cached."""
+
+    def describe(self) -> dict[str, str | None]:
+        """For a report's provenance."""

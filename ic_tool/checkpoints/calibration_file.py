@@ -58,6 +58,7 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
         "penalty": calibration.penalty,
         "images": None if calibration.images is None else asdict(calibration.images),
         "guessed": sorted(calibration.guessed),
+        "scores": calibration.scores,
         "text": asdict(calibration.text),
         "provenance": dict(calibration.provenance),
     }
@@ -116,7 +117,8 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
         images=None if description["images"] is None else _images(description["images"]),
-        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has neither
+        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has none of these three
+        scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],

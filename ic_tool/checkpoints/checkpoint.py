@@ -65,7 +65,7 @@ class Checkpoint:
         # Outside the chosen copy, the very same tensor is only a second mention of it, as by an optimiser.
         return within + [other for other, each in self.others.items() if each != tensor and tensor.overlaps(each)]
 
-    def digest(self, leaving_out: Collection[str] = ()) -> str:
+    def digest(self, leaving_out: Collection[str] = ()) -> str | None:
         """Of the tensors' names, layouts and values. It streams the file, and keeps none of it in memory."""
         digest = hashlib.sha256()
         for name, tensor in self.stored.items():

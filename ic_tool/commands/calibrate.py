@@ -2,21 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
-import torch
-
-from ic_tool.backends.torch.devices import choose_device
-from ic_tool.backends.torch.model import Model
-from ic_tool.commands.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
-from ic_tool.commands.history import calibration_of
-from ic_tool.commands.prepare import network_of, prepare
+from ic_tool.commands.destinations import warn_of_older_outputs
+from ic_tool.commands.global_state import keeping_global_state
+from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
 from ic_tool.commands.resources import memory_share
-from ic_tool.commands.run import Run, model_options, start_run
+from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_model import calibrated_outputs
-from ic_tool.commands.write_outputs import check_files, checked_gates, provenance, report_of, write_outputs
+from ic_tool.commands.write_outputs import check_early, check_files, checked_gates, provenance, report_of, write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Solver, Split
@@ -29,7 +24,6 @@ from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, among, plan_splits
 from ic_tool.fit.calibrate_head import L2_UNUSED, needs_training_rows
 from ic_tool.fit.options import FitOptions
-from ic_tool.loading.load_model import load_model
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
 from ic_tool.pipeline.predictor import Predictor
@@ -37,9 +31,10 @@ from ic_tool.pipeline.seen_rows import recorded_ids, with_unseen_test_rows
 from ic_tool.report.report import CalibrationSummary, Report
 
 
+@keeping_global_state()
 def calibrate(
-    models: Path | str | Sequence[Path | str],
-    data: Path | str,
+    models: Given,
+    data: object,
     settings: Settings | None = None,
     *,
     output: Path | str | None = None,
@@ -48,57 +43,52 @@ def calibrate(
     progress: Progress = silent,
     _messages: Sequence[Message] = (),
 ) -> Report:
-    """Write the same checkpoint with a better last layer, unless the report fails or `dry_run` is set."""
-    settings, paths = settings or Settings(), as_paths(models)
-    _check_request(settings, len(paths))
-    checked_gates(settings, None, has_baseline=True)
-    options = model_options(settings, trust)
-    choose_device(settings.device)
-    check_files(settings, paths)
-    loaded = [load_model(path, options) for path in paths]
-    with start_run(data, loaded, settings, progress, Messages(_messages)) as run:
+    """Give the model a better last layer, unless the report fails or `dry_run` is set.
+
+    A checkpoint is written again with it. A module in memory is left as it is, and its copy is `report.model`.
+    `data` is a path or a name; or a Dataset, a DataLoader, `(x, y)`, or a dict of those by split.
+    """
+    settings, messages = settings or Settings(), Messages(_messages)
+    given = as_list(models, settings)
+    _check_request(settings, len(given))
+    check_early(settings, files_among(given), has_baseline=True)
+    opened = open_models(given, settings, trust, messages)
+    with start_run(data, opened.facts, settings, progress, messages) as run:
         _check_unused_settings(run)
-        destinations = [] if settings.dry_run else model_destinations(paths, output, force)
-        for destination in destinations:
-            refuse_overwriting(destination, run.inputs)
+        destinations = [] if settings.dry_run else opened.destinations(run, output, force)
         check_files(settings, run.inputs, models=destinations)
-        earlier = [calibration_of(model.checkpoint, run.messages) for model in loaded]
-        splits = _plan(run, loaded, earlier)
-        predictors = prepare(run, loaded, earlier, splits.validation or splits.test, partial(_spare_rows, run, splits))
+        splits = _plan(run, opened)
+        predictors = opened.prepare(
+            run, splits.validation or splits.test, partial(_spare_rows, run, splits), fitting=True
+        )
         gates = checked_gates(settings, predictors[0].labelling.task, has_baseline=True)
-        for network in (network_of(each.capturer) for each in predictors):
-            if not network.readout.layers:
-                raise InputError(
-                    f"{network.name}: cannot be calibrated, since {network.limit}. ictool needs a last Linear "
-                    "layer or 1 × 1 convolution with weights of its own. `ictool evaluate` still measures this model."
-                )
 
         if settings.ensemble:
             result = calibrate_ensemble(run, predictors, splits, EnsembleLoss(settings.ensemble_loss))
         else:
             result = pipeline.calibrate(run, predictors[0], splits, _fit_options(settings))
 
-        report = report_of(run, "calibrate", predictors[0], result.measured, gates)
+        report, fit = report_of(run, "calibrate", predictors[0], result.measured, gates), result.fit
+        summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
         outputs: list[Output] = []
-        if passed := ranks.agree(report.passed):
-            # A dry run has no destinations.
-            for predictor, head, known, destination in zip(
-                predictors, result.heads, earlier, destinations, strict=False
-            ):
-                record = _record(run, predictor, splits, result).on_top_of(known)
-                outputs += calibrated_outputs(predictor, head, record, splits.test, destination, options, force)
-        else:
-            warn_of_older_outputs(destinations, run.messages)
-        fit, written = result.fit, tuple(map(str, destinations if passed else ()))
-        summary = CalibrationSummary(
-            fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates, written
-        )
-        report = replace(report, calibration=summary).with_messages(run.messages)
-        write_outputs(settings, report, result.measured, models=outputs)
-        return report
+        if not ranks.agree(report.passed):
+            warn_of_older_outputs(destinations, messages)
+        elif not settings.dry_run:
+            records = (_record(run, each, splits, result) for each in predictors)
+            records = (record.on_top_of(known) for record, known in zip(records, opened.calibrations, strict=True))
+            members = list(zip(predictors, result.heads, records, strict=True))
+            for member, destination in zip(members, destinations, strict=False):
+                outputs += opened.outputs(*member, splits.test, destination, force)
+            copies = [opened.calibrated_copy(*member, splits.test) for member in members]
+            report = replace(report, model=copies if settings.ensemble and copies[0] is not None else copies[0])
+            summary = replace(summary, outputs=tuple(map(str, destinations)))
+        report = replace(report, calibration=summary).with_messages(messages)
+        return write_outputs(settings, report, result.measured, files_among(given), models=outputs)
 
 
 def _check_request(settings: Settings, models: int) -> None:
+    if settings.scores and (settings.ensemble or models > 1):
+        raise InputError("--scores: calibrates one set of scores. Drop --ensemble, and give one map at most.")
     if models > 1 and not settings.ensemble:
         raise InputError(
             f"{models} models were given. Pass --ensemble to calibrate their mixture, or give one at a time."
@@ -133,12 +123,10 @@ def _check_unused_settings(run: Run) -> None:
             run.messages.note(text)
 
 
-def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | None]) -> Splits:
-    settings = run.settings
-    held_out = None
-    for model in models:
-        record = model.training.validation_rows if model.training else torch.empty(0, dtype=torch.int64)
-        held_out = record if held_out is None else held_out[among(held_out, record)]
+def _plan(run: Run, models: Models) -> Splits:
+    settings, held_out = run.settings, None
+    if len(models.held_out) == len(models.names):
+        held_out = reduce(lambda ids, others: ids[among(ids, others)], models.held_out)
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
     uses_train = not settings.ensemble and needs_training_rows(_fit_options(settings), scale_only=False)
     splits = plan_splits(
@@ -150,13 +138,13 @@ def _plan(run: Run, models: Sequence[Model], earlier: Sequence[Calibration | Non
         uses_train=uses_train,
     )
     run.messages.note(splits.rule)
-    for model, calibration in zip(models, earlier, strict=True):
+    for name, calibration in zip(models.names, models.calibrations, strict=True):
         if calibration:
             run.messages.note(
-                f"{model.checkpoint.path}: was calibrated already (mode {calibration.mode}), and this builds on that. "
+                f"{name}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."
             )
-    return with_unseen_test_rows(run, splits, earlier)
+    return with_unseen_test_rows(run, splits, models.calibrations)
 
 
 def _spare_rows(run: Run, splits: Splits) -> Rows:
@@ -182,11 +170,8 @@ def _fit_options(settings: Settings) -> FitOptions:
 
 def _record(run: Run, predictor: Predictor, splits: Splits, result: pipeline.Calibrated) -> Calibration:
     """All but the heads."""
-    fit, preprocessing, tokenizer = (
-        result.fit,
-        predictor.capturer.preprocessing,
-        predictor.capturer.preprocessing.tokenizer,
-    )
+    fit, preprocessing = result.fit, predictor.capturer.preprocessing
+    tokenizer = preprocessing.tokenizer
     return Calibration(
         (),
         predictor.labelling.task,
@@ -197,7 +182,7 @@ def _record(run: Run, predictor: Predictor, splits: Splits, result: pipeline.Cal
         fit.feature_offset,
         preprocessing.images,
         preprocessing.guessed,
-        TextSettings(tokenizer.source, tokenizer.max_length) if tokenizer else TextSettings(),
+        text=TextSettings(tokenizer.source, tokenizer.max_length) if tokenizer else TextSettings(),
         used_rows=recorded_ids([splits.validation, result.train_rows]),
         reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
         provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, predictor)},

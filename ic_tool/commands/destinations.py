@@ -38,7 +38,7 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
     else:
         destinations = as_paths(output)
     for model, destination in zip(models, destinations, strict=True):
-        clear_abandoned_drafts(destination.parent)
+        clear_abandoned_drafts(destination.parent)  # a killed run may have left a folder half replaced
         refuse_overwriting(destination, models)
         if model.is_dir() and destination.resolve().is_relative_to(model.resolve()):
             raise InputError(f"{destination}: is inside {model}, and the input is never written to. Choose another -o.")
@@ -49,11 +49,17 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
             )
         if destination.is_dir() and not (calibration_path(destination).exists() or _is_copy(destination, model)):
             raise InputError(f"{destination}: is a folder that ictool did not write. Remove it, or choose another -o.")
-        for path in (destination, calibration_path(destination)):
-            if os.path.lexists(path) and not force:
-                raise InputError(f"{path}: exists already. Pass --force to replace it, or choose another -o.")
-        check_writable(destination)
+        check_new(destination, models, force)
+        check_new(calibration_path(destination), models, force)
     return destinations
+
+
+def check_new(destination: Path, inputs: Sequence[Path], force: bool) -> None:
+    clear_abandoned_drafts(destination.parent)
+    refuse_overwriting(destination, inputs)
+    if os.path.lexists(destination) and not force:
+        raise InputError(f"{destination}: exists already. Pass --force to replace it, or choose another -o.")
+    check_writable(destination)
 
 
 def _is_copy(folder: Path, model: Path) -> bool:

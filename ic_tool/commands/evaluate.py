@@ -3,29 +3,24 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ic_tool.backends.torch.devices import choose_device
-from ic_tool.commands.destinations import as_paths
-from ic_tool.commands.history import calibration_of
+from ic_tool.commands.global_state import keeping_global_state
+from ic_tool.commands.models import Given, as_list, files_among, open_models
 from ic_tool.commands.notation import parse_passes
-from ic_tool.commands.prepare import prepare
-from ic_tool.commands.run import model_options, start_run
+from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import check_files, checked_gates, report_of, write_outputs
+from ic_tool.commands.write_outputs import check_early, check_files, checked_gates, report_of, write_outputs
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message, Messages
 from ic_tool.core.progress import Progress, silent
-from ic_tool.loading.load_model import load_model
 from ic_tool.pipeline import evaluate as pipeline
 from ic_tool.pipeline.scored_rows import RowRequest, ScoredRows
 from ic_tool.report.report import Report
 
-Models = Path | str | Sequence[Path | str]
-
 
 def evaluate(
-    models: Models,
-    data: Path | str,
+    models: Given,
+    data: object,
     settings: Settings | None = None,
     *,
     trust: bool = False,
@@ -33,14 +28,12 @@ def evaluate(
     _messages: Sequence[Message] = (),
 ) -> Report:
     """Score one model or several on the same rows. `report.passed` says whether the gates held."""
-    return _score(
-        "evaluate", as_paths(models), data, settings or Settings(), None, trust, progress, Messages(_messages)
-    )
+    return _score("evaluate", models, data, settings or Settings(), None, trust, progress, Messages(_messages))
 
 
 def reliability(
-    models: Models,
-    data: Path | str,
+    models: Given,
+    data: object,
     settings: Settings | None = None,
     *,
     output: Path | str | None = None,
@@ -50,36 +43,33 @@ def reliability(
 ) -> Report:
     """As `evaluate`, and draw the reliability diagrams to `output`: .png, .svg or .pdf."""
     figure = Path(output) if output else None
-    return _score(
-        "reliability", as_paths(models), data, settings or Settings(), figure, trust, progress, Messages(_messages)
-    )
+    return _score("reliability", models, data, settings or Settings(), figure, trust, progress, Messages(_messages))
 
 
+@keeping_global_state()
 def _score(
     command: str,
-    paths: list[Path],
-    data: Path | str,
+    models: Given,
+    data: object,
     settings: Settings,
     figure: Path | None,
     trust: bool,
     progress: Progress,
     messages: Messages,
 ) -> Report:
-    baselines = as_paths(settings.baseline) if settings.baseline else []
+    given, baselines = as_list(models, settings), as_list(settings.baseline, settings) if settings.baseline else []
     passes = () if settings.mc_dropout is None else parse_passes(settings.mc_dropout)
-    checked_gates(settings, None, bool(baselines))
-    _check_request(settings, len(paths), len(passes))
-    choose_device(settings.device)
-    check_files(settings, [*paths, *baselines], figure=figure)
-    models = [load_model(path, model_options(settings, trust)) for path in (*baselines, *paths)]
-    with start_run(data, models, settings, progress, messages) as run:
+    files = files_among([*baselines, *given])
+    _check_request(settings, len(given), len(passes))
+    check_early(settings, files, has_baseline=bool(baselines), figure=figure)
+    if baselines and not given:
+        raise InputError("--baseline: needs a map to compare with it. Name one.")
+    opened = open_models([*baselines, *given], settings, trust, messages)
+    with start_run(data, opened.facts, settings, progress, messages) as run:
         check_files(settings, run.inputs, figure=figure)
-        calibrations = [calibration_of(model.checkpoint, messages) for model in models]
         request = RowRequest(Split(settings.split) if settings.split else None, settings.all_rows, settings.limit)
-        scored = ScoredRows(
-            run, request, [each.training.validation_rows for each in models if each.training], calibrations
-        )
-        predictors = prepare(run, models, calibrations, scored.rows, scored.spare)
+        scored = ScoredRows(run, request, opened.held_out, opened.calibrations)
+        predictors = opened.prepare(run, scored.rows, scored.spare, fitting=False)
         gates = checked_gates(settings, predictors[0].labelling.task, bool(baselines))
         scored.check_copies()
         compared = predictors[: len(baselines)], predictors[len(baselines) :]
@@ -88,8 +78,7 @@ def _score(
         )
         messages.note(scored.describe())
         report = report_of(run, command, predictors[-1], measured, gates)
-        write_outputs(settings, report, measured, figure=figure)
-        return report
+        return write_outputs(settings, report, measured, files, figure=figure)
 
 
 def _check_request(settings: Settings, models: int, pass_counts: int) -> None:

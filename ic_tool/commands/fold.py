@@ -1,4 +1,4 @@
-"""`fold`: merge a calibration, IC-A's d and b, or a temperature into a checkpoint."""
+"""`fold`: merge a calibration, a map of scores, IC-A's d and b, or a temperature into a checkpoint."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.layers import Layer
-from ic_tool.backends.torch.readouts import LinearReadout, OutputReadout, Readout
+from ic_tool.backends.torch.readouts import OutputReadout, Readout
 from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
@@ -24,7 +25,7 @@ from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import write_together
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
-from ic_tool.loading.load_model import ModelOptions
+from ic_tool.loading.load_model import ModelOptions, load_model
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def fold(
     if temperature is not None and not (math.isfinite(temperature) and temperature > 0):
         raise InputError(f"--temperature {temperature}: must be a number above 0.")
     source = float(temperature or 1) if calibration is None else read_fold_source(Path(calibration))
-    if undo and not (isinstance(source, Calibration) and output):
+    if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
     options, messages = model_options(settings, trust), Messages()
     lookup = look_up(path, data, settings, options, messages)
@@ -64,7 +65,7 @@ def fold(
 
     checkpoint = lookup.checkpoint
     earlier = None if undo else calibration_of(checkpoint, messages)
-    if isinstance(source, Calibration):
+    if isinstance(source, Calibration) and not source.scores:
         layers, changes = _changes_from_record(
             lookup, _reversed(source) if undo else source, str(calibration), settings.head
         )
@@ -72,6 +73,11 @@ def fold(
         readout = lookup.readout(settings.head)
         layers, changes = readout.layers, _changes_from_formula(checkpoint, readout, source, str(calibration))
     record = replace(_record(source, earlier), changes=head_changes(checkpoint, layers, changes))
+    if isinstance(source, Calibration) and source.scores:
+        messages.note(
+            f"{calibration}: holds only if its scores were those of {path}. Its rows are known by their scores, so "
+            "`evaluate` cannot leave them out of this model's data."
+        )
     if earlier:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
     _refuse_ties(lookup, changes)
@@ -86,7 +92,11 @@ def fold(
 def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | None) -> Calibration:
     """What an earlier calibration saw and depended on holds for the new head too."""
     if isinstance(source, Calibration):
-        return source.on_top_of(earlier)
+        return (
+            replace(source, scores=None, feature_scale=None, feature_offset=None).on_top_of(earlier)
+            if source.scores
+            else source.on_top_of(earlier)
+        )
     kept = replace(earlier or Calibration((), None, "none"), penalty=None)
     kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
     if isinstance(source, FeatureAffine):
@@ -133,17 +143,39 @@ def _matching_layer(lookup: Lookup, change: HeadChange, source: str, head: str |
 
 
 def _changes_from_formula(
-    checkpoint: Checkpoint, readout: Readout, source: FeatureAffine | float, name: str
+    checkpoint: Checkpoint, readout: Readout, source: Calibration | FeatureAffine | float, name: str
 ) -> dict[str, Tensor]:
-    is_affine = isinstance(source, FeatureAffine)
-    if isinstance(readout, OutputReadout) and (is_affine or not readout.layers):
-        can = "It can take a --temperature." if readout.layers else "ictool needs a last layer with weights of its own."
-        raise InputError(f"{checkpoint.path}: this cannot be folded in exactly, since {readout.limit}. {can}")
     head = readout.head(checkpoint.tensors)
+    if isinstance(source, Calibration):
+        if (mapping := source.changes[0].new).width != head.outputs:
+            raise InputError(
+                f"{name}: maps {mapping.width:,} scores a row, but the head of {checkpoint.path} gives "
+                f"{head.outputs:,}. Fold it into the model whose scores it was fitted on."
+            )
+        source = _temperature_of(source) or source
+    if isinstance(readout, OutputReadout) and not (readout.layers and isinstance(source, float)):
+        can = "It can take a temperature." if readout.layers else "ictool needs a last layer with weights of its own."
+        raise InputError(f"{checkpoint.path}: this cannot be folded in exactly, since {readout.limit}. {can}")
     if isinstance(source, FeatureAffine):
-        assert isinstance(readout, LinearReadout)
         return readout.changes(_after_affine(checkpoint, head, source, name), checkpoint.tensors)
-    return readout.changes(head.scaled(1 / source), checkpoint.tensors)
+    new = _after_map(checkpoint, head, mapping, name) if isinstance(source, Calibration) else head.scaled(1 / source)
+    return readout.changes(new, checkpoint.tensors)
+
+
+def _temperature_of(scores: Calibration) -> float | None:
+    """If the map is no more than that. One that was fitted on top of another map is more."""
+    new, scaled = scores.changes[0].new, scores.changes[0].old.weight / scores.temperature
+    is_scaled = any(torch.allclose(new.weight, each) for each in (scaled, scaled - scaled.mean(1, keepdim=True)))
+    return scores.temperature if is_scaled and (new.bias is None or not new.bias.any()) else None
+
+
+def _after_map(checkpoint: Checkpoint, head: Head, mapping: Head, name: str) -> Head:
+    if head.bias is None and mapping.bias is not None and mapping.bias.any():
+        raise InputError(
+            f"{name}: adds an offset to the scores, but the head of {checkpoint.path} has no bias to hold it. "
+            "Fit the map with --mode T, or calibrate the model itself."
+        )
+    return Head(mapping.weight @ head.weight, None if head.bias is None else mapping.logits(head.bias))
 
 
 def _after_affine(checkpoint: Checkpoint, head: Head, affine: FeatureAffine, name: str) -> Head:
@@ -177,6 +209,6 @@ def _refuse_ties(lookup: Lookup, changes: Mapping[str, Tensor]) -> None:
 
 def _verify(lookup: Lookup, changes: Mapping[str, Tensor], options: ModelOptions, draft: Path) -> None:
     if lookup.network and lookup.inputs is not None:
-        verify_behaviour(lookup.network, changes, lookup.inputs, options, draft)
+        verify_behaviour(lookup.network, changes, lookup.inputs, load_model(draft, options))
     else:
         verify_tensors(open_checkpoint(draft, trust=options.trust, weights=options.weights), changes)

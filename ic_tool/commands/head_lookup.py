@@ -19,6 +19,7 @@ from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.messages import Messages
+from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
 from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
@@ -62,7 +63,7 @@ def look_up(
     except UnknownInputError as obstacle:
         if data is None:
             return Lookup(model.checkpoint, model, obstacle=obstacle)
-    with start_run(data, [model], settings, silent, messages) as run:
+    with start_run(data, ModelFacts(model.signature, model.classes or ()), settings, silent, messages) as run:
         rows = run.dataset.split(run.dataset.last_split)
         capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
         return Lookup(

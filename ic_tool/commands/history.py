@@ -18,13 +18,17 @@ def calibration_of(checkpoint: Checkpoint, messages: Messages) -> Calibration | 
     if not path.exists():
         return None
     calibration = read_calibration(path)
-    if all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.changes):
+    if holds(checkpoint, calibration):
         return calibration
     messages.warn(
         f"{path}: is ignored, since {checkpoint.path} does not have the head that it records. "
         "Remove it, or put the model's own .ictool file in its place."
     )
     return None
+
+
+def holds(checkpoint: Checkpoint, calibration: Calibration) -> bool:
+    return all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.changes)
 
 
 def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]) -> Calibration | None:

@@ -35,7 +35,6 @@ _CALIBRATE_AGAIN = "and holds only for that. If production differs, calibrate th
 def prepare(
     run: Run, models: Sequence[Model], calibrations: Sequence[Calibration | None], rows: Rows, spare: Callable[[], Rows]
 ) -> list[Predictor]:
-    """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
     if run.by not in (None, "class"):
         rows.column(str(run.by))  # to refuse an unknown one before the model runs
     capturers = [

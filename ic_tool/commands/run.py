@@ -1,6 +1,6 @@
 """What one run of a command shares among its models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,6 @@ import torch
 
 from ic_tool.backends.backend import Backend
 from ic_tool.backends.torch.devices import choose_device, joined_job
-from ic_tool.backends.torch.model import Model
 from ic_tool.commands.notation import parse_argument
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
 from ic_tool.commands.settings import Settings
@@ -17,8 +16,8 @@ from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
-from ic_tool.core.signature import Signature
 from ic_tool.data.dataset import open_dataset
+from ic_tool.data.in_memory import dataset_in_memory
 from ic_tool.features.capture import Capturer
 from ic_tool.features.spill import ChunkStore
 from ic_tool.loading.load_model import ModelOptions
@@ -45,16 +44,17 @@ class Run(Context):
 
 @contextmanager
 def start_run(
-    data: Path | str, models: Sequence[Model], settings: Settings, progress: Progress, messages: Messages
+    data: object, facts: ModelFacts, settings: Settings, progress: Progress, messages: Messages
 ) -> Iterator[Run]:
     device, store = (
         choose_device(settings.device),
         ChunkStore(memory_share(settings), feature_cache(settings).directory),
     )
-    classes = next((each.classes for each in models if each.classes), ())
-    facts = ModelFacts(Signature.union([each.signature for each in models]), classes)
     with joined_job(settings.device):
-        dataset = open_dataset(str(data), model=facts, progress=progress, messages=messages)
+        if isinstance(data, Path | str):
+            dataset = open_dataset(str(data), model=facts, progress=progress, messages=messages)
+        else:
+            dataset = dataset_in_memory(data, facts, progress, messages)
         shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch)
         yield Run(dataset, messages, progress, *shared, settings, device, store)
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ic_tool.commands import notation
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.fit.methods import MODES
 
 _CHOICES: dict[str, Iterable[str]] = {
+    "scores": ScoreKind,
     "task": Task,
     "interpolation": Interpolation,
     "mode": MODES,
@@ -52,6 +53,7 @@ class Settings:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     # The model
+    scores: ScoreKind | str | None = None
     arch: str | None = None
     arch_arg: tuple[str, ...] = ()
     weights: str | None = None

@@ -1,7 +1,6 @@
 """Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,38 +10,14 @@ from torch import Tensor
 from ic_tool.backends.batches import close
 from ic_tool.backends.torch.activations import activate
 from ic_tool.backends.torch.layers import Layer
+from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.readouts import refuse_overflow
 from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
-from ic_tool.commands.prepare import network_of
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.files import Output
-from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import Inputs
-from ic_tool.data.rows import Rows
-from ic_tool.data.splits import sample
-from ic_tool.loading.load_model import ModelOptions, load_model
-from ic_tool.pipeline.predictor import Predictor
-
-_VERIFIED_ROWS = 8
-
-
-def calibrated_outputs(
-    predictor: Predictor,
-    head: Head | None,
-    record: Calibration,
-    rows: Rows,
-    destination: Path,
-    options: ModelOptions,
-    force: bool,
-) -> list[Output]:
-    network = network_of(predictor.capturer)
-    checkpoint, changes = network.model.checkpoint, network.changes(head) if head else {}
-    inputs = next(sample(rows, _VERIFIED_ROWS, 0).batches(_VERIFIED_ROWS, predictor.capturer.preprocessing))
-    record = replace(record, changes=head_changes(checkpoint, network.readout.layers, changes))
-    verify = partial(verify_behaviour, network, changes, inputs, options)
-    return model_outputs(checkpoint, changes, record, destination, verify, force)
 
 
 def model_outputs(
@@ -80,11 +55,8 @@ def verify_tensors(written: Checkpoint, changes: Mapping[str, Tensor]) -> None:
             raise RuntimeError(f"{name} did not read back as it was written, so nothing was kept")
 
 
-def verify_behaviour(
-    network: Network, changes: Mapping[str, Tensor], inputs: Inputs, options: ModelOptions, draft: Path
-) -> None:
+def verify_behaviour(network: Network, changes: Mapping[str, Tensor], inputs: Inputs, written: Model) -> None:
     """The written model's own outputs must be those that the new head gives on the old model's features."""
-    written = load_model(draft, options)
     verify_tensors(written.checkpoint, changes)
     actual = network.running(written).outputs(inputs)
     if not close(actual, activate(network.logits_with(changes, inputs), network.activation)):

@@ -1,19 +1,22 @@
 """The report and the files made from it: checked before the model runs, written after."""
 
+import hashlib
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import torch
 
+from ic_tool.backends.torch.devices import choose_device
 from ic_tool.commands.destinations import check_writable, refuse_overwriting, refuse_repeats
 from ic_tool.commands.image_settings import pinning_flags
-from ic_tool.commands.prepare import network_of
 from ic_tool.commands.run import Run
 from ic_tool.commands.settings import Settings
 from ic_tool.core import ranks
 from ic_tool.core.choices import Task
+from ic_tool.core.drafts import Draft
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.files import Addition, Output, write_together
 from ic_tool.metrics.gates import Gate, check_gates, parse_gate
@@ -29,6 +32,13 @@ def checked_gates(settings: Settings, task: Task | None, has_baseline: bool) -> 
     gates = [parse_gate(text) for text in settings.require]
     check_gates(gates, TASKS[task].metrics if task else None, has_baseline=has_baseline)
     return gates
+
+
+def check_early(settings: Settings, inputs: Sequence[Path], *, has_baseline: bool, figure: Path | None = None) -> None:
+    """What can be refused before a model is loaded."""
+    checked_gates(settings, None, has_baseline)
+    choose_device(settings.device)
+    check_files(settings, inputs, figure=figure)
 
 
 def check_files(
@@ -47,16 +57,15 @@ def check_files(
             hint = suggestion("", SUFFIXES[kind])
             raise InputError(f"{path}: the suffix says which format a {kind} takes, and this one is not known. {hint}")
         refuse_overwriting(path, [*inputs, *(each for folder in folders for each in folder.iterdir())])
+    for destination in models:
+        refuse_overwriting(destination, inputs)
     refuse_repeats([*(path for _, path in files), *models])
 
 
 def provenance(run: Run, predictor: Predictor) -> dict[str, str]:
-    network, preprocessing = network_of(predictor.capturer), predictor.capturer.preprocessing
-    images, tokenizer = preprocessing.images, preprocessing.tokenizer
+    images, tokenizer = predictor.capturer.preprocessing.images, predictor.capturer.preprocessing.tokenizer
     facts = {
-        "format": network.model.checkpoint.format,
-        "architecture": network.model.architecture,
-        "head": ", ".join(layer.name for layer in network.readout.layers),
+        **predictor.backend.describe(),
         "data": run.dataset.name,
         "preprocessing": images and pinning_flags(images),
         "tokenizer": tokenizer and (tokenizer.source or "the model's own"),
@@ -78,20 +87,58 @@ def report_of(run: Run, command: str, predictor: Predictor, measured: Measured, 
 
 
 def write_outputs(
-    settings: Settings, report: Report, measured: Measured, *, figure: Path | None = None, models: Sequence[Output] = ()
-) -> None:
-    """Every rank calls this, and the first writes once it knows that the others are alive."""
-    outputs = [*report_outputs(settings, report, figure), *models] if ranks.index() == 0 else []
+    settings: Settings,
+    report: Report,
+    measured: Measured,
+    inputs: Sequence[Path],
+    *,
+    figure: Path | None = None,
+    models: Sequence[Output] = (),
+) -> Report:
+    """Every rank calls this, and the first writes once it knows that the others are alive.
+
+    A report file names the models that were read and written by their hashes, and so does the report returned.
+    """
+    hashed = [(path, path) for path in inputs]
+    hashed += [
+        (each.destination, Draft(each.destination).path) for each in models if str(each.destination) in _written(report)
+    ]
+
+    @cache
+    def with_hashes() -> Report:
+        files = (file for pair in hashed for file in _weight_files(*pair))
+        return replace(
+            report, provenance={**report.provenance, **{f"SHA-256 of {name}": _sha256(path) for name, path in files}}
+        )
+
+    outputs = [*report_outputs(settings, with_hashes, report, figure), *models] if ranks.index() == 0 else []
     if settings.predictions and ranks.index() == 0:
         outputs.insert(0, predictions_output(measured, Path(settings.predictions)))
     write_together(outputs, when_drafted=lambda: ranks.gather(None))
+    return with_hashes() if settings.report and ranks.index() == 0 else report
 
 
-def report_outputs(settings: Settings, report: Report, figure: Path | None = None) -> list[Output | Addition]:
+def report_outputs(
+    settings: Settings, finished: Callable[[], Report], report: Report, figure: Path | None = None
+) -> list[Output | Addition]:
     return [
-        *(report_output(report, Path(path)) for path in settings.report),
+        *(report_output(finished, Path(path)) for path in settings.report),
         *(figure_output(report, path, kind) for kind, path in _figures(settings, figure).items()),
     ]
+
+
+def _written(report: Report) -> tuple[str, ...]:
+    return report.calibration.outputs if report.calibration else ()
+
+
+def _weight_files(name: Path, path: Path) -> list[tuple[Path, Path]]:
+    files = sorted(each for pattern in ("*.safetensors", "*.bin", "*.pth") for each in path.glob(pattern))
+    return [(name / each.name, each) for each in files] if path.is_dir() else [(name, path)]
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _figures(settings: Settings, figure: Path | None) -> Mapping[str, Path]:

@@ -37,6 +37,7 @@ class Calibration:
     feature_offset: Tensor | None = None
     images: ImagePreprocessing | None = None
     guessed: frozenset[str] = frozenset()  # as in Preprocessing
+    scores: str | None = None  # a ScoreKind, if this is a map of saved scores; its old head is the identity
     text: TextSettings = field(default_factory=TextSettings)
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or chosen on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on

@@ -10,6 +10,12 @@ class Task(StrEnum):
     REGRESSION = "regression"
 
 
+class ScoreKind(StrEnum):
+    LOGITS = "logits"
+    PROBABILITIES = "probabilities"
+    VALUES = "values"  # of a regression
+
+
 class Solver(StrEnum):
     EXACT = "exact"
     SGD = "sgd"

@@ -22,11 +22,14 @@ class Addition:
     """Bytes for the end of a file that others write to as well."""
 
     destination: Path
-    content: bytes
+    content: Callable[[], bytes]
 
 
 def write_together(outputs: Sequence[Output | Addition], when_drafted: Callable[[], object] = lambda: None) -> None:
-    """They are renamed in the order given. `when_drafted` can still call it all off, by raising."""
+    """They are renamed in the order given, and drafted in the reverse, so that one can describe those after it.
+
+    `when_drafted` can still call it all off, by raising.
+    """
     drafts = {Draft(each.destination): each for each in outputs if isinstance(each, Output)}
     with ExitStack() as held:
         # One order for all runs, so that two cannot wait for each other.
@@ -34,15 +37,16 @@ def write_together(outputs: Sequence[Output | Addition], when_drafted: Callable[
             with _naming(draft.destination):
                 clear_abandoned_drafts(draft.destination.parent)
                 held.enter_context(locked(draft.folder, wait=True))
-        for draft, output in drafts.items():
+        for draft, output in reversed(drafts.items()):
             _fill(draft, output)
+        additions = [(each.destination, each.content()) for each in outputs if isinstance(each, Addition)]
         when_drafted()
         with _naming(*(draft.destination for draft in drafts)), undone_on_failure([*drafts]), ExitStack() as added:
             for draft in drafts:
                 with _naming(draft.destination):
                     draft.move_into_place()
-            for addition in (each for each in outputs if isinstance(each, Addition)):
-                added.enter_context(_appended(addition))
+            for addition in additions:
+                added.enter_context(_appended(*addition))
 
 
 def write_file(destination: Path, content: bytes | memoryview) -> None:
@@ -67,14 +71,13 @@ def _fill(draft: Draft, output: Output) -> None:
 
 
 @contextmanager
-def _appended(addition: Addition) -> Iterator[None]:
-    path = addition.destination
+def _appended(path: Path, content: bytes) -> Iterator[None]:
     size = path.stat().st_size if path.exists() else None
     try:
         with _naming(path):
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("ab") as file:
-                file.write(addition.content)
+                file.write(content)
         yield
     except BaseException:
         with suppress(OSError):  # a terminal or a pipe takes nothing back

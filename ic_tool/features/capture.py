@@ -38,9 +38,9 @@ class Capturer:
     messages: Messages
 
     @cached_property
-    def _digest(self) -> str:
-        tokenizer = self.preprocessing.tokenizer
-        return repr((VERSION, self.backend.digest(), self.preprocessing.images, tokenizer and tokenizer.digest))
+    def _digest(self) -> str | None:
+        tokenizer, digest = self.preprocessing.tokenizer, self.backend.digest()
+        return digest and repr((VERSION, digest, self.preprocessing.images, tokenizer and tokenizer.digest))
 
     def capture(self, rows: Rows, targets: Tensor, description: str, *, sharded: bool = False) -> Features:
         """Under torchrun each rank runs its share of the rows, and unless `sharded` gets the others' features too."""
@@ -95,7 +95,7 @@ class Capturer:
                     entry = None
             refuse_non_finite(self.backend.name, features, rows, start)
             yield range(first + span.start, first + span.stop), features
-        if self.cache:
+        if self.cache and self._digest:
             self.cache.trim()
 
     def _run(self, rows: Rows, advance: Advance) -> Iterator[Tensor]:
@@ -110,7 +110,7 @@ class Capturer:
 
     def _open_entry(self, rows: Rows) -> tuple[CacheEntry | None, Tensor]:
         scope = rows.cache_scope()
-        if self.cache is None or scope is None:
+        if self.cache is None or scope is None or self._digest is None:
             return None, torch.empty(0)
         folder = self.cache.root / hashlib.sha256(f"{self._digest} {scope}".encode()).hexdigest()[:32]
         ids = rows.input_ids()

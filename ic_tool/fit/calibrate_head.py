@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import torch
+
 from ic_tool.core import ranks
 from ic_tool.core.choices import Solver, Task
 from ic_tool.core.errors import InputError, listing
@@ -144,7 +146,10 @@ def _candidates(
         return Candidates(False, [asked] * has_training, [asked] * (not has_training), asked_for=True)
     suited = [each for each in METHODS.values() if each.suits(task.has_classes)]
     methods = [each for each in suited if not getattr(each.module, "repeats_another", lambda _: False)(head)]
-    return Candidates(scorer.temperature, [each for each in methods if each.on_training_rows] * has_training, methods)
+    # Where the head is the identity, as for saved scores, the refits of its features repeat those of its logits.
+    is_identity = head.outputs == head.width and torch.equal(head.weight, torch.eye(head.width).double())
+    on_logits = [each for each in methods if not (is_identity and task.has_classes and each.on_training_rows)]
+    return Candidates(scorer.temperature, [each for each in methods if each.on_training_rows] * has_training, on_logits)
 
 
 def _temperature(head: Head, rows: FitData) -> Fit:

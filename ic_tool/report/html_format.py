@@ -14,6 +14,7 @@ from ic_tool.report.figures.curves import curve_panels, draw_curves
 from ic_tool.report.figures.reliability import draw_reliability
 from ic_tool.report.figures.style import encode, house_style
 from ic_tool.report.report import Report
+from ic_tool.report.summary import glossary, opening
 from ic_tool.report.tables import candidates_table, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 from ic_tool.version import VERSION
@@ -25,10 +26,12 @@ class Picture:
     address: str  # a data: URL
 
 
+def to_notebook(report: Report) -> str:
+    return _render("notebook", report)
+
+
 def to_html(report: Report) -> str:
-    # A picture for each panel, so that they stack on a narrow screen instead of shrinking.
     with house_style():
-        diagrams = [_picture(f"Diagram of {each.name}", draw_reliability(report, [each])) for each in report.results]
         changes = [
             _picture(f"Changes made by {each.name}", draw_changes(report, [each]))
             for each in report.subjects
@@ -38,14 +41,13 @@ def to_html(report: Report) -> str:
             _picture(f"{panel.metric} against {panel.axis}", draw_curves(report, [panel]))
             for panel in curve_panels(report)
         ]
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, finalize=_harmless
-    )
-    folder, summary = files("ic_tool.report"), report.calibration
-    return environment.from_string(folder.joinpath("page.html.jinja").read_text(encoding="utf-8")).render(
-        style=Markup(folder.joinpath("page.css").read_text(encoding="utf-8")),
+    summary = report.calibration
+    return _render(
+        "page",
+        report,
+        style=Markup(files("ic_tool.report").joinpath("page.css").read_text(encoding="utf-8")),
+        glossary=glossary(report),
         version=VERSION,
-        report=report,
         regression=report.is_quantity,
         title=sentences.title(report),
         scope=sentences.scope(report),
@@ -53,13 +55,28 @@ def to_html(report: Report) -> str:
         tally=sentences.gate_tally(report),
         warning_failure=report.failed_on_warning and sentences.warning_failure(len(report.warnings)),
         findings=sentences.findings(report),
-        summary=summary_table(report),
         further=further_table(report),
         slices=slices_table(report) if report.slices else None,
         candidates=candidates_table(summary) if summary and summary.candidates else None,
-        diagrams=diagrams,
         changes=changes,
         curves=curves,
+    )
+
+
+def _render(template: str, report: Report, **more: object) -> str:
+    # A picture for each panel, so that they stack on a narrow screen instead of shrinking.
+    with house_style():
+        diagrams = [_picture(f"Diagram of {each.name}", draw_reliability(report, [each])) for each in report.results]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ic_tool", "report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_harmless,
+    )
+    return environment.get_template(f"{template}.html.jinja").render(
+        report=report, opening=opening(report), summary=summary_table(report), diagrams=diagrams, **more
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
+from ic_tool.report.summary import glossary, opening
 from ic_tool.report.tables import Cell, ReportTable, Row, candidates_table, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 
@@ -15,7 +16,8 @@ _MARKS = {"passed": "✅", "failed": "❌", "undecided": "⚠️"}
 
 
 def to_markdown(report: Report) -> str:
-    parts = [f"## {_text(sentences.title(report))}", _text(sentences.scope(report))]
+    parts = [f"## {_text(sentences.title(report))}", f"**{_text(opening(report))}**", _text(glossary(report))]
+    parts.append(_text(sentences.scope(report)))
     if report.calibration:
         parts.append(f"{_text(sentences.choice(report.calibration))}. {_text(report.calibration.reason)}")
     parts += [_table(summary_table(report)), "In brackets: 95% intervals.", _bullets(sentences.findings(report))]
@@ -30,10 +32,12 @@ def to_markdown(report: Report) -> str:
     if report.slices:
         slices = slices_table(report, _MOST_SLICES)
         parts += [f"### {_text(slices.title)}", _table(slices)]
+    hashes = {name: value for name, value in report.provenance.items() if name.startswith("SHA-256")}
+    parts.append(_bullets(f"{name}: {value}" for name, value in hashes.items()))
     parts += ["<details><summary>Further figures, and how this was made</summary>", _table(further_table(report))]
     if report.calibration and report.calibration.candidates:
         parts.append(_table(candidates_table(report.calibration)))
-    facts = [f"{name}: {value}" for name, value in report.provenance.items()]
+    facts = [f"{name}: {value}" for name, value in report.provenance.items() if name not in hashes]
     parts += [_bullets(facts), "</details>"]
     return "\n\n".join(part for part in parts if part) + "\n"
 

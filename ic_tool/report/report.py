@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ic_tool.core.messages import Messages
 from ic_tool.metrics.gates import Gate
@@ -34,6 +34,7 @@ class Report(Results):
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     provenance: Mapping[str, str] = field(default_factory=dict)
+    model: Any = field(default=None, repr=False, compare=False)  # the calibrated copy of a module; a list, of several
 
     @property
     def passed(self) -> bool:
@@ -61,3 +62,9 @@ class Report(Results):
         from ic_tool.report.json_format import to_json
 
         return to_json(self)
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from ic_tool.report.html_format import to_notebook
+
+        return to_notebook(self)

@@ -29,7 +29,7 @@ def findings(report: Report) -> list[str]:
         if result.comparison and (decisions := result.comparison.decisions):
             lines.append(
                 f"{whose}{counted(decisions.changed, 'decision')} changed: "
-                f"{decisions.put_right:,} put right, {decisions.put_wrong:,} put wrong."
+                f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong."
                 if decisions.changed
                 else f"{whose}No decision changed."
             )

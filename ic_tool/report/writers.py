@@ -3,6 +3,7 @@
 The heavy libraries load only for the formats that need them.
 """
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -23,12 +24,12 @@ _REPORT_FORMATS = {".html": _to_html, ".json": Report.to_json, ".md": to_markdow
 SUFFIXES = {"report": (*_REPORT_FORMATS,), "figure": (".png", ".svg", ".pdf"), "predictions file": (".csv", ".parquet")}
 
 
-def report_output(report: Report, path: Path) -> Output | Addition:
+def report_output(report: Callable[[], Report], path: Path) -> Output | Addition:
     """A name with no suffix, as $GITHUB_STEP_SUMMARY has, gets Markdown added to its end."""
     if not path.suffix:
-        return Addition(path, f"\n{to_markdown(report)}".encode())
-    content = _REPORT_FORMATS[path.suffix.lower()](report).rstrip("\n") + "\n"
-    return Output(path, lambda draft: draft.write_bytes(content.encode()))
+        return Addition(path, lambda: f"\n{to_markdown(report())}".encode())
+    render = _REPORT_FORMATS[path.suffix.lower()]
+    return Output(path, lambda draft: draft.write_bytes(render(report()).rstrip("\n").encode() + b"\n"))
 
 
 def figure_output(report: Report, path: Path, kind: str = "reliability") -> Output:

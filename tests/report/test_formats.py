@@ -90,7 +90,7 @@ def test_an_infinite_loss_is_null_and_every_format_copes():
     impossible[0, rows.targets[0]] = -math.inf
     report = compare(rows, with_outputs(rows, impossible), gates=[parse_gate("nll<=baseline")])
     for suffix in (".json", ".md", ".xml", ".html"):
-        write_together([report_output(report, Path(f"report{suffix}"))])
+        write_together([report_output(lambda: report, Path(f"report{suffix}"))])
     assert json.loads(Path("report.json").read_text())["results"][1]["metrics"]["nll"] is None
     assert not report.passed
 
@@ -161,7 +161,7 @@ def test_junit_has_a_case_for_each_gate(strict, failures, skipped):
     rows = calibrated(Task.MULTICLASS, 200)
     texts = ["accuracy>=0.1", "accuracy>=0.99", "accuracy>=baseline"]
     report = compare(rows, with_outputs(rows, rows.outputs**3), gates=[*map(parse_gate, texts)], strict=strict)
-    write_together([report_output(report, Path("r.xml"))])
+    write_together([report_output(lambda: report, Path("r.xml"))])
     suite = ElementTree.parse("r.xml").find("testsuite")
     assert [case.get("name") for case in suite.iter("testcase")] == texts
     assert int(suite.get("failures")) == len(suite.findall("testcase/failure")) == failures

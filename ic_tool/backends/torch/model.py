@@ -60,7 +60,7 @@ class Model:
 
     def sharers(self, name: str) -> list[str]:
         """The tensors tied to this one, whether by the file or by the module's own code."""
-        live, stored = self.live_tensors(), self.checkpoint.stored
+        live, stored, own = self.live_tensors(), self.checkpoint.stored, self.checkpoint.stored.get(name)
         everything = {**dict(self.module.named_parameters(remove_duplicate=False)), **live}
         tied = [
             other
@@ -71,7 +71,7 @@ class Model:
         return [
             other
             for other in dict.fromkeys([*self.checkpoint.sharers(name), *tied])
-            if not (self._same_layer(name, other) and stored.get(other, stored[name]) == stored[name])
+            if not (self._same_layer(name, other) and stored.get(other, own) == own)
         ]
 
     def _same_layer(self, name: str, other: str) -> bool:

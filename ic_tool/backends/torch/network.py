@@ -119,15 +119,20 @@ class Network:
         with sampling(self.runner, seed) as switch:
             yield logits
 
-    def digest(self) -> str:
+    def digest(self) -> str | None:
         """Of the network below the head, so that a model and its calibrated copy share their features."""
         model, head = self.model, self.readout.layer.tensor_names if isinstance(self.readout, LinearReadout) else ()
         code = (str(torch.__version__), model.code_digest, model.input_dtype, self.runner.device.type)
-        weights = model.checkpoint.digest(leaving_out=head)
+        if (weights := model.checkpoint.digest(leaving_out=head)) is None:
+            return None
         digest = hashlib.sha256(repr((code, weights, self.output, self.activation, head, self.head.width)).encode())
         for _, tensor in sorted((self.stand_ins or {}).items()):
             digest.update(tensor.double().numpy().tobytes())
         return digest.hexdigest()
+
+    def describe(self) -> dict[str, str | None]:
+        head = ", ".join(layer.name for layer in self.readout.layers)
+        return {"format": self.model.checkpoint.format, "architecture": self.model.architecture, "head": head}
 
     def logits_with(self, changes: Mapping[str, Tensor], inputs: Inputs) -> Tensor:
         """What the logits should be once these tensors are in the file."""

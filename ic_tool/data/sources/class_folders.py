@@ -18,7 +18,7 @@ from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES, ImageFiles
 from ic_tool.tasks.labels import Labels
 
-_SPLIT_FOLDERS = {
+SPLIT_NAMES = {
     "train": Split.TRAIN,
     "training": Split.TRAIN,
     "val": Split.VALIDATION,
@@ -96,7 +96,7 @@ def split_folders(folder: Path) -> dict[Split, Path]:
     found: dict[Split, Path] = {}
     folders = [entry for entry in _entries(str(folder)) if entry.is_dir()]
     for entry in folders:
-        split = _SPLIT_FOLDERS.get(entry.name.lower())
+        split = SPLIT_NAMES.get(entry.name.lower())
         if split is None or not any(each.is_dir() for each in _entries(entry.path)):
             continue
         if split in found:

@@ -52,8 +52,17 @@ class UserDataset(Source):
 
     thread_safe = False  # it may seek in one open file, or hold a connection
 
-    def __init__(self, reference: str, signature: Signature, messages: Messages, progress: Progress) -> None:
+    def __init__(
+        self,
+        reference: str,
+        signature: Signature,
+        messages: Messages,
+        progress: Progress,
+        make: Callable[[], object] | None = None,
+    ) -> None:
+        """Without `make`, the reference names the callable."""
         self.name = reference
+        self._make = make
         self._signature = signature
         self._messages = messages
         self._progress = progress
@@ -136,7 +145,7 @@ class UserDataset(Source):
     @cached_property
     def _items(self) -> _Items:
         with self._blaming(self.name):
-            made = load_callable(self.name).call()
+            made: Any = (self._make or load_callable(self.name).call)()
             dataset, collate = made, data.default_collate
             if isinstance(made, data.DataLoader):
                 if made.batch_sampler is None:
@@ -149,7 +158,7 @@ class UserDataset(Source):
                 dataset = self._drained(dataset)
             if isinstance(dataset, Mapping | str) or not hasattr(dataset, "__getitem__") or not len(dataset):
                 raise InputError(
-                    f"{self.name}: returned {type(made).__name__}, with no rows to read. Return a torch Dataset or "
+                    f"{self.name}: is a {type(made).__name__}, with no rows to read. Give a torch Dataset or "
                     "DataLoader; a spec can name one callable for each split."
                 )
             names = tuple(map(str, classes)) if isinstance(classes, list | tuple) else ()
@@ -265,7 +274,7 @@ class UserDataset(Source):
             raise
         except (Exception, SystemExit) as error:
             raise InputError(
-                f"{place}: reading raised {type(error).__name__}: {first_line(error)}. The callable takes no "
+                f"{place}: reading raised {type(error).__name__}: {first_line(error)}. A callable takes no "
                 'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
             ) from error
 

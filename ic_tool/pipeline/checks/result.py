@@ -23,7 +23,7 @@ _FEWEST_ROWS = 50
 _MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
 _CAUSES = (
     "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
-    "labels that differ from the model's, and rows that leak between splits."
+    "labels or class shares that differ from the model's, and rows that leak between splits."
 )
 
 

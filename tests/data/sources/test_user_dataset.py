@@ -80,7 +80,7 @@ def test_random_augmentation_draws_a_warning_and_is_never_cached():
     ("expression", "cause"),
     [
         ("1 / 0", "ZeroDivisionError"),
-        ("None", "returned NoneType"),
+        ("None", "is a NoneType"),
         ("[]", "no rows"),
         ("[3, 4]", r"row 0.*each row is \(input, label\)"),
         ("TensorDataset(X / (X - 3), Y)", "row 3: an input is NaN or infinite"),

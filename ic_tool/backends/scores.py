@@ -1,0 +1,75 @@
+"""A model's saved outputs as a backend: the scores are the features, and the head starts as the identity."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ic_tool.core.choices import ScoreKind
+from ic_tool.core.errors import InputError
+from ic_tool.core.head import Head
+from ic_tool.core.model_facts import ModelFacts
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.signature import Signature
+
+LEAST_PROBABILITY = torch.finfo(torch.float64).eps  # where scikit-learn's log loss clips too
+MOST_COLUMNS = 4096  # of a map, which is a matrix of columns by columns
+
+
+def facts_of(kind: ScoreKind) -> ModelFacts:
+    return ModelFacts(Signature((kind.value, "scores")))
+
+
+def scores_in(inputs: Inputs) -> Tensor:
+    """(rows, columns). Of several arrays, the first is the one that is named for their kind."""
+    scores = inputs if isinstance(inputs, Tensor) else next(iter(inputs.values()))
+    return scores.reshape(len(scores), -1)
+
+
+def identity(columns: int) -> Head:
+    ones = torch.ones(columns, dtype=torch.float64)
+    return Head(ones.diag(), 0 * ones) if columns <= MOST_COLUMNS else Head(ones, None)
+
+
+@dataclass
+class SavedScores:
+    name: str
+    kind: ScoreKind
+    head: Head
+    is_softmax: bool  # the columns are rival classes
+    feature_dtype: torch.dtype
+    batch_size: int = 8192
+
+    @property
+    def facts(self) -> ModelFacts:
+        return facts_of(self.kind)
+
+    @property
+    def limit(self) -> str | None:
+        return None if self.head.weight.ndim == 2 else f"it has over {MOST_COLUMNS:,} columns"
+
+    def features(self, inputs: Inputs) -> Tensor:
+        scores = scores_in(inputs).double()
+        if self.kind is ScoreKind.PROBABILITIES:
+            logs = scores.clamp(min=LEAST_PROBABILITY).log()
+            scores = logs - (
+                logs.mean(1, keepdim=True) if self.is_softmax else (1 - scores).clamp(min=LEAST_PROBABILITY).log()
+            )
+        return scores.to(self.feature_dtype)
+
+    def with_head(self, head: Head) -> tuple[Head, None]:
+        """A softmax's probabilities do not show what its logits share, so the map must ignore that too."""
+        if self.kind is ScoreKind.PROBABILITIES and self.is_softmax:
+            head = Head(head.weight - head.weight.mean(1, keepdim=True), head.bias)
+        return head, None
+
+    def with_dropout(self, seed: int) -> AbstractContextManager[Callable[[Inputs], Tensor]]:
+        raise InputError("--mc-dropout: needs a model to run, and --scores gives only its outputs. Drop one of them.")
+
+    def digest(self) -> None:
+        return None
+
+    def describe(self) -> dict[str, str | None]:
+        return {"format": f"saved {self.kind}"}

@@ -1,0 +1,104 @@
+"""Torch models, from files or in memory: loading them, and giving them back with a new head."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from torch import Tensor, nn
+
+from ic_tool.backends.torch.model import Model
+from ic_tool.backends.torch.network import Network
+from ic_tool.commands.destinations import model_destinations
+from ic_tool.commands.history import calibration_of, holds
+from ic_tool.commands.prepare import network_of, prepare
+from ic_tool.commands.run import Run
+from ic_tool.commands.write_model import head_changes, model_outputs, verify_behaviour
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.errors import InputError
+from ic_tool.core.files import Output
+from ic_tool.core.head import Head
+from ic_tool.core.messages import Messages
+from ic_tool.core.model_facts import ModelFacts
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.signature import Signature
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
+from ic_tool.loading.live_module import ModuleWeights, load_live
+from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline.predictor import Predictor
+
+_VERIFIED_ROWS = 8
+# What a `.ictool` file is to a checkpoint. An attribute would end up in the user's pickles.
+_RECORDS: "WeakKeyDictionary[nn.Module, Calibration]" = WeakKeyDictionary()
+
+
+class Networks:
+    def __init__(self, given: Sequence[Path | nn.Module], options: ModelOptions, messages: Messages) -> None:
+        self._options, self._paths = options, [each for each in given if isinstance(each, Path)]
+        self._models: list[Model] = []
+        self.calibrations: list[Calibration | None] = []
+        for place, each in enumerate(given, 1):
+            if isinstance(each, Path):
+                self._models.append(model := load_model(each, options))
+                self.calibrations.append(calibration_of(model.checkpoint, messages))
+            else:
+                self._models.append(model := load_live(each, type(each).__name__ + f" {place}" * (len(given) > 1)))
+                self.calibrations.append(
+                    known if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
+                )
+        self.names = [str(model.checkpoint.path) for model in self._models]
+        self.held_out = [model.training.validation_rows for model in self._models if model.training]
+        classes = next((model.classes for model in self._models if model.classes), ())
+        self.facts = ModelFacts(Signature.union([model.signature for model in self._models]), classes)
+
+    def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
+        if 0 < len(self._paths) < len(self._models):
+            raise InputError(
+                "An ensemble is calibrated either from files or in memory. Give every member the same way."
+            )
+        if self._paths:
+            return model_destinations(self._paths, output, force)
+        return model_destinations([Path(f"{name}.pt") for name in self.names], output, force) if output else []
+
+    def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
+        predictors = prepare(run, self._models, self.calibrations, rows, spare)
+        for network in (network_of(each.capturer) for each in predictors):
+            if fitting and not network.readout.layers:
+                raise InputError(
+                    f"{network.name}: cannot be calibrated, since {network.limit}. ictool needs a last Linear "
+                    "layer or 1 × 1 convolution with weights of its own. `ictool evaluate` still measures this model."
+                )
+        return predictors
+
+    def outputs(
+        self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool
+    ) -> list[Output]:
+        network, changes, record, inputs = _with_head(predictor, head, record, rows)
+
+        def verify(draft: Path) -> None:
+            if self._paths:  # a module's state dict is that of its copy, which has been verified
+                verify_behaviour(network, changes, inputs, load_model(draft, self._options))
+
+        return model_outputs(network.model.checkpoint, changes, record, destination, verify, force)
+
+    def calibrated_copy(
+        self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows
+    ) -> nn.Module | None:
+        if not isinstance(weights := network_of(predictor.capturer).model.checkpoint, ModuleWeights):
+            return None
+        network, changes, record, inputs = _with_head(predictor, head, record, rows)
+        verify_behaviour(network, changes, inputs, load_live(module := weights.changed(changes), network.name))
+        _RECORDS[module] = record
+        return module
+
+
+def _with_head(
+    predictor: Predictor, head: Head | None, record: Calibration, rows: Rows
+) -> tuple[Network, Mapping[str, Tensor], Calibration, Inputs]:
+    """The tensors that change, the record with its heads, and a few rows to verify the result on."""
+    network = network_of(predictor.capturer)
+    changes = network.changes(head) if head else {}
+    record = replace(record, changes=head_changes(network.model.checkpoint, network.readout.layers, changes))
+    inputs = next(sample(rows, _VERIFIED_ROWS, 0).batches(_VERIFIED_ROWS, predictor.capturer.preprocessing))
+    return network, changes, record, inputs

@@ -1,0 +1,72 @@
+"""A report's opening, for a reader who will not study its tables."""
+
+from ic_tool.metrics.catalogue import METRICS
+from ic_tool.metrics.numbers import figure_text
+from ic_tool.metrics.results import Result
+from ic_tool.metrics.verdicts import Status
+from ic_tool.report.report import Report
+from ic_tool.report.text import counted
+
+_PLAIN_NAMES = {"nll": "loss", "rmse": "typical error (RMSE)", "accuracy": "accuracy", "ece": "calibration error (ECE)"}
+_METHODS = {
+    "IC-O": "IC-O (Inference Calibration of the output layer) refits the last layer's weights.",
+    "IC-A": "IC-A (affine Inference Calibration) refits a scale and an offset for each of the last layer's inputs.",
+    "vector": "Vector scaling gives each class's score a scale and an offset.",
+    "matrix": "Matrix scaling remixes the classes' scores.",
+    "T": "T is a temperature, which softens or sharpens the confidence and changes no decision.",
+}
+_ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
+
+
+def opening(report: Report) -> str:
+    """One sentence: what was done, what it gained, and whether to ship it."""
+    result, reference, summary = report.subjects[-1], report.reference, report.calibration
+    rows = f"On {counted(report.rows, 'row' if report.in_sample else 'held-out row')}"
+    if summary and summary.mode == "none":
+        done = f"{rows}, {reference.name} has {_figures(result, None)}, and no calibration improved on that"
+    elif summary:
+        done = f"{rows}, calibrating {reference.name} ({summary.chosen}) took its {_figures(result, reference)}"
+    elif result.comparison:
+        done = f"{rows}, going from {reference.name} to {result.name} takes the {_figures(result, reference)}"
+    else:
+        done = f"{rows}, {result.name} has {_figures(result, None)}"
+    return f"{done}; {_advice(report, result)}."
+
+
+def glossary(report: Report) -> str:
+    used = report.calibration.chosen.split(" + ") if report.calibration else []
+    terms = [_ECE] * ("ece" in report.reference.metrics)
+    return " ".join([*terms, *(text for name, text in _METHODS.items() if name in used)])
+
+
+def _figures(result: Result, reference: Result | None) -> str:
+    def text(name: str, of: Result) -> str:
+        return figure_text(METRICS[name], of.metrics[name], like=(reference or result).metrics.get("rmse"))
+
+    *most, last = (
+        f"{plain} from {text(name, reference)} to {text(name, result)}"
+        if reference
+        else f"{plain} {text(name, result)}"
+        for name, plain in _PLAIN_NAMES.items()
+        if name in result.metrics
+    )
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def _advice(report: Report, result: Result) -> str:
+    change = result.comparison.intervals[next(iter(result.metrics))] if result.comparison else None  # in the loss
+    if not report.passed:
+        return f"do not ship it, since {'a warning was made fatal' if report.failed_on_warning else 'a gate failed'}"
+    if report.warnings:
+        return f"do not ship it before someone has read the {counted(len(report.warnings), 'warning')} below"
+    if report.in_sample:
+        return "measure it on new rows before you ship it"
+    if report.calibration and report.calibration.mode == "none":
+        return "keep the original"
+    if change and change.low > 0:
+        return "it is worse, so do not ship it without a reason"
+    if report.gates and all(verdict.status is Status.PASSED for verdict in report.gates):
+        return "it meets every gate, and can be shipped"
+    if change:
+        return "the gain is real, and it can be shipped" if change.high < 0 else "these rows show no clear gain to ship"
+    return "no gate was set to decide whether to ship it"
