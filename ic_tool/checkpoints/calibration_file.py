@@ -14,7 +14,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
-from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, is_safetensors, read_header
+from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, recognises
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.choices import Task
@@ -76,7 +76,7 @@ def read_calibration(path: Path) -> Calibration:
 def read_fold_source(path: Path) -> Calibration | FeatureAffine:
     with reading(path) as file:
         start = file.read(512)
-        if not is_safetensors(start):
+        if not recognises(start):
             raise unknown_file(path, start, "a calibration. Give a .ictool file, or a safetensors file with d and b.")
         stored, metadata = read_header(path, file)
         if CALIBRATION_KEY not in metadata:

@@ -24,11 +24,11 @@ _DTYPES = {
 }
 
 
-def is_safetensors(start: bytes) -> bool:
+def recognises(start: bytes) -> bool:
     return start[8:9] == b"{" and b"\0" in start[:8]
 
 
-def open_safetensors(path: Path, file: BinaryIO, weights: str | None) -> Checkpoint:
+def open_file(path: Path, file: BinaryIO, trust: bool, weights: str | None) -> Checkpoint:
     tensors, metadata = read_header(path, file)
     if CALIBRATION_KEY in metadata:
         raise InputError(f"{path}: is a calibration, not a model. Merge it into one: ictool fold MODEL {path.name}")

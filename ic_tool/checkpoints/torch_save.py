@@ -31,7 +31,12 @@ def open_zip_layout(archive: Archive, trust: bool, weights: str | None) -> Check
     return _checkpoint(archive.path, "torch.save", pickle.root, regions, weights)
 
 
-def open_legacy_layout(path: Path, opened: BinaryIO, trust: bool, weights: str | None) -> Checkpoint:
+def recognises(start: bytes) -> bool:
+    """The legacy layout, which starts as a pickle."""
+    return start[:2] in (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+
+
+def open_file(path: Path, opened: BinaryIO, trust: bool, weights: str | None) -> Checkpoint:
     """Five pickles (a mark, a version, the machine, the object, its storages' keys), then each storage."""
     # A mapping, unlike a file, allocates nothing for a read that claims more than there is.
     with mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as mapping:

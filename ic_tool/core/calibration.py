@@ -39,7 +39,7 @@ class Calibration:
     guessed: frozenset[str] = frozenset()  # as in Preprocessing
     scores: str | None = None  # a ScoreKind, if this is a map of saved scores; its old head is the identity
     text: TextSettings = field(default_factory=TextSettings)
-    used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or chosen on
+    used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or selected on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions
 

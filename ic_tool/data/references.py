@@ -1,7 +1,7 @@
 """From what `--data` or a spec names to the sources of each split."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 SPEC_SUFFIXES = (".yaml", ".yml")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".jsonl", ".ndjson", ".parquet")
+_FILES: Mapping[tuple[str, ...], Callable[[Path, ModelFacts], Source | Path]] = {
+    (*ARRAY_READERS,): lambda path, model: ArraySource(str(path), partial(open_arrays, path), model.signature),
+    TABLE_SUFFIXES: lambda path, _: path,
+}
 _CODE = re.compile(r"(?P<file>.+\.py):\w+|[A-Za-z_][\w.]+:\w+")
 
 
@@ -78,10 +82,9 @@ class Resolver:
             return ClassFolders(path, self.messages)
         if not path.is_file():
             raise InputError(self._absence(reference, path))
-        if path.suffix.lower() in ARRAY_READERS:
-            return ArraySource(str(path), partial(open_arrays, path), self.model.signature)
-        if path.suffix.lower() in TABLE_SUFFIXES:
-            return path
+        for suffixes, open_source in _FILES.items():
+            if path.suffix.lower() in suffixes:
+                return open_source(path, self.model)
         raise InputError(
             f"{path}: is no kind of data that ictool reads. Give class folders, arrays ({listing([*ARRAY_READERS])}), "
             f"a table ({listing(TABLE_SUFFIXES)}) or file.py:callable."

@@ -58,7 +58,7 @@ def check_options(task: Task, options: FitOptions, *, has_validation: bool, scal
     ):
         fixed = "--mode O --l2 X --no-temperature" if has_classes else "--l2 X"
         raise InputError(
-            "There are only training rows, so nothing can be chosen: the model has seen them. Add held-out rows "
+            "There are only training rows, so nothing can be selected: the model has seen them. Add held-out rows "
             f'("validation" or "test" in the spec), or fix the fit with {fixed}.'
         )
 
@@ -144,7 +144,7 @@ def _candidates(
 ) -> Candidates:
     if asked:
         return Candidates(False, [asked] * has_training, [asked] * (not has_training), asked_for=True)
-    suited = [each for each in METHODS.values() if each.suits(task.has_classes)]
+    suited = [each for each in METHODS.values() if each.in_auto and each.suits(task.has_classes)]
     methods = [each for each in suited if not getattr(each.module, "repeats_another", lambda _: False)(head)]
     # Where the head is the identity, as for saved scores, the refits of its features repeat those of its logits.
     is_identity = head.outputs == head.width and torch.equal(head.weight, torch.eye(head.width).double())
@@ -167,7 +167,7 @@ def _as_asked(
     refit = Refit(method, head, rows, held_out, scorer, penalty)
     step = refit.scored() if scorer.temperature and rows.is_validation and rows.table.distinct_rows > 1 else None
     refitted = refit.finish(step)
-    fit = Steps(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to choose.")
+    fit = Steps(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to select.")
     return _with_its_candidate(fit, rows, refitted.scale.obstacle)
 
 

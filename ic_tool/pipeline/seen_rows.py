@@ -36,7 +36,7 @@ def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
 
 
 def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
-    """A mask of the rows that any of the calibrations was fitted or chosen on."""
+    """A mask of the rows that any of the calibrations was fitted or selected on."""
     seen = torch.zeros(len(rows), dtype=torch.bool)
     if known := [calibration for calibration in calibrations if calibration]:
         ids, copy_ids = rows.ids(), rows.copy_ids()

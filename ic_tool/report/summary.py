@@ -13,7 +13,7 @@ _METHODS = {
     "IC-A": "IC-A (affine Inference Calibration) refits a scale and an offset for each of the last layer's inputs.",
     "vector": "Vector scaling gives each class's score a scale and an offset.",
     "matrix": "Matrix scaling remixes the classes' scores.",
-    "T": "T is a temperature, which softens or sharpens the confidence and changes no decision.",
+    "T": "T is a temperature, which softens or sharpens the confidence and keeps the predicted class.",
 }
 _ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
 

@@ -179,7 +179,7 @@ def test_a_label_that_is_never_on_is_named_and_not_learnt(task, message):
         (Task.MULTICLASS, {"mode": "linear"}, "which is multiclass. Choose from: auto, O, A, T, vector, matrix"),
         (Task.MULTICLASS, {"mode": "T", "temperature": False}, "nothing to fit"),
         (Task.MULTICLASS, {"mode": "vector", "solver": Solver.SGD}, "O and A only"),
-        (Task.MULTICLASS, {}, "nothing can be chosen"),
+        (Task.MULTICLASS, {}, "nothing can be selected"),
         (Task.MULTICLASS, {"l2": 0.1}, "--no-temperature"),
     ],
 )

@@ -135,7 +135,8 @@ def test_control_characters_are_spelt_out(suffix):
     write_together(
         [
             report_output(
-                build_report("evaluate", entries, Labelling(Task.BINARY, (name, "b")), **said), Path(f"r{suffix}")
+                lambda: build_report("evaluate", entries, Labelling(Task.BINARY, (name, "b")), **said),
+                Path(f"r{suffix}"),
             )
         ]
     )

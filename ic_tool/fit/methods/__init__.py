@@ -16,6 +16,7 @@ class Method:
     for_classes: bool = True
     for_regression: bool = True
     penalised: bool = True
+    in_auto: bool = True
     most_outputs: int | None = None
 
     @property
