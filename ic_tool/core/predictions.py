@@ -25,9 +25,9 @@ class Predictions:
     def take(self, rows: Tensor | slice) -> "Predictions":
         return Predictions(self.task, self.outputs[rows], self.targets[rows])
 
-    def thinned(self) -> "Predictions":
+    def thinned(self, most: int = 2**31) -> "Predictions":
         """Enough rows to see a gross fault, at a cost that does not grow."""
-        if len(self) <= (rows := max(_SAMPLE_CELLS // max(self.outputs.shape[1], 32), 1000)):
+        if len(self) <= (rows := min(max(_SAMPLE_CELLS // max(self.outputs.shape[1], 32), 1000), most)):
             return self
         return self.take(torch.from_numpy(np.random.default_rng(0).choice(len(self), rows, replace=False)))
 

@@ -94,7 +94,7 @@ class Rows:
     def share_repeated_by_chance(self) -> float:
         return float(among(self._inputs, repeated(self._inputs)).mean()) if self._agree_by_chance else 0.0
 
-    @property
+    @cached_property
     def _agree_by_chance(self) -> bool:
         return self.sources[0].kind == "tensors" and agree_by_chance(self._inputs, self._labels)
 

@@ -20,7 +20,7 @@ from ic_tool.metrics.smooth import smooth_error
 from ic_tool.metrics.values import Bin
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 
-_FACTORS = tuple(2 ** (step / 4) for step in range(-12, 5))
+_FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 5)]
 _FAR_WORSE = 5
 
 
@@ -33,15 +33,26 @@ class Classification(TaskDefinition):
         """The fields of Outcomes, for a block of rows."""
 
     @abstractmethod
-    def class_probabilities(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """(rows, classes) each: as predicted, and as they are. A yes-or-no label counts as two classes."""
+    def class_probabilities(self, logits: Tensor) -> Tensor:
+        """(rows, classes). A yes-or-no label counts as two classes."""
+
+    @abstractmethod
+    def subtract_truth(self, probabilities: Tensor, targets: Tensor) -> None: ...
 
     @abstractmethod
     def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None: ...
 
     def outcomes(self, predictions: Predictions) -> Outcomes:
-        parts = zip(*(self.reduce(*block) for block in blocks(predictions)), strict=True)
-        return Outcomes(*(torch.cat(each, dim=-1).contiguous().numpy() for each in parts))
+        targets, start, rows = predictions.targets, 0, len(predictions)
+        choice = self.reduce(predictions.outputs[:1].detach().double(), targets[:1])[-1].numpy()
+        shape, is_soft = (len(choice), rows), targets.is_floating_point() and bool(targets.frac().max() > 0)
+        correct = np.empty(shape) if is_soft else np.empty(shape, np.bool_)
+        outcomes = Outcomes(np.empty(rows), np.empty(rows), np.empty(shape), correct, np.empty(shape, choice.dtype))
+        for block in blocks(predictions):
+            for whole, part in zip(vars(outcomes).values(), self.reduce(*block), strict=True):
+                whole[..., start : start + len(block[0])] = part.numpy()
+            start += len(block[0])
+        return outcomes
 
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
         return _headline(self.outcomes(predictions), bins)
@@ -78,16 +89,22 @@ class Classification(TaskDefinition):
         return self.near_chance(predictions, outcomes)
 
     def rescaled_losses(self, predictions: Predictions) -> Tensor:
-        tempered = (self.nll(predictions.outputs * factor, predictions.targets) for factor in _FACTORS)
-        return min(tempered, key=lambda losses: float(losses.mean()))
+        best = self.nll(predictions.outputs, predictions.targets)
+        for factors in _FACTORS:  # the loss is convex in the factor, so it falls on one side at most
+            for factor in factors:
+                if not (losses := self.nll(predictions.outputs * factor, predictions.targets)).mean() < best.mean():
+                    break
+                best = losses
+        return best
 
     def _classwise_error(self, predictions: Predictions, bins: int) -> float:
         """The mean over classes of the binned error of that class's probability (Kull et al., 2019)."""
         gaps = np.zeros(1)
-        for block in blocks(predictions):
-            predicted, actual = (each.numpy() for each in self.class_probabilities(*block))
-            cells = equal_width(predicted, bins) + np.arange(classes := predicted.shape[1]) * bins
-            gaps = gaps + np.bincount(cells.ravel(), (predicted - actual).ravel(), classes * bins)
+        for logits, targets in blocks(predictions):
+            cells = equal_width((probabilities := self.class_probabilities(logits)).numpy(), bins)
+            cells += np.arange(classes := cells.shape[1]) * bins
+            self.subtract_truth(probabilities, targets)
+            gaps = gaps + np.bincount(cells.ravel(), probabilities.numpy().ravel(), classes * bins)
         return float(np.abs(gaps).sum() / (classes * len(predictions)))
 
 

@@ -92,8 +92,14 @@ class Multiclass(Classification):
     def reduce(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
         return _reduce_softmax(logits, targets) if targets.ndim == 1 else _reduce_soft_labels(logits, targets)
 
-    def class_probabilities(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return logits.softmax(dim=1), targets if targets.ndim > 1 else torch.arange(logits.shape[1]) == targets[:, None]
+    def class_probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(dim=1)
+
+    def subtract_truth(self, probabilities: Tensor, targets: Tensor) -> None:
+        if targets.ndim > 1:
+            probabilities -= targets
+        else:
+            probabilities.numpy()[np.arange(len(targets)), targets.numpy()] -= 1
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         return parts_by_label(_hard(predictions.targets), names)

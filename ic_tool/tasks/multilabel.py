@@ -69,11 +69,13 @@ class Multilabel(Classification):
         wrong, doubt = torch.where(choice, 1 - labels, labels), torch.sigmoid(-margin)
         loss = weighted(wrong, margin) - F.logsigmoid(margin)
         brier = torch.lerp(doubt.square(), (1 - doubt).square(), wrong)
-        right = 1 - wrong if labels.frac().any() else wrong == 0
-        return loss.mean(dim=1), brier.mean(dim=1), torch.sigmoid(margin).T, right.T, choice.T
+        return loss.mean(dim=1), brier.mean(dim=1), torch.sigmoid(margin).T, 1 - wrong.T, choice.T
 
-    def class_probabilities(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        return torch.cat([-logits, logits], dim=1).sigmoid(), torch.cat([1 - targets, targets], dim=1)
+    def class_probabilities(self, logits: Tensor) -> Tensor:
+        return torch.cat([-logits, logits], dim=1).sigmoid_()
+
+    def subtract_truth(self, probabilities: Tensor, targets: Tensor) -> None:
+        probabilities -= torch.cat([1 - targets, targets], dim=1)
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         return [Part(name, output=index) for index, name in enumerate(names)]

@@ -19,7 +19,7 @@ from ic_tool.tasks.table import TASKS
 _LEAST_HARM = {"nll": 0.0, "rmse": 0.0, "accuracy": 0.01, "ece": 0.01}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 0.9
-_FEWEST_ROWS = 50
+_FEWEST_ROWS, _MOST_ROWS = 50, 10_000
 _MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
 _CAUSES = (
     "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
@@ -44,7 +44,7 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
         )
     if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
-    before, after = (measured.entries[each].predictions.thinned() for each in (0, -1))
+    before, after = (measured.entries[each].predictions.thinned(_MOST_ROWS) for each in (0, -1))
     if (
         fit.mode != TEMPERATURE
         and len(before) >= _FEWEST_ROWS
