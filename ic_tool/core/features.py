@@ -30,6 +30,7 @@ class Features:
     width: int
     sharded: bool = False  # other ranks hold the other rows; only training rows ever are
     groups: Tensor | None = None  # (rows,): for each row, the position of the first of its copies
+    weights: Tensor | None = None  # (rows,) float64
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

@@ -18,12 +18,15 @@ class Predictions:
     task: Task
     outputs: Tensor  # (rows, outputs), float64: logits, or regression values in the data's own units
     targets: Tensor  # (rows,) int64 for one class a row; else (rows, outputs) float64, as soft labels are too
+    groups: Tensor | None = None  # (rows,) int64: rows with one value are not independent of each other
+    weights: Tensor | None = None  # (rows,) float64
 
     def __len__(self) -> int:
         return self.outputs.shape[0]
 
     def take(self, rows: Tensor | slice) -> "Predictions":
-        return Predictions(self.task, self.outputs[rows], self.targets[rows])
+        groups, weights = (None if each is None else each[rows] for each in (self.groups, self.weights))
+        return Predictions(self.task, self.outputs[rows], self.targets[rows], groups, weights)
 
     def thinned(self, most: int = 2**31) -> "Predictions":
         """Enough rows to see a gross fault, at a cost that does not grow."""

@@ -84,6 +84,13 @@ class Rows:
         firsts = first_copies(self._inputs)
         return None if firsts is None or self._agree_by_chance else torch.from_numpy(firsts)
 
+    @cached_property
+    def weights(self) -> Tensor | None:
+        parts = [(source.weights(positions), len(positions)) for source, positions in self._runs()]
+        if all(part is None for part, _ in parts):
+            return None
+        return torch.from_numpy(np.concatenate([np.ones(rows) if part is None else part for part, rows in parts]))
+
     def copied_in(self, others: "Rows") -> Tensor:
         """A mask of the rows that have a copy among the others."""
         found = among(self._inputs, others._inputs)

@@ -46,6 +46,10 @@ class Source(ABC):
     def input_hashes(self, positions: Positions) -> Hashes:
         """Of all that the model gets. Copies of a row share theirs."""
 
+    def weights(self, positions: Positions) -> NDArray[np.float64] | None:
+        """None where every row counts the same."""
+        return None
+
     def label_hashes(self, positions: Positions) -> Hashes:
         return self.labels.hashes(positions)
 

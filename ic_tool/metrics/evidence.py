@@ -25,12 +25,20 @@ class Evidence:
     outcomes: Outcomes | None = None
     noise: EceNoise | None = None
 
+    def by_group(self, influence: Floats) -> Floats:
+        """One value for each independent unit. Their mean is the rows', and varies as it does."""
+        if self.predictions.groups is None or not np.isfinite(mean := influence.mean()):
+            return influence
+        groups = self.predictions.groups.numpy()
+        sums = np.bincount(groups, influence - mean)[np.bincount(groups) > 0]
+        return np.asarray(mean + sums * len(sums) / len(influence))
+
 
 def with_intervals(evidence: Evidence, reference: Evidence | None) -> Measurement:
     metrics = evidence.metrics
     intervals = {
         name: accuracy_interval(influence) if name == "accuracy" else mean_interval(metrics[name], influence)
-        for name, influence in evidence.influence.items()
+        for name, influence in zip(evidence.influence, map(evidence.by_group, evidence.influence.values()), strict=True)
     }
     if evidence.noise is not None:
         intervals["ece"] = ece_interval(
@@ -58,7 +66,7 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
             intervals[name] = ece_change_interval(differences[name], evidence.noise, reference.noise, rows)
             continue
         with np.errstate(invalid="ignore"):  # an infinite loss on both sides
-            change = evidence.influence[name] - reference.influence[name]
+            change = evidence.by_group(evidence.influence[name] - reference.influence[name])
         if name != "accuracy":
             intervals[name] = mean_interval(differences[name], change)
         elif not change.any() and _differ_by_temperature(evidence.predictions, reference.predictions):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ class Part:
         if self.output is None:
             return predictions
         column = slice(None), self.output, None
-        return Predictions(predictions.task, predictions.outputs[column], predictions.targets[column])
+        return replace(predictions, outputs=predictions.outputs[column], targets=predictions.targets[column])
 
 
 def parts_by_value(column: str, values: Sequence[str]) -> list[Part]:

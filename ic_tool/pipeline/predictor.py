@@ -28,7 +28,7 @@ class Predictor:
 
     def features(self, rows: Rows, description: str, *, sharded: bool = False) -> Features:
         targets = self.labelling.in_model_units(rows.targets(self.labelling))
-        return self.capturer.capture(rows, targets, description, sharded=sharded)
+        return replace(self.capturer.capture(rows, targets, description, sharded=sharded), weights=rows.weights)
 
     def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
         """From features that are not sharded."""
@@ -40,7 +40,8 @@ class Predictor:
 
     def predictions_from(self, rows: Rows, outputs: Tensor) -> Predictions:
         refuse_non_finite(self.name, outputs, rows)
-        return Predictions(self.labelling.task, self.labelling.in_data_units(outputs), rows.targets(self.labelling))
+        outputs, targets = self.labelling.in_data_units(outputs), rows.targets(self.labelling)
+        return Predictions(self.labelling.task, outputs, targets, rows.groups, rows.weights)
 
     def predict(self, rows: Rows, description: str) -> Predictions:
         return self.predictions(rows, self.features(rows, description))

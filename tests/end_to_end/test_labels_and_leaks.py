@@ -111,3 +111,16 @@ def test_fitted_images_are_still_known_once_their_copies_are_removed(ictool):
     np.savez("once.npz", x=x, y=y)
     reported = ictool(*CALIBRATE, "twice.npz", "--normalize", "none").json["rows"]
     assert ictool("evaluate", "new.pt", "--data", "once.npz", "--json").json["rows"] == reported / 2
+
+
+def test_copies_do_not_narrow_the_intervals(ictool):
+    save_identity("m.pt", 3)
+    x = 2 * torch.randn(300, 3)
+    y = draw_labels(x)
+    once, five_times = (
+        ictool(*EVALUATE, save_rows(f"{times}.npz", x.repeat(times, 1), y.repeat(times))).json["results"][0][
+            "intervals"
+        ]
+        for times in (1, 5)
+    )
+    assert all(five_times[name] == pytest.approx(once[name]) for name in ("nll", "accuracy", "brier"))

@@ -20,7 +20,7 @@ def check_copies(context: Context, rows: Rows) -> None:
     if copies >= max(_FEWEST_COPIES, _NOTABLE_SHARE[context.dataset.kind] * len(rows)):
         context.messages.warn(
             f"{context.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others, as oversampling "
-            "leaves them. No copy is fitted on and reported on, but the intervals are too narrow, and the class shares "
+            "leaves them. No copy is fitted on and reported on, but ECE's interval is too narrow, and the class shares "
             "may not be production's. Give the rows as they were before any oversampling."
         )
 
