@@ -8,9 +8,10 @@ import traceback
 import warnings
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperArgument, TyperCommand
 
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.version import SCHEMA_VERSION, VERSION
@@ -28,6 +29,16 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        """Help would show the Python type of an argument, and of a flag that takes no value."""
+        parameters: list[Any] = super().get_params(ctx)
+        for each in parameters:
+            if isinstance(each, TyperArgument) or each.is_flag:
+                vars(each)["display_type_rich"] = lambda ctx: None
+        return parameters
+
+
 app = typer.Typer(
     name="ictool",
     help="Calibrate a PyTorch checkpoint: the same file, with a better last layer.",
@@ -35,12 +46,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command(epilog=calibrate.EXAMPLES)(calibrate.calibrate)
-app.command(epilog=evaluate.EXAMPLES)(evaluate.evaluate)
-app.command(epilog=evaluate.RELIABILITY_EXAMPLES)(evaluate.reliability)
-app.command(epilog=fold.EXAMPLES)(fold.fold)
-app.command(epilog=inspect.EXAMPLES)(inspect.inspect)
-app.command(epilog=train.EXAMPLES)(train.train)
+app.command(cls=_Command, epilog=calibrate.EXAMPLES)(calibrate.calibrate)
+app.command(cls=_Command, epilog=evaluate.EXAMPLES)(evaluate.evaluate)
+app.command(cls=_Command, epilog=evaluate.RELIABILITY_EXAMPLES)(evaluate.reliability)
+app.command(cls=_Command, epilog=fold.EXAMPLES)(fold.fold)
+app.command(cls=_Command, epilog=inspect.EXAMPLES)(inspect.inspect)
+app.command(cls=_Command, epilog=train.EXAMPLES)(train.train)
 app.add_typer(cache.app, name="cache")
 
 

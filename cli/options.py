@@ -10,7 +10,7 @@ from ic_tool.core.errors import InputError
 from .config_file import load_config
 
 
-def option(flags: str, panel: str, text: str, metavar: str = " ", *, variable: bool = True, **more: Any) -> Any:
+def option(flags: str, panel: str, text: str, metavar: str = "", *, variable: bool = True, **more: Any) -> Any:
     name = flags.split()[-1].lstrip("-").replace("-", "_").upper()
     envvar = f"ICTOOL_{name}" if variable else None
     return typer.Option(

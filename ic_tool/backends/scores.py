@@ -61,7 +61,8 @@ class SavedScores:
 
     def with_head(self, head: Head) -> tuple[Head, None]:
         """A softmax's probabilities do not show what its logits share, so the map must ignore that too."""
-        if self.kind is ScoreKind.PROBABILITIES and self.is_softmax:
+        heeds_shift = bool(head.weight.sum(1).diff().any())  # a temperature does not, and must break no tie
+        if self.kind is ScoreKind.PROBABILITIES and self.is_softmax and heeds_shift:
             head = Head(head.weight - head.weight.mean(1, keepdim=True), head.bias)
         return head, None
 

@@ -165,7 +165,7 @@ def _changes_from_formula(
 def _temperature_of(scores: Calibration) -> float | None:
     """If the map is no more than that. One that was fitted on top of another map is more."""
     new, scaled = scores.changes[0].new, scores.changes[0].old.weight / scores.temperature
-    is_scaled = any(torch.allclose(new.weight, each) for each in (scaled, scaled - scaled.mean(1, keepdim=True)))
+    is_scaled = torch.allclose(new.weight, scaled)
     return scores.temperature if is_scaled and (new.bias is None or not new.bias.any()) else None
 
 

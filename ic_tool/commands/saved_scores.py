@@ -1,6 +1,7 @@
 """`--scores`: the data holds a model's outputs, and a calibration is an affine map of those."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from ic_tool.commands.destinations import check_new
 from ic_tool.commands.run import Run
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.choices import ScoreKind, Task
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling, Predictions
@@ -24,7 +25,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.class_names import class_places
-from ic_tool.tasks.labels import sum_to_one
+from ic_tool.tasks.labels import fold, sum_to_one
 from ic_tool.tasks.table import TASKS
 
 
@@ -61,7 +62,7 @@ class ScoreMaps:
         if fitting and plain.limit:
             raise InputError(f"{run.dataset.name}: no map is made, since {plain.limit}. Calibrate the model itself.")
         for split in run.dataset.given:
-            _check_scores(run, run.dataset.split(split), plain, labelling)
+            _check_scores(run, run.dataset.split(split), plain, labelling, fitting and not run.allow_mismatch)
         predictors = []
         for name, known in zip(self.names, self.calibrations, strict=True):
             head = known.changes[0].new if known else plain.head
@@ -86,7 +87,14 @@ class ScoreMaps:
         are_values, known = self._kind is ScoreKind.VALUES, self.calibrations[0]
         task = Task(run.settings.task) if run.settings.task else run.dataset.task or (known and known.task) or None
         task = task or (Task.REGRESSION if are_values else None)
-        labelling = run.dataset.labelling(outputs=columns, model_classes=_classes_named_by_columns(rows), task=task)
+        try:
+            labelling = run.dataset.labelling(outputs=columns, model_classes=_classes_named_by_columns(rows), task=task)
+        except InputError as error:
+            if not (names := rows.sources[0].input_names(0)):
+                raise
+            raise InputError(
+                f'{error} Here the model\'s outputs are the columns {listing(names)}; "features" in a spec sets them.'
+            ) from error
         if TASKS[labelling.task].has_classes == are_values:
             remedy = (
                 "pass --scores logits or probabilities"
@@ -111,6 +119,9 @@ def _read_map(path: Path, kind: ScoreKind) -> Calibration:
 def _classes_named_by_columns(rows: Rows) -> tuple[str, ...] | None:
     """Columns such as p_dog and p_cat give the classes' order, if each label is among them."""
     names, words = rows.sources[0].input_names(0), rows.sources[0].labels.words
+    if len(names) == 1 and len(words) == 2:  # the column is that of the positive class
+        named = [word for word in words if re.search(rf"(^|[\W_]){re.escape(fold(word))}$", fold(names[0]))]
+        return (*(word for word in words if word != named[0]), named[0]) if len(named) == 1 else None
     shared = os.path.commonprefix(names)  # noqa: RUF071 (these are no paths)
     for cut in range(len(shared) + 1 if words and len(names) > 1 else 0):
         if (class_places(words, classes := tuple(name[cut:] for name in names)) >= 0).all():
@@ -118,7 +129,7 @@ def _classes_named_by_columns(rows: Rows) -> tuple[str, ...] | None:
     return None
 
 
-def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelling) -> None:
+def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelling, fitting: bool) -> None:
     scores = torch.cat([scores_in(batch) for batch in rows.batches(backend.batch_size, Preprocessing())])
     if scores.shape[1] != backend.head.width:
         raise InputError(f"{rows.sources[0].name}: has {scores.shape[1]:,} scores a row, not {backend.head.width:,}.")
@@ -145,10 +156,14 @@ def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelli
         predictions = Predictions(labelling.task, backend.features(scores[is_certain]), certain.targets(labelling))
         fact = f"{rows.sources[0].name}: {len(certain):,} rows hold a probability of 0 or 1, which is moved by 2.2e-16."
         losses = TASKS[labelling.task].nll(predictions.outputs, predictions.targets)
-        if len(wrong := (losses * (1 if backend.is_softmax else scores.shape[1]) > 36).nonzero()):
-            run.messages.warn(
-                f"{fact} In {len(wrong):,}, such as {certain.place(int(wrong[0]))}, the label was given no chance, "
-                "so the true loss is infinite. Give unrounded probabilities, or logits."
-            )
-        else:
+        if not len(wrong := (losses * (1 if backend.is_softmax else scores.shape[1]) > 36).nonzero()):
             run.messages.note(fact)
+            return
+        fault = (
+            f"{fact} In {len(wrong):,}, such as {certain.place(int(wrong[0]))}, the label was given no chance: the "
+            "true loss is infinite, and those rows would dominate a fit. Give unrounded probabilities; or, as for a "
+            "forest's votes, use 0.99 * p + 0.01 / classes both here and in production."
+        )
+        if fitting:
+            raise InputError(fault)
+        run.messages.warn(fault)

@@ -104,3 +104,9 @@ def shuffle_keys(count: int, seed: int, purpose: str) -> Hashes:
     """Sorting by these is a seeded shuffle that no library's version can alter."""
     start = np.uint64(hash_bytes(f"{purpose} {seed}".encode()))
     return mix(np.arange(count, dtype=np.uint64) * GAMMA + start)
+
+
+def hash_values(inputs: Iterable[NDArray[Any]]) -> Hashes:
+    """Of rows in any of several arrays, whatever their order, and whether their floats have 32 bits or 64."""
+    plain = (each.astype(np.float32 if each.dtype.kind == "f" else each.dtype, copy=False) for each in inputs)
+    return np.asarray(sum(hash_rows(each) for each in plain), dtype=np.uint64)

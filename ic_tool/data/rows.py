@@ -72,11 +72,11 @@ class Rows:
         return _as_tensor(self._inputs)
 
     def copy_ids(self) -> Tensor:
-        """(rows,) int64: the id that each row would have with no copy beside it, unless rows agree by chance."""
+        """(rows,) int64: an id that depends on no copy and no form of the data, unless rows agree by chance."""
         ids = self.ids()
         if self._agree_by_chance or torch.equal(ids, self.input_ids()):  # an image file's id is the same for its copies
             return ids
-        return _as_tensor(combine(self._inputs, self._labels))
+        return _as_tensor(combine(self._gather(lambda source: source.value_hashes), self._labels))
 
     @cached_property
     def groups(self) -> Tensor | None:

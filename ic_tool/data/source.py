@@ -46,6 +46,10 @@ class Source(ABC):
     def input_hashes(self, positions: Positions) -> Hashes:
         """Of all that the model gets. Copies of a row share theirs."""
 
+    def value_hashes(self, positions: Positions) -> Hashes:
+        """Like those, and the same whether the rows come as arrays or from a Dataset."""
+        return self.input_hashes(positions)
+
     def weights(self, positions: Positions) -> NDArray[np.float64] | None:
         """None where every row counts the same."""
         return None

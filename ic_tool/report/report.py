@@ -63,6 +63,11 @@ class Report(Results):
 
         return to_json(self)
 
+    def __str__(self) -> str:
+        from ic_tool.report.summary import opening
+
+        return "\n".join([opening(self), *(f"Warning: {each}" for each in self.warnings)])
+
     def _repr_html_(self) -> str:
         """What a notebook shows."""
         from ic_tool.report.html_format import to_notebook

@@ -1,5 +1,6 @@
 """A report's opening, for a reader who will not study its tables."""
 
+from ic_tool.core.errors import listing
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
@@ -13,6 +14,7 @@ _METHODS = {
     "IC-A": "IC-A (affine Inference Calibration) refits a scale and an offset for each of the last layer's inputs.",
     "vector": "Vector scaling gives each class's score a scale and an offset.",
     "matrix": "Matrix scaling remixes the classes' scores.",
+    "linear": "A linear correction multiplies each prediction by one number, and adds another.",
     "T": "T is a temperature, which softens or sharpens the confidence and keeps the predicted class.",
 }
 _ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
@@ -21,15 +23,18 @@ _ECE = "ECE, the expected calibration error, is the mean gap between a model's c
 def opening(report: Report) -> str:
     """One sentence: what was done, what it gained, and whether to ship it."""
     result, reference, summary = report.subjects[-1], report.reference, report.calibration
-    rows = f"On {counted(report.rows, 'row' if report.in_sample else 'held-out row')}"
+    rows = f"On {counted(report.rows, 'row')}{' kept out of the fit' if summary and not report.in_sample else ''}"
+    name = reference.name
+    if report.provenance.get("format") == f"saved {name}":
+        name = f"the model behind the saved {name}"
     if summary and summary.mode == "none":
-        done = f"{rows}, {reference.name} has {_figures(result, None)}, and no calibration improved on that"
+        done = f"{rows}, {name} has {_figures(result, None)}, and no calibration improved on that"
     elif summary:
-        done = f"{rows}, calibrating {reference.name} ({summary.chosen}) took its {_figures(result, reference)}"
-    elif result.comparison:
+        done = f"{rows}, calibrating {name} ({summary.chosen}) took its {_figures(result, reference)}"
+    elif result.comparison and result.name != reference.name:
         done = f"{rows}, going from {reference.name} to {result.name} takes the {_figures(result, reference)}"
     else:
-        done = f"{rows}, {result.name} has {_figures(result, None)}"
+        done = f"{rows}, {name if result.name == reference.name else result.name} has {_figures(result, None)}"
     return f"{done}; {_advice(report, result)}."
 
 
@@ -55,16 +60,16 @@ def _figures(result: Result, reference: Result | None) -> str:
 
 def _advice(report: Report, result: Result) -> str:
     change = result.comparison.intervals[next(iter(result.metrics))] if result.comparison else None  # in the loss
-    if not report.passed:
-        return f"do not ship it, since {'a warning was made fatal' if report.failed_on_warning else 'a gate failed'}"
+    if failed := [verdict.gate for verdict in report.gates if report.blocks(verdict)]:
+        return f"do not ship it, since it does not meet {listing(list(dict.fromkeys(failed)))}"
+    if change and change.low > 0:
+        return "it is worse, so do not ship it without a reason"
     if report.warnings:
         return f"do not ship it before someone has read the {counted(len(report.warnings), 'warning')} below"
     if report.in_sample:
         return "measure it on new rows before you ship it"
     if report.calibration and report.calibration.mode == "none":
         return "keep the original"
-    if change and change.low > 0:
-        return "it is worse, so do not ship it without a reason"
     if report.gates and all(verdict.status is Status.PASSED for verdict in report.gates):
         return "it meets every gate, and can be shipped"
     if change:

@@ -85,3 +85,8 @@ def test_an_installed_wheel_calibrates_outside_the_checkout():
     assert python("-c", "import ic_tool; print(ic_tool.__file__)", PYTHONPATH="site").stdout.startswith(str(Path.cwd()))
     shipped = {path.relative_to(ROOT) for path in (ROOT / "ic_tool").rglob("*.*") if path.suffix != ".pyc"}
     assert {path for path in shipped if not Path("site", path).exists()} == set()
+
+
+@pytest.mark.parametrize("command", ["calibrate", "evaluate", "fold", "inspect", "train"])
+def test_help_shows_no_python_types(ictool, command):
+    assert not re.search(r"<(bool|str|int|list|Path|path)", ictool(command, "--help").stdout)

@@ -95,10 +95,13 @@ def test_the_generators_and_switches_stay_as_they_were(net):
     assert state() == before
 
 
-def test_evaluating_the_copy_leaves_out_the_rows_that_it_was_fitted_on(net):
-    rows = draw_rows(net, 600)
-    report = ic_tool.calibrate(net, rows)
-    again = ic_tool.evaluate([net, report.model], rows)
+@pytest.mark.parametrize(
+    ("first", "then"), [("pair", "pair"), ("loader", "pair"), ("pair", "dataset"), ("loader", "double")]
+)
+def test_evaluating_the_copy_leaves_out_the_rows_that_it_was_fitted_on(net, first, then):
+    rows, forms = draw_rows(net, 600), FORMS | {"double": lambda x, y: (x.double(), y)}
+    report = ic_tool.calibrate(net, forms[first](*rows))
+    again = ic_tool.evaluate([net, report.model], forms[then](*rows))
     assert (again.rows, final(again)) == (300, pytest.approx(final(report)))
 
 

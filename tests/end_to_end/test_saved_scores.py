@@ -120,6 +120,7 @@ def test_exact_0_and_1_are_clipped_as_scikit_learn_does_and_warn_if_wrong(ictool
     outcome = scores(ictool, "evaluate", "probabilities")
     assert outcome.metrics["nll"] == pytest.approx(log_loss(y, p))
     assert "2 rows hold a probability of 0 or 1" in (warned if label else noted)(outcome)
+    assert not label or "given no chance" in scores(ictool, "calibrate", "probabilities").refusal
 
 
 def test_probabilities_given_as_logits_draw_a_warning(ictool, skewed):
@@ -148,3 +149,17 @@ def test_a_map_that_is_a_temperature_folds_into_a_head_that_can_only_be_scaled(i
     outcome = scores(ictool, "calibrate", "logits", "--mode", "T", "--fit-split", "all")
     ictool("fold", "m.pt", "rows.ictool", "-o", "new.pt")
     assert outcome.metrics["nll"] == pytest.approx(F.cross_entropy(torch.jit.load("new.pt")(x), y).item())
+
+
+def test_a_temperature_breaks_no_tie(ictool):
+    votes = torch.randint(1, 4, (2000, 3)).double()
+    np.savez("rows.npz", x=votes / votes.sum(1, keepdim=True), y=draw_labels(2 * votes.log()))
+    final = scores(ictool, "calibrate", "probabilities", "--mode", "T").json["results"][-1]
+    assert final["comparison"]["decisions"]["changed"] == 0
+
+
+@pytest.mark.parametrize("name", ["ham", "spam"])
+def test_a_lone_columns_name_gives_the_positive_class(ictool, name):
+    other = {"ham": "spam", "spam": "ham"}[name]
+    Path("rows.csv").write_text(f"p_{name},label\n0.9,{name}\n0.2,{other}\n")
+    assert scores(ictool, "evaluate", "probabilities", data="rows.csv").metrics["accuracy"] == 1

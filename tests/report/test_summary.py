@@ -20,7 +20,9 @@ def opening(ictool):
 
 def test_it_says_what_was_done_and_gained_and_names_both_checkpoints(opening):
     sentence = opening("calibrate", "model.pt", "--mode", "O", "-o", "new.pt")
-    assert sentence.startswith("**On 1,000 held-out rows, calibrating model.pt (IC-O + T) took its loss from")
+    assert sentence.startswith(
+        "**On 1,000 rows kept out of the fit, calibrating model.pt (IC-O + T) took its loss from"
+    )
     assert sentence.endswith("the gain is real, and it can be shipped.**")
     for text in (Path("r.md").read_text(), Path("r.html").read_text()):
         assert text.count("expected calibration error") == text.count("Inference Calibration of the output") == 1
@@ -30,7 +32,7 @@ def test_it_says_what_was_done_and_gained_and_names_both_checkpoints(opening):
 @pytest.mark.parametrize(
     ("arguments", "advice"),
     [
-        (("calibrate", "model.pt", "--require", "nll<=0.01"), "do not ship it, since a gate failed"),
+        (("calibrate", "model.pt", "--require", "nll<=0.01"), "do not ship it, since it does not meet nll"),
         (("calibrate", "model.pt", "--fit-split", "all"), "measure it on new rows"),
         (("calibrate", "model.pt", "--epochs", "3"), "before someone has read the 1 warning below"),
         (("evaluate", "model.pt", "--require", "nll<=9"), "it meets every gate"),

@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_rows, salt_repeats
+from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_rows, hash_values, salt_repeats
 from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs, Key, Preprocessing
 from ic_tool.core.signature import Signature
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
@@ -79,6 +79,13 @@ class ArraySource(Source):
 
     def input_hashes(self, positions: Positions) -> Hashes:
         return combine_inputs([hashes[positions] for hashes in self._hashes.values()])
+
+    def value_hashes(self, positions: Positions) -> Hashes:
+        arrays = self._inputs.values()
+        if all(each.dtype.kind != "f" or each.dtype == np.float32 for each in arrays):
+            return np.asarray(sum(hashes[positions] for hashes in self._hashes.values()), dtype=np.uint64)
+        blocks = np.array_split(positions, 1 + sum(each.nbytes for each in arrays) // _HASHED_BYTES)
+        return np.concatenate([hash_values(each[block] for each in arrays) for block in blocks if len(block)])
 
     def unused(self) -> Mapping[str, bool]:
         used = {*self._input_names.values(), self._label_name, *["classes"] * self._named_classes}

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils import data
 
 from ic_tool.core.errors import InputError, first_line
-from ic_tool.core.hashing import Hashes, combine, hash_bytes, salt_repeats
+from ic_tool.core.hashing import Hashes, combine, hash_bytes, hash_values, salt_repeats
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing
 from ic_tool.core.progress import Progress
@@ -44,6 +44,7 @@ class _Items:
 class _Row(NamedTuple):
     input_hash: int
     stored_hash: int  # for its id: of every tensor beside the label, whether or not the model takes it
+    value_hash: int
     label: np.ndarray
 
 
@@ -108,6 +109,9 @@ class UserDataset(Source):
 
     def input_hashes(self, positions: Positions) -> Hashes:
         return np.array([row.input_hash for row in self._rows(positions.tolist())], dtype=np.uint64)
+
+    def value_hashes(self, positions: Positions) -> Hashes:
+        return np.array([row.value_hash for row in self._rows(positions.tolist())], dtype=np.uint64)
 
     def label_hashes(self, positions: Positions) -> Hashes:
         return self._labels_of(positions.tolist()).hashes()
@@ -210,7 +214,8 @@ class UserDataset(Source):
                 if isinstance(each, Tensor) and not name.startswith(TUPLE_ITEM)
             }
             own = self._hash(position, parts.inputs)
-            return _Row(own, self._hash(position, {**parts.inputs, **spare}) if spare else own, label.copy())
+            values = int(hash_values(as_array(each).reshape(1, -1) for each in parts.inputs.values())[0])
+            return _Row(own, self._hash(position, {**parts.inputs, **spare}) if spare else own, values, label.copy())
 
     def _hash(self, position: int, inputs: Mapping[Any, Any]) -> int:
         content = hashlib.sha256()
