@@ -14,7 +14,7 @@ _FORMATS = (
     "torch_archive",
     "torch_save",
 )
-_EXPECTED = "a checkpoint. Give a file of torch.save, safetensors, TorchScript or torch.export, or a model folder."
+_EXPECTED = "a checkpoint. Give a model folder, or a file such as torch.save, safetensors or torch.export writes."
 
 
 def open_checkpoint(path: Path, *, trust: bool = False, weights: str | None = None) -> Checkpoint:

@@ -28,6 +28,8 @@ class Problem:
                 weight, bias = weight[:, None] * inner.weight, weight * inner.bias + bias
             else:
                 weight, bias = weight @ inner.weight, weight @ inner.bias + bias
+        if self.start.bias is None and bias.any():
+            raise ValueError("a method has moved the bias of a head that has none")
         return Head(self.start.weight + weight, None if self.start.bias is None else self.start.bias + bias)
 
 
