@@ -91,17 +91,15 @@ def fold(
 
 def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | None) -> Calibration:
     """What an earlier calibration saw and depended on holds for the new head too."""
-    if isinstance(source, Calibration):
-        return (
-            replace(source, scores=None, feature_scale=None, feature_offset=None).on_top_of(earlier)
-            if source.scores
-            else source.on_top_of(earlier)
-        )
-    kept = replace(earlier or Calibration((), None, "none"), penalty=None)
+    if isinstance(source, Calibration) and not source.scores:
+        return source.on_top_of(earlier)
+    kept = replace(earlier or Calibration((), None, "none"), penalty=None, feature_scale=None, feature_offset=None)
     kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
+    if isinstance(source, Calibration):
+        return replace(kept, task=source.task, mode=source.mode, temperature=source.temperature)
     if isinstance(source, FeatureAffine):
         return replace(kept, mode="A", temperature=1.0, feature_scale=source.scale, feature_offset=source.offset)
-    return replace(kept, mode="T", temperature=source, feature_scale=None, feature_offset=None)
+    return replace(kept, mode="T", temperature=source)
 
 
 def _reversed(calibration: Calibration) -> Calibration:

@@ -114,3 +114,13 @@ def test_a_guessed_preprocessing_stays_a_guess_in_later_runs(ictool):
     doubt, flags, _ = warned(ictool(*later)).split("`")
     assert "was a guess" in doubt
     assert warned(ictool(*later, *flags.split())) == ""
+
+
+def test_a_map_that_is_folded_in_keeps_the_recorded_preprocessing(ictool):
+    small_net()
+    save_folders((8, 8, 3))
+    ictool("calibrate", "model.pt", *ARCH, "--data", "images", "--normalize", "half", "-o", "first.pt")
+    np.savez("scores.npz", x=[[2.0, 0]] * 4, y=[0, 0, 0, 1])
+    ictool("calibrate", "--scores", "logits", "--data", "scores.npz", "--mode", "T", "--fit-split", "all")
+    ictool("fold", "first.pt", "scores.ictool", *ARCH, "--head", "head", "-o", "second.pt")
+    assert ictool("inspect", "second.pt", *ARCH, "--json").json["preprocessing"] == "--normalize half"
