@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ic_tool.backends.batches import input_tensors
 from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
@@ -24,7 +25,7 @@ def facts_of(kind: ScoreKind) -> ModelFacts:
 
 def scores_in(inputs: Inputs) -> Tensor:
     """(rows, columns). Of several arrays, the first is the one that is named for their kind."""
-    scores = inputs if isinstance(inputs, Tensor) else next(iter(inputs.values()))
+    scores = input_tensors(inputs)[0]
     return scores.reshape(len(scores), -1)
 
 

@@ -47,3 +47,7 @@ class Preprocessing:
     images: ImagePreprocessing | None = None
     tokenizer: Tokenizer | None = None
     guessed: frozenset[str] = frozenset()  # the parts of `images` that a search chose: normalisation, size
+
+
+def by_key(inputs: Inputs) -> dict[Key, Tensor]:
+    return {0: inputs} if isinstance(inputs, Tensor) else dict(inputs)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ic_tool.core.errors import listing
-from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key
+from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key, by_key
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Signature:
 
         Raises TypeError, as the call itself would, if a required one is missing.
         """
-        given: dict[Key, Tensor] = {0: inputs} if isinstance(inputs, Tensor) else dict(inputs)
+        given = by_key(inputs)
         given.pop(TOKEN_COUNTS, None)
         order = [*self.names[: self.positional], *[None] * (len(given) - len(self.names))][: self.positional]
         if 0 not in given and order and order[0] not in given and (first := self._for_first(given)):

@@ -13,10 +13,12 @@ _CHANCE_SHARE = 0.1  # of the inputs that repeat, those with several labels
 
 
 def agree_by_chance(inputs: Hashes, labels: Hashes) -> bool:
-    places = np.flatnonzero(among(inputs, repeated(inputs)))
-    _, first, group = np.unique(inputs[places], return_index=True, return_inverse=True)
-    mixed = np.unique(group[labels[places] != labels[places[first]][group]])
-    return len(mixed) > _CHANCE_SHARE * len(first)
+    if (firsts := first_copies(inputs)) is None:
+        return False
+    repeating, mixed = (
+        np.unique(firsts[each]) for each in (firsts != np.arange(len(firsts)), labels != labels[firsts])
+    )
+    return len(mixed) > _CHANCE_SHARE * len(repeating)
 
 
 def first_copies(inputs: Hashes) -> NDArray[np.int64] | None:

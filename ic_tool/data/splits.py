@@ -25,7 +25,7 @@ class Splits:
     in_sample: bool = False
     test_is_validation: bool = False
 
-    @property
+    @cached_property
     def held_out(self) -> Rows:
         return self.test if self.validation is None or self.in_sample else Rows.join([self.validation, self.test])
 

@@ -45,7 +45,8 @@ def calibrate(context: Context, predictor: Predictor, splits: Splits, options: F
     # Measure on the test rows, which have influenced nothing.
     features = validation if validation and splits.test_is_validation else predictor.features(test, "Test rows")
     before = predictor.predictions(test, features)
-    check_predictions(context, predictor, test, before, fitting=False, doubts=False)
+    if not splits.test_is_validation:
+        check_predictions(context, predictor, test, before, fitting=False, doubts=False)
     stages = [Entry(each.name, "stage", predictor.predictions(test, features, each.head)) for each in fit.stages[:-1]]
     after = predictor.predictions_as_stored(test, features, head) if head else before
     entries = [Entry(predictor.name, "original", before), *stages, Entry(fit.chosen, "final", after)]

@@ -15,7 +15,7 @@ from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import count_rows
 from ic_tool.core import ranks
 from ic_tool.core.predictions import Predictions
-from ic_tool.core.preprocessing import Inputs, Key
+from ic_tool.core.preprocessing import Key, by_key
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.pipeline.predictor import Predictor
@@ -54,13 +54,13 @@ def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | No
     if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS:
         return None
     rows, preprocessing = sample(rows, _MOST_ROWS, seed), predictor.capturer.preprocessing
-    first = _by_key(next(rows.batches(1, preprocessing)))
+    first = by_key(next(rows.batches(1, preprocessing)))
     widths = {key: each.shape[1] for key, each in first.items() if each.ndim == 2 and each.is_floating_point()}
     weights = predictor.backend.facts.weights
     work = weights * _SEARCHED_ROWS * _FEW_COLUMNS // 2 * sum(widths.values())
     if not 0 < sum(widths.values()) <= _MOST_COLUMNS or not 0 < work <= _MOST_WORK or rows.sources[0].ragged:
         return None
-    batches = [_by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
+    batches = [by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
     inputs = {key: torch.cat([batch[key] for batch in batches])[order] for key in first}
     search = _Search(predictor, inputs, rows.targets(predictor.labelling)[order], widths)
@@ -136,10 +136,6 @@ class _Search:
             return backend.head.logits(backend.features(inputs))
         except InputMismatchError:  # a column of ids, say, takes no other's values
             return torch.full((count_rows(inputs), backend.head.outputs), torch.nan, dtype=torch.float64)
-
-
-def _by_key(inputs: Inputs) -> dict[Key, Tensor]:
-    return {0: inputs} if isinstance(inputs, Tensor) else dict(inputs)
 
 
 def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) -> str:
