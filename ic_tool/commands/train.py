@@ -72,11 +72,12 @@ def train(
 
     network.load_state_dict(state.best_weights)
     messages.note(f"Trained on {len(training):,} rows. These figures are of the {len(validation):,} validation rows.")
-    messages.note(f"Epoch {state.best_epoch} of {state.epoch} had the lowest validation loss, and is in {output}.")
+    why = "had the lowest validation loss" if settings.keep == "best" else "was the last"
+    messages.note(f"Epoch {state.best_epoch} of {state.epoch} {why}, and is in {output}.")
     if state.epoch < settings.epochs:
         messages.note(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
     results = results_of([Entry(output.name, "model", learner.predict(validation))], labelling, seed=settings.seed)
-    facts = {"config": str(config), "data": dataset.name, "seed": str(settings.seed), **dataset.describe()}
+    facts = {"config": str(config), "data": dataset.name, "seed": str(settings.seed), "kept": settings.keep, **dataset.describe()}
     results = replace(results, curves=tuple(state.curves()))
     report = Report(**vars(results), command="train", fail_on_warning=fail_on_warning, provenance=facts)
     state_path(output).unlink()
@@ -136,7 +137,8 @@ def _count_outputs(network: nn.Module, inputs: Tensor, config: Path) -> int:
 
 def _fingerprint(settings: TrainingConfig, network: nn.Module, *parts: Examples) -> str:
     """Paths are left out, so that a run can be resumed from another folder."""
-    digest = hashlib.sha256(settings.model_dump_json(exclude={"arch", "data", "pretrained"}).encode())
+    unset = {"keep"} - settings.model_fields_set  # runs that began before there was such a key must resume too
+    digest = hashlib.sha256(settings.model_dump_json(exclude={"arch", "data", "pretrained", *unset}).encode())
     shapes = {key: tuple(tensor.shape) for key, tensor in network.state_dict().items()}
     digest.update(repr((Path(settings.arch).name, shapes)).encode())
     for examples in parts:

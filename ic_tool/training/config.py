@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from ic_tool.core.errors import InputError
 from ic_tool.data.sources.named_sets import NAMES
@@ -33,6 +33,7 @@ class TrainingConfig(BaseModel):
     seed: Seed = 0
     epochs: Count
     patience: Count | None = None
+    keep: Annotated[Literal["best", "last"], AnyCase] = "best"
     batch_size: Annotated[int, Field(ge=2, strict=True)] = 64
     optimizer: Annotated[Literal["adam", "rmsprop", "sgd"], AnyCase] = "adam"
     learning_rate: float = Field(1e-3, gt=0, le=1e30)
@@ -40,6 +41,12 @@ class TrainingConfig(BaseModel):
     weight_decay: float = Field(0.0, ge=0, le=1e30)
     momentum: float = Field(0.9, ge=0, lt=1)
     lengthscale: float = Field(DEFAULT_LENGTHSCALE, ge=0, le=1e15)
+
+    @model_validator(mode="after")
+    def _one_way_to_stop(self) -> "TrainingConfig":
+        if self.patience and self.keep == "last":
+            raise ValueError('"patience" stops at the best epoch, and `keep: last` runs them all. Remove one')
+        return self
 
     def network_files(self) -> list[Path]:
         code = self.arch.rpartition(":")[0]

@@ -29,7 +29,7 @@ def run_epochs(
             if not held_out.outputs.isfinite().all():
                 raise NonFiniteLossError(f"the network's outputs were not finite after epoch {epoch}")
             figures, weights = TASKS[held_out.task].headline(held_out, 10), learner.weights()
-            improved = all(_loss(figures) < _loss(earlier) for earlier in state.validation_figures)
+            improved = config.keep == "last" or all(_loss(figures) < _loss(earlier) for earlier in state.validation_figures)
             state = RunState(
                 state.fingerprint,
                 weights,

@@ -41,6 +41,8 @@ def _kept_epoch(report: Report) -> int | None:
     if report.command != "train":
         return None
     [curve] = (each for each in report.curves if each.name == "validation")
+    if report.provenance.get("kept") == "last":
+        return curve.steps[-1]
     losses = curve.metrics.get("nll") or curve.metrics["rmse"]
     return curve.steps[losses.index(min(losses))]
 
