@@ -27,6 +27,7 @@ from ic_tool.core.head import Head
 from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.memorisation import training_rows_can_help
 from ic_tool.fit.options import FitOptions
+from ic_tool.tasks.table import TASKS
 
 FOLDER = Path("runs/comparison")
 SEEDS, SIZES, TEST_ROWS = range(5), (200, 5000), 5000
@@ -70,7 +71,7 @@ def run_auto(with_training: bool, model: Captured, validation: Rows, test: Rows)
     held_out, train = Features.of(*validation), None
     if with_training:  # as the command does: a sample first, and the rest only if it can help
         some = Features.of(*_some_training_rows(model, 2000))
-        if training_rows_can_help(model.labelling.task, model.head, some, held_out):
+        if training_rows_can_help(TASKS[model.labelling.task], model.head, some, held_out):
             train = Features.of(
                 *_some_training_rows(model, min(_TRAINING_ROWS, _TRAINING_FEATURES // model.head.width))
             )

@@ -52,13 +52,13 @@ def load_config(context: typer.Context, path: Path | None) -> Path | None:
 
 def _as_typed(name: str, value: Any, folder: Path) -> Any:
     """As it would be written on the command line, with a path made relative to the file."""
-    if name == "mc_dropout" and isinstance(value, tuple):
+    if name in ("mc_dropout", "prior") and isinstance(value, tuple):
         return ",".join(map(str, value))
     if isinstance(value, tuple):
         return [_as_typed(name, each, folder) for each in value]
     if name in _PATH_KEYS or (name == "tokenizer" and (folder / Path(value).expanduser()).is_dir()):
         return str(folder / Path(value).expanduser())
-    if name in ("data", "arch") and _is_file_reference(value, folder, may_be_plain=name == "data"):
+    if name in ("data", "unlabeled", "arch") and _is_file_reference(str(value), folder, may_be_plain=name != "arch"):
         return str(folder / Path(value).expanduser())
     return value if isinstance(value, bool) else str(value)
 

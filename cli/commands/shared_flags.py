@@ -80,6 +80,15 @@ PREDICTORS = {
     "baseline": Flag(Path, "Scoring", "A model to compare with, row by row.", "MODEL"),
     "mc_dropout": Flag(str, "Scoring", "Average passes with dropout on: 25, or 1,2,5,25.", "PASSES"),
 }
+DEPLOYMENT = {
+    "group": Flag(str, "Deployment", "Rows with one value, such as a patient's, stay together.", "COLUMN"),
+    "time": Flag(str, "Deployment", "Earlier rows fit, and the latest report.", "COLUMN"),
+    "sample_weight": Flag(str, "Deployment", "Each row's weight in every fit and figure.", "COLUMN"),
+    "prior": Flag(str, "Deployment", "Class shares in production: 0.03, or 0.7,0.2,0.1, or estimate.", "SHARES"),
+    "unlabeled": Flag(str, "Deployment", "Production's inputs, for --prior estimate.", "SOURCE"),
+    "threshold": Flag(float, "Deployment", "The probability at which you decide today.", "P"),
+    "loss": Flag(str, "Deployment", "As trained: squared, absolute, quantile:0.1,0.9 or gaussian.", "LOSS"),
+}
 RUN = {
     **MODEL,
     "scores": Flag(str, "Model", "The data holds a model's outputs, and no model is needed.", ScoreKind),
@@ -87,6 +96,7 @@ RUN = {
     **PREPROCESSING,
     "limit": Flag(int, "Data", "Use a seeded sample of each split.", "ROWS"),
     "seed": Flag(int, "Data", "For splits, samples and dropout.", "N"),
+    **DEPLOYMENT,
     "ensemble": Flag(bool, "Scoring", "Treat the models as one mixture."),
     "bins": Flag(int, "Scoring", "For ECE and the diagrams.", "N"),
     "by": Flag(str, "Scoring", "Slice the figures by class, or by a table's column.", "COLUMN"),

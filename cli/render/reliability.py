@@ -23,6 +23,10 @@ def print_reliability(report: Report) -> None:
         print_prose()
     full, short, over = _glyphs(console)
     actual, predicted = ("mean target", "prediction") if report.is_quantity else ("accuracy", "confidence")
+    if report.positive_class is not None:
+        actual, predicted = f'rate of "{report.positive_class}"', "its probability"
+    if report.reference.coverage_curve:
+        actual, predicted = "targets below the quantile", "its level"
     print_prose(f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")
     print_prose()
     print_report(report, verbose=False)
@@ -31,7 +35,20 @@ def print_reliability(report: Report) -> None:
 def _print_diagram(console: Console, report: Report, result: Result) -> None:
     bins = [each for each in result.reliability if each.rows]
     cells: list[tuple[str, ...]]
-    if report.is_quantity:
+    if result.coverage_curve:
+        bins = [
+            Bin(each.level, each.level, report.rows, each.level, each.share, each.interval)
+            for each in result.coverage_curve
+        ]
+        span, cells = (0.0, 1.0), [("Level", "Below"), *((f"{b.predicted:.1%}", f"{b.actual:.1%}") for b in bins)]
+    elif result.positive_reliability:
+        bins, every = list(result.positive_reliability), [b for one in report.results for b in one.positive_reliability]
+        span = 0.0, max(max(b.predicted, b.actual) for b in every) or 1.0
+        cells = [
+            ("Rows", "Probability", "Rate"),
+            *((f"{b.rows:,}", f"{b.predicted:.2%}", f"{b.actual:.2%}") for b in bins),
+        ]
+    elif report.is_quantity:
         values = [end for one in report.results for each in one.reliability for end in (each.predicted, each.actual)]
         spread = max(values) - min(values) or 1.0
         span = min(values) - spread / 20, max(values)

@@ -5,7 +5,14 @@ from rich.text import Text
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
-from ic_tool.report.tables import ReportTable, candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.tables import (
+    ReportTable,
+    candidates_table,
+    further_table,
+    positive_class_tables,
+    slices_table,
+    summary_table,
+)
 
 from .console import output, print_prose, safe
 from .table import print_facts, print_table
@@ -21,6 +28,8 @@ def print_report(report: Report, *, verbose: bool) -> None:
     print_prose(sentences.scope(report), "yellow" if report.in_sample else "dim")
     print_prose()
     print_table(summary_table(report), intervals=True)
+    for table in positive_class_tables(report):
+        _print_titled(table, intervals=True)
     if findings := sentences.findings(report):
         print_prose()
     for finding in findings:
@@ -51,10 +60,10 @@ def _print_details(report: Report) -> None:
         print_facts(list(report.provenance.items()))
 
 
-def _print_titled(table: ReportTable) -> None:
+def _print_titled(table: ReportTable, *, intervals: bool = False) -> None:
     print_prose()
     print_prose(table.title, "bold")
-    print_table(table)
+    print_table(table, intervals=intervals)
 
 
 def _print_gates(report: Report) -> None:

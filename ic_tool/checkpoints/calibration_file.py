@@ -18,6 +18,7 @@ from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, r
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.choices import Task
+from ic_tool.core.deployment import Deployment
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
@@ -60,6 +61,8 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
         "guessed": sorted(calibration.guessed),
         "scores": calibration.scores,
         "text": asdict(calibration.text),
+        "deployment": asdict(calibration.deployment),
+        "threshold": calibration.threshold,
         "provenance": dict(calibration.provenance),
     }
     description["sha256"] = _checksum(description, tensors)
@@ -116,19 +119,20 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         penalty=None if description["penalty"] is None else float(description["penalty"]),
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
-        images=None if description["images"] is None else _images(description["images"]),
-        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has none of these three
+        images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
+        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has none of these five
         scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),
+        deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
+        threshold=description.get("threshold"),
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
         provenance={str(key): str(value) for key, value in description["provenance"].items()},
     )
 
 
-def _images(settings: Mapping[str, Any]) -> ImagePreprocessing:
-    fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in settings.items()}
-    return ImagePreprocessing(**fields)
+def _with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in settings.items()}
 
 
 def _head(tensors: Mapping[str, Tensor], prefix: str) -> Head:

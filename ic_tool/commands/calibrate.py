@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
+from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import warn_of_older_outputs
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
@@ -15,6 +16,7 @@ from ic_tool.commands.write_outputs import check_early, check_files, checked_gat
 from ic_tool.core import ranks
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Solver, Split
+from ic_tool.core.deployment import CLASSIFIER_LOSSES, parse_loss
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
 from ic_tool.core.messages import Message, Messages
@@ -53,7 +55,7 @@ def calibrate(
     _check_request(settings, len(given))
     check_early(settings, files_among(given), has_baseline=True)
     opened = open_models(given, settings, trust, messages)
-    with start_run(data, opened.facts, settings, progress, messages) as run:
+    with start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run:
         _check_unused_settings(run)
         destinations = [] if settings.dry_run else opened.destinations(run, output, force)
         check_files(settings, run.inputs, models=destinations)
@@ -61,12 +63,13 @@ def calibrate(
         predictors = opened.prepare(
             run, splits.validation or splits.test, partial(_spare_rows, run, splits), fitting=True
         )
-        gates = checked_gates(settings, predictors[0].labelling.task, has_baseline=True)
+        predictors = with_thresholds(run, predictors, opened.calibrations)
+        gates = checked_gates(settings, predictors[0], has_baseline=True)
 
         if settings.ensemble:
-            result = calibrate_ensemble(run, predictors, splits, EnsembleLoss(settings.ensemble_loss))
+            result = calibrate_ensemble(run, predictors, splits, _classifier_loss(settings))
         else:
-            result = pipeline.calibrate(run, predictors[0], splits, _fit_options(settings))
+            result = pipeline.calibrate(run, predictors[0], splits, _fit_options(run))
 
         report, fit = report_of(run, "calibrate", predictors[0], result.measured, gates), result.fit
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
@@ -100,6 +103,8 @@ def _check_request(settings: Settings, models: int) -> None:
         raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
     if settings.ensemble_loss is not EnsembleLoss.LOG and not settings.ensemble:
         raise InputError("--ensemble-loss: is for an ensemble's temperature. Add --ensemble, or leave it out.")
+    if _classifier_loss(settings) is not EnsembleLoss.LOG and not settings.ensemble:
+        raise InputError("--loss brier: is for an ensemble's temperature. Add --ensemble, or leave it out.")
     if settings.curves and settings.solver is not Solver.SGD:
         raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
 
@@ -128,7 +133,7 @@ def _plan(run: Run, models: Models) -> Splits:
     if len(models.held_out) == len(models.names):
         held_out = reduce(lambda ids, others: ids[among(ids, others)], models.held_out)
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
-    uses_train = not settings.ensemble and needs_training_rows(_fit_options(settings), scale_only=False)
+    uses_train = not settings.ensemble and needs_training_rows(_fit_options(run), scale_only=False)
     splits = plan_splits(
         run.dataset,
         fit_split=fit_split,
@@ -153,7 +158,13 @@ def _spare_rows(run: Run, splits: Splits) -> Rows:
     return splits.validation or splits.test
 
 
-def _fit_options(settings: Settings) -> FitOptions:
+def _classifier_loss(settings: Settings) -> EnsembleLoss:
+    name = parse_loss(settings.loss).name if settings.loss else None
+    return EnsembleLoss(name if name in CLASSIFIER_LOSSES and name else settings.ensemble_loss)
+
+
+def _fit_options(run: Run) -> FitOptions:
+    settings = run.settings
     return FitOptions(
         mode=settings.mode,
         l2=None if settings.l2 == "auto" else float(settings.l2),
@@ -163,6 +174,7 @@ def _fit_options(settings: Settings) -> FitOptions:
         learning_rate=settings.lr,
         sgd_batch_size=settings.sgd_batch_size,
         use_training_rows=settings.use_training_rows,
+        keep_ranking=run.dataset.deployment.threshold is not None,
         seed=settings.seed,
         memory=memory_share(settings),
     )
@@ -171,7 +183,8 @@ def _fit_options(settings: Settings) -> FitOptions:
 def _record(run: Run, predictor: Predictor, splits: Splits, result: pipeline.Calibrated) -> Calibration:
     """All but the heads."""
     fit, preprocessing = result.fit, predictor.capturer.preprocessing
-    tokenizer = preprocessing.tokenizer
+    tokenizer, results, deployment = preprocessing.tokenizer, result.measured.results, run.dataset.deployment
+    loss = None if deployment.loss in CLASSIFIER_LOSSES else deployment.loss
     return Calibration(
         (),
         predictor.labelling.task,
@@ -183,7 +196,9 @@ def _record(run: Run, predictor: Predictor, splits: Splits, result: pipeline.Cal
         preprocessing.images,
         preprocessing.guessed,
         text=TextSettings(tokenizer.source, tokenizer.max_length) if tokenizer else TextSettings(),
-        used_rows=recorded_ids([splits.validation, result.train_rows]),
+        deployment=replace(deployment, prior=results.prior.shares if results.prior else None, loss=loss),
+        threshold=results.results[-1].threshold,
+        used_rows=recorded_ids([splits.validation, splits.left_out, result.train_rows]),
         reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
         provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, predictor)},
     )

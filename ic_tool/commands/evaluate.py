@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, as_list, files_among, open_models
 from ic_tool.commands.notation import parse_passes
@@ -14,6 +15,7 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message, Messages
 from ic_tool.core.progress import Progress, silent
 from ic_tool.pipeline import evaluate as pipeline
+from ic_tool.pipeline.prior import check_drift
 from ic_tool.pipeline.scored_rows import RowRequest, ScoredRows
 from ic_tool.report.report import Report
 
@@ -65,18 +67,21 @@ def _score(
     if baselines and not given:
         raise InputError("--baseline: needs a map to compare with it. Name one.")
     opened = open_models([*baselines, *given], settings, trust, messages)
-    with start_run(data, opened.facts, settings, progress, messages) as run:
+    with start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run:
         check_files(settings, run.inputs, figure=figure)
         request = RowRequest(Split(settings.split) if settings.split else None, settings.all_rows, settings.limit)
         scored = ScoredRows(run, request, opened.held_out, opened.calibrations)
         predictors = opened.prepare(run, scored.rows, scored.spare, fitting=False)
-        gates = checked_gates(settings, predictors[0].labelling.task, bool(baselines))
+        predictors = with_thresholds(run, predictors, opened.calibrations)
+        gates = checked_gates(settings, predictors[0], bool(baselines))
         scored.check_copies()
         compared = predictors[: len(baselines)], predictors[len(baselines) :]
         measured = pipeline.evaluate(
             run, *compared, scored.rows, in_sample=scored.in_sample, ensemble=settings.ensemble, passes=passes
         )
         messages.note(scored.describe())
+        if (prior := measured.results.prior) and (known := opened.calibrations[-1]):
+            check_drift(run, predictors[-1].name, known.deployment.prior, prior)
         report = report_of(run, command, predictors[-1], measured, gates)
         return write_outputs(settings, report, measured, files, figure=figure)
 

@@ -80,6 +80,10 @@ def fold(
         )
     if earlier:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
+    if record.threshold and not undo:
+        messages.note(f"Decide at {record.threshold:.6g} in place of {record.deployment.threshold:g}.")
+    elif earlier and earlier.threshold:
+        messages.warn(f"{path}: its threshold of {earlier.threshold:.6g} does not hold for the result. Choose it anew.")
     _refuse_ties(lookup, changes)
     if passed := not (settings.fail_on_warning and messages.warnings):
         verify = partial(_verify, lookup, changes, options)
@@ -95,7 +99,10 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
         return source.on_top_of(earlier)
     kept = replace(earlier or Calibration((), None, "none"), penalty=None, feature_scale=None, feature_offset=None)
     kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
+    kept = replace(kept, deployment=replace(kept.deployment, threshold=None), threshold=None)  # it was the old head's
     if isinstance(source, Calibration):
+        of_scores = replace(source.deployment, group=None, time=None, sample_weight=None)  # columns of another file
+        kept = replace(kept, deployment=of_scores.over(kept.deployment), threshold=source.threshold)
         return replace(kept, task=source.task, mode=source.mode, temperature=source.temperature)
     if isinstance(source, FeatureAffine):
         return replace(kept, mode="A", temperature=1.0, feature_scale=source.scale, feature_offset=source.offset)

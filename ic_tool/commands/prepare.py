@@ -27,7 +27,7 @@ from ic_tool.pipeline.checks.inputs import check_feeding
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.report.text import counted
 from ic_tool.tasks.choose_task import suits_activation
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 _CALIBRATE_AGAIN = "and holds only for that. If production differs, calibrate the original again."
 
@@ -97,7 +97,7 @@ def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
     predictor = Predictor(
         replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer)
     )
-    return TASKS[predictor.labelling.task].rescaled_losses(predictor.predict(rows, "Trying a preprocessing"))
+    return task_of(predictor.labelling).rescaled_losses(predictor.predict(rows, "Trying a preprocessing"))
 
 
 def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:

@@ -1,6 +1,6 @@
 """What one run of a command shares among its models."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,13 @@ import torch
 
 from ic_tool.backends.backend import Backend
 from ic_tool.backends.torch.devices import choose_device, joined_job
+from ic_tool.commands.deployment import recorded_deployment, settled, stated_deployment
 from ic_tool.commands.notation import parse_argument
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
 from ic_tool.commands.settings import Settings
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.deployment import ESTIMATE
+from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Preprocessing
@@ -44,18 +48,40 @@ class Run(Context):
 
 @contextmanager
 def start_run(
-    data: object, facts: ModelFacts, settings: Settings, progress: Progress, messages: Messages
+    data: object,
+    facts: ModelFacts,
+    settings: Settings,
+    progress: Progress,
+    messages: Messages,
+    calibrations: Sequence[Calibration | None] = (),
 ) -> Iterator[Run]:
     device, store = (
         choose_device(settings.device),
         ChunkStore(memory_share(settings), feature_cache(settings).directory),
     )
     with joined_job(settings.device):
+        stated, recorded = stated_deployment(settings), recorded_deployment(calibrations)
+        unlabeled = str(settings.unlabeled) if settings.unlabeled else None
         if isinstance(data, Path | str):
-            dataset = open_dataset(str(data), model=facts, progress=progress, messages=messages)
+            dataset = open_dataset(
+                str(data),
+                model=facts,
+                progress=progress,
+                messages=messages,
+                stated=stated,
+                recorded=recorded,
+                unlabeled=unlabeled,
+            )
+        elif unlabeled:
+            raise InputError(
+                'unlabeled: names a file, and the data is in memory. Give those rows as data["unlabeled"].'
+            )
         else:
-            dataset = dataset_in_memory(data, facts, progress, messages)
-        shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch)
+            dataset = dataset_in_memory(data, facts, progress, messages, stated.over(recorded))
+        dataset = settled(dataset, stated, recorded)
+        if unlabeled and dataset.deployment.prior != ESTIMATE:
+            messages.warn(f"{unlabeled}: is not used. Add --prior estimate, or leave --unlabeled out.")
+        shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit)
         yield Run(dataset, messages, progress, *shared, settings, device, store)
 
 

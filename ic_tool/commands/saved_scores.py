@@ -26,7 +26,7 @@ from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.class_names import class_places
 from ic_tool.tasks.labels import fold, sum_to_one
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 
 class ScoreMaps:
@@ -57,7 +57,7 @@ class ScoreMaps:
         first = scores_in(next(rows.batches(1, Preprocessing())))
         labelling = self._labelling(run, rows, columns := first.shape[1])
         is_exact = first.dtype == torch.float32 and self._kind is not ScoreKind.PROBABILITIES
-        is_softmax, dtype = TASKS[labelling.task].loss.ignores_shift, torch.float32 if is_exact else torch.float64
+        is_softmax, dtype = task_of(labelling).loss.ignores_shift, torch.float32 if is_exact else torch.float64
         plain = SavedScores(self.names[0], self._kind, identity(columns), is_softmax, dtype)
         if fitting and plain.limit:
             raise InputError(f"{run.dataset.name}: no map is made, since {plain.limit}. Calibrate the model itself.")
@@ -95,7 +95,7 @@ class ScoreMaps:
             raise InputError(
                 f'{error} Here the model\'s outputs are the columns {listing(names)}; "features" in a spec sets them.'
             ) from error
-        if TASKS[labelling.task].has_classes == are_values:
+        if task_of(labelling).has_classes == are_values:
             remedy = (
                 "pass --scores logits or probabilities"
                 if are_values
@@ -155,7 +155,7 @@ def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelli
         certain = rows.take(is_certain)
         predictions = Predictions(labelling.task, backend.features(scores[is_certain]), certain.targets(labelling))
         fact = f"{rows.sources[0].name}: {len(certain):,} rows hold a probability of 0 or 1, which is moved by 2.2e-16."
-        losses = TASKS[labelling.task].nll(predictions.outputs, predictions.targets)
+        losses = task_of(labelling).nll(predictions.outputs, predictions.targets)
         if not len(wrong := (losses * (1 if backend.is_softmax else scores.shape[1]) > 36).nonzero()):
             run.messages.note(fact)
             return

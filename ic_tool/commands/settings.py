@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from ic_tool.commands import notation
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
+from ic_tool.core.deployment import parse_loss, parse_prior
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.fit.methods import MODES
 
@@ -31,6 +32,8 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "max_memory": partial(notation.parse_bytes, "--max-memory"),
     "cache_size": partial(notation.parse_bytes, "--cache-size"),
     "mc_dropout": notation.parse_passes,
+    "prior": parse_prior,
+    "loss": parse_loss,
 }
 _RANGES = {
     "batch_size": (1, 2**31),
@@ -69,6 +72,15 @@ class Settings:
     # Text
     tokenizer: Path | str | None = None
     max_length: int | None = None
+    # The deployment
+    group: str | None = None
+    time: str | None = None
+    sample_weight: str | None = None
+    prior: float | str | tuple[float, ...] | None = None
+    unlabeled: Path | str | None = None
+    threshold: float | None = None
+    loss: str | None = None
+
     # The run
     device: str = "auto"
     batch_size: int | None = None
@@ -123,6 +135,8 @@ class Settings:
             if value not in (None, "auto") and not least <= value <= most:
                 bound = f"at most {most:,}" if value > most else "above 0" if 0 < least < 1 else f"at least {least}"
                 raise InputError(f"{_flag(name)} {value}: must be {bound}.")
+        if self.threshold is not None and not 0 < self.threshold < 1:
+            raise InputError(f"--threshold {self.threshold:g}: must be a probability above 0 and below 1, as in 0.3.")
         for name, parse in _NOTATIONS.items():
             if (value := getattr(self, name)) is not None:
                 parse(value)

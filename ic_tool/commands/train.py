@@ -19,7 +19,7 @@ from ic_tool.data.dataset import open_dataset
 from ic_tool.pipeline.measure import Entry, results_of
 from ic_tool.report.report import Report
 from ic_tool.report.text import counted
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 from ic_tool.training.config import TrainingConfig, read_config
 from ic_tool.training.examples import Examples, divide_rows, first_inputs, image_preprocessing, read_examples
 from ic_tool.training.learner import Learner, NonFiniteLossError, forward
@@ -55,7 +55,7 @@ def train(
         read_examples(part, preprocessing, part.targets(labelling), progress) for part in (rows.train, rows.validation)
     )
 
-    classes = labelling.names if TASKS[labelling.task].has_classes else None
+    classes = labelling.names if task_of(labelling).has_classes else None
     record = TrainingRecord(
         settings.arch, settings.arch_args, labelling.task, classes, preprocessing.images, rows.held_out_ids
     )
@@ -64,6 +64,8 @@ def train(
     if state_path(output).exists() and not force:
         state = read_state(state_path(output), state.fingerprint)
     messages = dataset.messages
+    if dataset.deployment.prior:
+        messages.warn(f'{dataset.name}: its "prior" is for `calibrate` and `evaluate`, and training does not use it.')
     if state.epoch:
         messages.note(f"Resumed after epoch {state.epoch}.")
     training, validation = training.kept_near(hardware), validation.kept_near(hardware)
@@ -77,7 +79,13 @@ def train(
     if state.epoch < settings.epochs:
         messages.note(f"Stopped early, after {counted(state.epoch - state.best_epoch, 'epoch')} with no lower one.")
     results = results_of([Entry(output.name, "model", learner.predict(validation))], labelling, seed=settings.seed)
-    facts = {"config": str(config), "data": dataset.name, "seed": str(settings.seed), "kept": settings.keep, **dataset.describe()}
+    facts = {
+        "config": str(config),
+        "data": dataset.name,
+        "seed": str(settings.seed),
+        "kept": settings.keep,
+        **dataset.describe(),
+    }
     results = replace(results, curves=tuple(state.curves()))
     report = Report(**vars(results), command="train", fail_on_warning=fail_on_warning, provenance=facts)
     state_path(output).unlink()
@@ -145,4 +153,5 @@ def _fingerprint(settings: TrainingConfig, network: nn.Module, *parts: Examples)
         digest.update(repr((examples.preprocessing, examples.rows.cache_scope())).encode())
         digest.update(examples.rows.ids().numpy().tobytes())
         digest.update(examples.targets.numpy().tobytes())
+        digest.update(b"" if examples.rows.weights is None else examples.rows.weights.numpy().tobytes())
     return digest.hexdigest()

@@ -15,7 +15,6 @@ from ic_tool.commands.image_settings import pinning_flags
 from ic_tool.commands.run import Run
 from ic_tool.commands.settings import Settings
 from ic_tool.core import ranks
-from ic_tool.core.choices import Task
 from ic_tool.core.drafts import Draft
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.files import Addition, Output, write_together
@@ -24,13 +23,16 @@ from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.report.report import Report
 from ic_tool.report.writers import SUFFIXES, figure_output, predictions_output, report_output
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 from ic_tool.version import VERSION
 
 
-def checked_gates(settings: Settings, task: Task | None, has_baseline: bool) -> list[Gate]:
+def checked_gates(settings: Settings, predictor: Predictor | None, has_baseline: bool) -> list[Gate]:
     gates = [parse_gate(text) for text in settings.require]
-    check_gates(gates, TASKS[task].metrics if task else None, has_baseline=has_baseline)
+    metrics = None
+    if predictor:
+        metrics = task_of(predictor.labelling).metrics_of(predictor.labelling, predictor.threshold is not None)
+    check_gates(gates, metrics, has_baseline=has_baseline)
     return gates
 
 
@@ -71,6 +73,11 @@ def provenance(run: Run, predictor: Predictor) -> dict[str, str]:
         "tokenizer": tokenizer and (tokenizer.source or "the model's own"),
         "max_length": tokenizer and str(tokenizer.max_length),
         **run.dataset.describe(),
+        **{
+            name: str(value)
+            for name, value in vars(run.dataset.deployment).items()
+            if value and not isinstance(value, tuple)
+        },
         "seed": str(run.seed),
         "limit": run.settings.limit and str(run.settings.limit),
         "device": run.device.type,

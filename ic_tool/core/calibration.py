@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.choices import Task
+from ic_tool.core.deployment import Deployment
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
@@ -39,6 +40,8 @@ class Calibration:
     guessed: frozenset[str] = frozenset()  # as in Preprocessing
     scores: str | None = None  # a ScoreKind, if this is a map of saved scores; its old head is the identity
     text: TextSettings = field(default_factory=TextSettings)
+    deployment: Deployment = field(default_factory=Deployment)  # with the shares, where they were estimated
+    threshold: float | None = None  # decides on the new head as the deployment's did on the old
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or selected on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions

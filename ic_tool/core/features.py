@@ -29,8 +29,9 @@ class Features:
     rows: int  # over all ranks; positions run from 0 to rows - 1
     width: int
     sharded: bool = False  # other ranks hold the other rows; only training rows ever are
-    groups: Tensor | None = None  # (rows,): for each row, the position of the first of its copies
+    groups: Tensor | None = None  # (rows,): for each row, the position of the first of its group
     weights: Tensor | None = None  # (rows,) float64
+    times: Tensor | None = None  # (rows,) int64
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

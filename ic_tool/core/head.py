@@ -31,6 +31,11 @@ class Head:
         """The head whose logits are `factor` times these; a temperature T is the factor 1 / T."""
         return Head(self.weight * factor, None if self.bias is None else self.bias * factor)
 
+    def shifted(self, offsets: Tensor) -> "Head":
+        if self.bias is None:
+            raise ValueError("a head with no bias cannot absorb an offset")
+        return Head(self.weight, self.bias + offsets)
+
     def after_affine(self, scale: Tensor, offset: Tensor | None) -> "Head":
         """Absorb `features * scale + offset`: W' = W diag(d), b' = W b + b_o (Xie et al., equation 6)."""
         if offset is None:

@@ -1,12 +1,16 @@
 """What a predictor said about some rows, beside the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.core.choices import Task
+from ic_tool.core.deployment import TrainedLoss
 
 _SAMPLE_CELLS = 2**22
 
@@ -20,13 +24,38 @@ class Predictions:
     targets: Tensor  # (rows,) int64 for one class a row; else (rows, outputs) float64, as soft labels are too
     groups: Tensor | None = None  # (rows,) int64: rows with one value are not independent of each other
     weights: Tensor | None = None  # (rows,) float64
+    loss: TrainedLoss = field(default_factory=TrainedLoss)  # as in Labelling
+    threshold: float | None = None  # two classes: the probability from which a row is called positive
+    strata: Tensor | None = None  # (rows,) int64: the classes, where weights have fixed their shares
 
     def __len__(self) -> int:
         return self.outputs.shape[0]
 
     def take(self, rows: Tensor | slice) -> "Predictions":
         groups, weights = (None if each is None else each[rows] for each in (self.groups, self.weights))
-        return Predictions(self.task, self.outputs[rows], self.targets[rows], groups, weights)
+        outputs, targets = self.outputs[rows], self.targets[rows]
+        return replace(self, outputs=outputs, targets=targets, groups=groups, weights=weights, strata=None)
+
+    def without_values(self) -> "Predictions":
+        """Only the groups and weights, which are cheap to take rows of."""
+        return replace(self, outputs=self.outputs[:, :0], targets=self.outputs[:, :0])
+
+    @cached_property
+    def relative_weights(self) -> NDArray[np.float64] | None:
+        """With a mean of 1."""
+        return None if self.weights is None else (self.weights / self.weights.mean()).numpy()
+
+    @property
+    def independent_rows(self) -> float:
+        """How many rows of equal weight these are worth, if those of a group are all alike."""
+        weights = np.ones(len(self)) if self.relative_weights is None else self.relative_weights
+        sizes = weights if self.groups is None else np.bincount(self.groups.numpy(), weights)
+        return float(sizes.sum() ** 2 / np.square(sizes).sum())
+
+    def mean(self, values: NDArray[Any]) -> float:
+        """Of one value for each row, or of one row of values."""
+        by_row = values if values.ndim == 1 else values.mean(axis=1)
+        return float(np.average(by_row, weights=self.relative_weights))
 
     def thinned(self, most: int = 2**31) -> "Predictions":
         """Enough rows to see a gross fault, at a cost that does not grow."""
@@ -45,6 +74,8 @@ class Labelling:
     target_mean: tuple[float, ...] = ()
     target_std: tuple[float, ...] = ()
     is_stated: bool = True  # the user or the model named the task, so fractions may be soft labels
+    loss: TrainedLoss = field(default_factory=TrainedLoss)  # of a regression
+    target_transform: str | None = None  # "log" or "log1p": the data's units are then those
 
     def in_model_units(self, values: Tensor) -> Tensor:
         if not self.target_std:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Activation, Split, Task
+from ic_tool.core.deployment import CLASSIFIER_LOSSES, Deployment, RowColumns, TrainedLoss, parse_loss
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
@@ -18,7 +19,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.data.source import Kind, Source
 from ic_tool.tasks.choose_task import choose_labelling
 from ic_tool.tasks.naming import ClassNamer
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 if TYPE_CHECKING:
     from ic_tool.data.spec import Scale
@@ -35,6 +36,12 @@ class Dataset:
     target_scale: "bool | Scale" = False
     paths: tuple[Path, ...] = ()  # the spec, and every file and folder that it names
     text: TextSettings = field(default_factory=TextSettings)
+    deployment: Deployment = field(default_factory=Deployment)
+    unlabeled: Source | None = None
+
+    def __post_init__(self) -> None:
+        for source in [*self.sources.values(), *([] if self.unlabeled is None else [self.unlabeled])]:
+            source.row_columns, source.is_labelled = self.deployment, source is not self.unlabeled
 
     @property
     def given(self) -> frozenset[Split]:
@@ -57,7 +64,30 @@ class Dataset:
                 f"{self.name}: {source.name} holds {source.kind}, but {self._held_out_first[0].name} holds "
                 f"{self.kind}. Give every split in the same form."
             )
-        return Rows.of(source)
+        return self._counted(source)
+
+    def unlabeled_rows(self) -> Rows:
+        """With whichever of the group and the weight they have."""
+        assert self.unlabeled is not None
+        source, wanted = self.unlabeled, self.deployment
+        if source.kind != self.kind:
+            raise InputError(f"{source.name}: holds {source.kind}, but {self.name} holds {self.kind}. Give both alike.")
+        group, weight = (
+            name if name and source.has_column(name) else None for name in (wanted.group, wanted.sample_weight)
+        )
+        source.row_columns = RowColumns(group, None, weight)
+        if wanted.sample_weight and not weight:
+            self.messages.note(f'{source.name}: has no "{wanted.sample_weight}", so each of its rows counts the same.')
+        return self._counted(source)
+
+    def has_column(self, name: str) -> bool:
+        return self._held_out_first[0].has_column(name)
+
+    def _counted(self, source: Source) -> Rows:
+        if source.weights is None or source.weights.all():
+            return Rows.of(source)
+        self.messages.note(f"{source.name}: left out {int((source.weights == 0).sum()):,} rows with a weight of 0.")
+        return Rows((source,), source.weights.nonzero()[0])
 
     def describe(self) -> Mapping[str, str]:
         return self._held_out_first[0].describe()
@@ -70,21 +100,37 @@ class Dataset:
         model_classes: Sequence[str] | None = None,
         task: Task | None = None,
     ) -> Labelling:
-        task = task or self.task or (Task.REGRESSION if self.target_scale else None)
+        transform, loss = self.deployment.target_transform, parse_loss(self.deployment.loss or "log")
+        is_regression = loss.name not in CLASSIFIER_LOSSES
+        task = task or self.task or (Task.REGRESSION if self.target_scale or transform or is_regression else None)
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
         labelling = choose_labelling(namer, task, outputs, activation)
+        if task_of(labelling).has_classes:
+            settings = {
+                '"target_scale"': self.target_scale,
+                '"target_transform"': transform,
+                f"--loss {loss}": is_regression,
+            }
+            if given := [name for name, value in settings.items() if value]:
+                raise InputError(f"{self.name}: {given[0]} is for regression, not {labelling.task}. Remove it.")
+            return labelling
+        if self.deployment.loss and not is_regression:
+            raise InputError(f"--loss {loss}: is for classifiers. Use squared, absolute, quantile:LEVELS or gaussian.")
+        labelling = replace(labelling, loss=loss if is_regression else TrainedLoss(), target_transform=transform)
+        labelling = task_of(labelling).named(labelling, self._held_out_first[0].labels.columns)
+        if transform:
+            self.messages.note(f"The model predicts the {transform} of the target, so the figures are in those units.")
         return self._scaled(labelling) if self.target_scale else labelling
 
     def _scaled(self, labelling: Labelling) -> Labelling:
         from ic_tool.data.scales import target_scale
 
-        if TASKS[labelling.task].has_classes:
-            raise InputError(f'{self.name}: "target_scale" is for regression, not {labelling.task}. Remove it.')
         training = (lambda: self.split(Split.TRAIN).targets(labelling).numpy()) if Split.TRAIN in self.given else None
         scale = target_scale(self.name, self.target_scale, len(labelling.names), training)
-        return replace(labelling, target_mean=scale.mean, target_std=scale.std)
+        mean, std = task_of(labelling).output_scale(scale.mean, scale.std)
+        return replace(labelling, target_mean=mean, target_std=std)
 
     @property
     def _held_out_first(self) -> list[Source]:
@@ -92,23 +138,41 @@ class Dataset:
 
 
 def open_dataset(
-    reference: str, *, model: ModelFacts | None = None, progress: Progress = silent, messages: Messages | None = None
+    reference: str,
+    *,
+    model: ModelFacts | None = None,
+    progress: Progress = silent,
+    messages: Messages | None = None,
+    stated: Deployment | None = None,
+    recorded: Deployment | None = None,
+    unlabeled: str | None = None,
 ) -> Dataset:
-    """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used."""
+    """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used.
+
+    What is `stated` outranks the spec, which outranks what a calibration has `recorded`.
+    """
     if not reference.strip():
         raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
     messages, model = messages or Messages(), model or ModelFacts()
+    stated, recorded = stated or Deployment(), recorded or Deployment()
     if not reference.lower().endswith(SPEC_SUFFIXES):
-        resolver = Resolver(reference, Path(), progress, messages, model)
-        return Dataset(reference, resolver.sources(reference, {}), messages, paths=tuple(resolver.paths))
+        deployment = stated.over(recorded)
+        resolver = Resolver(reference, Path(), progress, messages, model, None, deployment)
+        sources, extra = resolver.sources(reference, {}, unlabeled)
+        return Dataset(
+            reference, sources, messages, paths=tuple(resolver.paths), deployment=deployment, unlabeled=extra
+        )
 
     from ic_tool.data.spec import read_spec
 
     path = Path(reference)
     spec = read_spec(path)
-    resolver = Resolver(reference, path.parent, progress, messages, model, spec)
+    own = Deployment(**vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform)
+    deployment = stated.over(own).over(recorded)
+    resolver = Resolver(reference, path.parent, progress, messages, model, spec, deployment)
     named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}
-    sources = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each})
+    unlabeled = _from_anywhere(unlabeled) if unlabeled else spec.unlabeled
+    sources, extra = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each}, unlabeled)
     images = ImageSettings(
         spec.images.mean,
         spec.images.std,
@@ -121,4 +185,22 @@ def open_dataset(
         folder = path.parent / Path(spec.text.tokenizer or "").expanduser()
         tokenizer = str(folder) if spec.text.tokenizer and folder.is_dir() else spec.text.tokenizer
         text = TextSettings(tokenizer, spec.text.max_length)
-    return Dataset(reference, sources, messages, images, spec.task, spec.classes, spec.table.target_scale, paths, text)
+    return Dataset(
+        reference,
+        sources,
+        messages,
+        images,
+        spec.task,
+        spec.classes,
+        spec.table.target_scale,
+        paths,
+        text,
+        deployment,
+        extra,
+    )
+
+
+def _from_anywhere(reference: str) -> str:
+    """A flag's path is relative to the working folder, and a spec's paths to the spec."""
+    is_module = ":" in reference and ".py:" not in reference and not Path(reference).exists()
+    return reference if is_module else str(Path(reference).expanduser().absolute())

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Split
+from ic_tool.core.deployment import RowColumns
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
@@ -41,16 +42,29 @@ class Resolver:
     messages: Messages
     model: ModelFacts
     spec: "Spec | None" = None
+    row_columns: RowColumns = field(default_factory=RowColumns)
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
 
-    def sources(self, whole: str | None, by_split: Mapping[Split, str]) -> dict[Split, Source]:
-        """`whole` may hold several splits; `by_split` adds to them or replaces them."""
+    def sources(
+        self, whole: str | None, by_split: Mapping[Split, str], unlabeled: str | None = None
+    ) -> tuple[dict[Split, Source], Source | None]:
+        """`whole` may hold several splits; `by_split` adds to them or replaces them. `unlabeled` is no split."""
         found = self._whole(whole) if whole else {}
         found |= {split: self._one(reference) for split, reference in by_split.items()}
         tables = {split: each for split, each in found.items() if isinstance(each, Path)}
-        others = {split: each for split, each in found.items() if isinstance(each, Source)}
         self._check_table_settings(bool(tables))
-        return others | (self._table_sources(tables) if tables else {})
+        from_table = self._table_opener(tables) if tables else None
+
+        def opened(source: Source | Path) -> Source:
+            if isinstance(source, Path):
+                if from_table is None:
+                    raise InputError(f"{source}: is a table, and the labelled rows are not. Give both in one form.")
+                return from_table(source)
+            return source
+
+        return {split: opened(each) for split, each in found.items()}, opened(
+            self._one(unlabeled)
+        ) if unlabeled else None
 
     def _whole(self, reference: str) -> dict[Split, Source | Path]:
         path = self._path(reference)
@@ -112,14 +126,18 @@ class Resolver:
 
     def _check_table_settings(self, has_tables: bool) -> None:
         if self.spec and not has_tables:
-            unused = sorted(self.spec.table.model_fields_set - {"target_scale"}) + ["text"] * bool(self.spec.text)
+            unused = sorted(self.spec.table.model_fields_set - {"target_scale", "target_transform"}) + ["text"] * bool(
+                self.spec.text
+            )
             if unused:
                 raise InputError(f'{self.place}: "{unused[0]}" applies to tables, and no split is one. Remove it.')
 
-    def _table_sources(self, paths: Mapping[Split, Path]) -> dict[Split, Source]:
+    def _table_opener(self, paths: Mapping[Split, Path]) -> Callable[[Path], Source]:
         from ic_tool.data.sources.tables import TableSource
         from ic_tool.data.spec import Spec
         from ic_tool.data.tables.table_set import TableSet
 
-        tables = TableSet(self.place, self.spec or Spec(test=self.place), paths, self.model, self.messages)
-        return {split: TableSource(tables, split) for split in paths}
+        spec = (self.spec or Spec(test=self.place)).model_copy(
+            update={each.name: getattr(self.row_columns, each.name) for each in fields(RowColumns)}
+        )
+        return partial(TableSource, TableSet(self.place, spec, paths, self.model, self.messages))

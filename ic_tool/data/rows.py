@@ -1,13 +1,16 @@
 """Some rows of a dataset: the one thing that the other layers read data through."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -18,8 +21,11 @@ from ic_tool.data.copies import agree_by_chance, among, first_copies
 from ic_tool.data.pixels import IMAGES_SAMPLED
 from ic_tool.data.prefetch import prefetched
 from ic_tool.data.source import ImageShape, Positions, Source
-from ic_tool.tasks.table import TASKS
+from ic_tool.metrics.bins import equal_mass
+from ic_tool.tasks.table import task_of
 from ic_tool.tasks.targets import LabelledRows
+
+_FEWEST_TIMES, _FEWEST_PERIODS = 10, 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +64,7 @@ class Rows:
             rows.refuse(
                 ~np.isfinite(rows.values), lambda value: f"the label is {value}. Fill it in, or remove the row."
             )
-            parts.append(torch.from_numpy(TASKS[labelling.task].targets(rows, labelling)))
+            parts.append(torch.from_numpy(task_of(labelling).targets(rows, labelling)))
         if len({part.ndim for part in parts}) > 1:  # only some splits have soft labels
             parts = [F.one_hot(part, len(labelling.names)).double() if part.ndim == 1 else part for part in parts]
         return torch.cat(parts)
@@ -79,17 +85,58 @@ class Rows:
         return _as_tensor(combine(self._gather(lambda source: source.value_hashes), self._labels))
 
     @cached_property
-    def groups(self) -> Tensor | None:
+    def copies(self) -> Tensor | None:
         """For each row, the place of the first of its copies. None if there are no copies."""
         firsts = first_copies(self._inputs)
         return None if firsts is None or self._agree_by_chance else torch.from_numpy(firsts)
 
     @cached_property
+    def groups(self) -> Tensor | None:
+        """For each row, the place of the first that it may depend on: in its group, near in time, or a copy."""
+        if (keys := self.group_ids) is None:
+            if self.times is None or len(self.times.unique()) < _FEWEST_TIMES:
+                return self.copies
+            keys = equal_mass(self.times.numpy(), max(_FEWEST_PERIODS, math.isqrt(len(self)))).view(np.uint64)
+        firsts = first_copies(keys)
+        return None if firsts is None else torch.from_numpy(firsts)
+
+    @cached_property
+    def group_ids(self) -> Hashes | None:
+        return self._joined(lambda source: source.groups)
+
+    def in_groups_of(self, others: "Rows") -> Tensor:
+        """A mask of the rows that share their group with one of the others."""
+        if self.group_ids is None or others.group_ids is None:
+            return torch.zeros(len(self), dtype=torch.bool)
+        return torch.from_numpy(among(self.group_ids, others.group_ids))
+
+    def count_groups(self) -> int:
+        """Without a group column, the rows."""
+        return len(self) if self.group_ids is None else len(np.unique(self.group_ids))
+
+    @cached_property
     def weights(self) -> Tensor | None:
-        parts = [(source.weights(positions), len(positions)) for source, positions in self._runs()]
-        if all(part is None for part, _ in parts):
+        weights = self._joined(lambda source: source.weights)
+        return None if weights is None else torch.from_numpy(weights)
+
+    @cached_property
+    def times(self) -> Tensor | None:
+        """(rows,) int64: ranks, which compare only among these rows."""
+        if (name := self.sources[0].row_columns.time) is None:
             return None
-        return torch.from_numpy(np.concatenate([np.ones(rows) if part is None else part for part, rows in parts]))
+        from ic_tool.data.times import time_order
+
+        whole = Rows.of(*self.sources)  # any row may settle how the dates are spelt
+        order = time_order(name, [source.cells(name) for source in self.sources], whole.place)
+        return torch.from_numpy(order[self.positions])
+
+    def spell_time(self, row: int) -> str:
+        source, positions = next(Rows(self.sources, self.positions[[row]])._runs())
+        return str(source.cells(str(source.row_columns.time))[positions[0]])
+
+    def _joined(self, column: Callable[[Source], NDArray[Any] | None]) -> NDArray[Any] | None:
+        parts = [each[positions] for source, positions in self._runs() if (each := column(source)) is not None]
+        return np.concatenate(parts) if parts else None
 
     def copied_in(self, others: "Rows") -> Tensor:
         """A mask of the rows that have a copy among the others."""

@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ic_tool.core.deployment import RowColumns
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
-from ic_tool.tasks.labels import Labels
+from ic_tool.data.row_columns import checked_weights, group_ids
+from ic_tool.tasks.labels import Labels, as_number, name_key, spell
 
 Kind: TypeAlias = Literal["images", "text", "tensors"]
 Positions: TypeAlias = NDArray[np.int64]
@@ -25,6 +28,9 @@ class Source(ABC):
 
     name: str
     thread_safe = True
+    # Whoever opens a source may set these two, before anything is read.
+    row_columns = RowColumns()
+    is_labelled = True
 
     @property
     @abstractmethod
@@ -50,9 +56,15 @@ class Source(ABC):
         """Like those, and the same whether the rows come as arrays or from a Dataset."""
         return self.input_hashes(positions)
 
-    def weights(self, positions: Positions) -> NDArray[np.float64] | None:
-        """None where every row counts the same."""
-        return None
+    @cached_property
+    def groups(self) -> Hashes | None:
+        name = self.row_columns.group
+        return group_ids(name, self.cells(name), self.place) if name else None
+
+    @cached_property
+    def weights(self) -> NDArray[np.float64] | None:
+        name = self.row_columns.sample_weight
+        return checked_weights(name, self.numbers(name), self.name, self.place) if name else None
 
     def label_hashes(self, positions: Positions) -> Hashes:
         return self.labels.hashes(positions)
@@ -92,8 +104,24 @@ class Source(ABC):
     def place(self, position: int) -> str:
         return f"{self.name}, row {position}"
 
+    def column_names(self) -> Sequence[str]:
+        return ()
+
+    def has_column(self, name: str) -> bool:
+        return name_key(name) in map(name_key, self.column_names())
+
+    def cells(self, name: str) -> NDArray[Any]:
+        """One column of every row, as it is stored: numbers, times or text."""
+        raise InputError(f'{self.name}: has no columns, so none named "{name}". Use a table, or arrays.')
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        cells = self.cells(name)
+        return cells.astype(np.float64) if cells.dtype.kind in "fiub" else np.array([*map(as_number, map(str, cells))])
+
     def column(self, name: str, positions: Positions) -> Sequence[str]:
-        raise InputError(f'{self.name}: has no columns, so none named "{name}". Slice by "class", or use a table.')
+        """As the names of slices."""
+        cells = self.cells(name)[positions]
+        return [spell(each) if cells.dtype.kind in "fiu" else str(each) for each in cells.tolist()]
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         return None

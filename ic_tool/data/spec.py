@@ -3,11 +3,13 @@
 import codecs
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ic_tool.core.choices import Interpolation, Task
+from ic_tool.core.deployment import RowColumns, parse_prior
+from ic_tool.core.errors import InputError
 from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.tasks.labels import fold
 
@@ -22,6 +24,13 @@ def _as_text(value: object) -> object:
 
 def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_prior(value: Any) -> object:
+    try:
+        return parse_prior(value)
+    except InputError as error:
+        raise ValueError(str(error).partition('": ')[2]) from error
 
 
 def _each_once(words: tuple[str, ...]) -> tuple[str, ...]:
@@ -85,6 +94,7 @@ class TableSpec(_Section):
     encoding: Annotated[Literal["onehot", "ordinal"], AnyCase] = "onehot"
     unknown: Annotated[Literal["refuse", "zeros"], AnyCase] = "refuse"
     target_scale: bool | Scale = False
+    target_transform: Annotated[Literal["log", "log1p"], AnyCase] | None = None
     separator: str | None = None
     decimal: Literal[".", ","] | None = None
     file_encoding: str | None = None
@@ -138,6 +148,15 @@ class Spec(_Section):
     images: ImagesSpec = ImagesSpec()
     table: TableSpec = TableSpec()
     text: TextSpec | None = None
+    group: Word | None = None
+    time: Word | None = None
+    sample_weight: Word | None = None
+    prior: Annotated[tuple[float, ...] | str, BeforeValidator(_as_prior)] | None = None
+    unlabeled: Word | None = None
+
+    @property
+    def row_columns(self) -> RowColumns:
+        return RowColumns(self.group, self.time, self.sample_weight)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

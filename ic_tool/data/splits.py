@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -15,6 +16,8 @@ from ic_tool.data import copies
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.rows import Rows
 
+_LEAST_SIDE = 0.2  # of the rows that a side should get
+
 
 @dataclass(frozen=True, eq=False)
 class Splits:
@@ -24,6 +27,7 @@ class Splits:
     rule: str
     in_sample: bool = False
     test_is_validation: bool = False
+    left_out: Rows | None = None  # later rows of the validation rows' groups
 
     @cached_property
     def held_out(self) -> Rows:
@@ -72,12 +76,28 @@ def plan_splits(
     start, use = ("Fitted on the training set. ", "select") if list_train and uses_train else ("", "fit and select")
     if len(held_out) == 1:
         ((name, rows),) = held_out
-        validation, test = _halves(dataset.name, rows, seed)
+        validation, test, left_out = divide(dataset.name, rows, seed)
         rule = f"{start}The {name} was split at random: half to {use} the method, half for these figures."
+        if rows.times is not None:
+            cut = test.spell_time(int(cast(Tensor, test.times).argmin()))
+            rule = (
+                f"{start}The {name} was split by time: rows before {cut} to {use} the method, "
+                "later ones for these figures."
+            )
+        if rows.group_ids is not None:
+            rule += f" Each of its {rows.count_groups():,} groups stays on one side."
+        if left_out:
+            rule += f" Left out {len(left_out):,} later rows of groups that began earlier."
     else:
         (first, validation), (name, test) = held_out[-2:]
+        left_out = None
+        _require_earlier(first, validation, name, test)
         rule = f"{start}The {first} was used to {use} the method, and the {name} for these figures."
-    return Splits(list_train and (lambda: limited(list_train())), limited(validation), limited(test), rule)
+    if list_train and uses_train and test.times is not None:
+        _require_earlier("training set", list_train(), "held-out rows that report", test)
+    return Splits(
+        list_train and (lambda: limited(list_train())), limited(validation), limited(test), rule, left_out=left_out
+    )
 
 
 def sample(rows: Rows, count: int | None, seed: int) -> Rows:
@@ -108,17 +128,68 @@ def _training_and_held_out(
     )
 
 
-def _halves(name: str, rows: Rows, seed: int) -> tuple[Rows, Rows]:
+def divide(name: str, rows: Rows, seed: int, share: float = 0.5) -> tuple[Rows, Rows, Rows | None]:
+    """About `share` of the rows, the earliest if they have times; the rest; and any that can go with neither."""
     if len(rows) < 2:
         raise InputError(f"{name}: one held-out row cannot be split. Give more, or pass --fit-split all.")
-    first = _draw(len(rows), len(rows) // 2, seed, "halves")
-    if rows.groups is not None:
-        first = first[rows.groups]
+    require_several_groups(name, rows)
+    if rows.times is not None:
+        return _by_time(name, rows, rows.times, share)
+
+    first = _draw(len(rows), int(len(rows) * share), seed, "halves")
+    if rows.group_ids is not None:  # by their ids, so that the order of the rows does not matter
+        ids, codes = np.unique(rows.group_ids, return_inverse=True)
+        first = _draw(len(ids), max(1, int(len(ids) * share)), seed, "halves")[torch.from_numpy(codes)]
+    elif rows.copies is not None:
+        first = first[rows.copies]
         if first.all() or not first.any():
-            first = rows.groups == 0
+            first = rows.copies == 0
         if first.all():
             raise InputError(f"{name}: every held-out row is a copy of the first. Give rows that differ.")
-    return rows.take(first), rows.take(~first)
+    return rows.take(first), rows.take(~first), None
+
+
+def require_several_groups(name: str, rows: Rows) -> None:
+    if rows.group_ids is not None and rows.count_groups() == 1:
+        raise InputError(
+            f'{name}: all {len(rows):,} rows have one value of "{rows.sources[0].row_columns.group}", and one group '
+            "says nothing about others. Check --group, or give rows of more groups."
+        )
+
+
+def _by_time(name: str, rows: Rows, times: Tensor, share: float) -> tuple[Rows, Rows, Rows | None]:
+    """Equal times stay together. A group goes by its first row, so that the later side holds only new groups."""
+    starts = times
+    if rows.group_ids is not None and rows.groups is not None:
+        starts = times.scatter_reduce(0, rows.groups, times, "amin")[rows.groups]
+    cuts, counts = starts.unique(return_counts=True)
+    before = (counts.cumsum(0) - counts) / len(rows)
+    best = int((before - share).abs().argmin())
+    if not _LEAST_SIDE * share <= before[best] <= 1 - _LEAST_SIDE * (1 - share):
+        tied = f'"{rows.spell_time(int((times == cuts[counts.argmax()]).nonzero()[0]))}"'
+        cause, remedy = (
+            (f"have the time {tied}", "Give finer times, or drop --time")
+            if starts is times
+            else (f"are of groups that begin at {tied}", "If production sees these same groups, drop --group")
+        )
+        raise InputError(
+            f"{name}: {int(counts.max()):,} of {len(rows):,} rows {cause}, so they cannot be split into earlier and "
+            f"later ones. {remedy}."
+        )
+    earlier, later = times < cuts[best], starts >= cuts[best]
+    return rows.take(earlier), rows.take(later), None if (earlier | later).all() else rows.take(~(earlier | later))
+
+
+def _require_earlier(first: str, earlier: Rows, second: str, later: Rows) -> None:
+    if (times := (both := Rows.join([earlier, later])).times) is None:
+        return
+    last, following = int(times[: len(earlier)].argmax()), len(earlier) + int(times[len(earlier) :].argmin())
+    if times[last] >= times[following]:
+        raise InputError(
+            f'{both.place(last)}: is in the {first}, yet its time, "{both.spell_time(last)}", is not before that of '
+            f'{both.place(following)}, "{both.spell_time(following)}", in the {second}. Split the rows between two '
+            "different times, or drop --time."
+        )
 
 
 def _draw(rows: int, count: int, seed: int, purpose: str) -> Tensor:

@@ -25,10 +25,14 @@ class Block:
     inputs: Tensor  # (rows, width)
     targets: Tensor
     draws: Tensor  # (rows,) int64
-    weights: Tensor | None = None  # (rows,): in a sample, how many rows each one stands for
+    weights: Tensor | None = None  # (rows,): how many rows of average weight each one stands for
 
     def __len__(self) -> int:
         return self.draws.shape[0]
+
+    def weigh(self, values: Tensor) -> Tensor:
+        """Values whose last axis is the rows, in place."""
+        return values if self.weights is None else values.mul_(self.weights)
 
     def __getitem__(self, rows: Tensor | slice) -> "Block":
         weights = None if self.weights is None else self.weights[rows]
@@ -44,29 +48,36 @@ class FeatureBlocks:
     outputs: int  # of the head that it is used with
     dtype: torch.dtype
     sharded: bool = False
-    weighted: bool = False  # a sample that stands for all of `rows`
-    group_starts: Tensor | None = None  # the first draw of each row and its copies, then the number of rows
+    is_sample: bool = False  # a sample that stands for all of `rows`
+    group_starts: Tensor | None = None  # the first draw of each group, then the number of rows
 
     @staticmethod
-    def of(inputs: Tensor, targets: Tensor, outputs: int) -> "FeatureBlocks":
+    def of(inputs: Tensor, targets: Tensor, outputs: int, weights: Tensor | None = None) -> "FeatureBlocks":
         """Rows that are in memory, in the order given."""
         rows, width = inputs.shape
-        return FeatureBlocks(Block(inputs, targets, torch.arange(rows)), ((0, rows),), width, outputs, inputs.dtype)
+        return FeatureBlocks(
+            Block(inputs, targets, torch.arange(rows), weights), ((0, rows),), width, outputs, inputs.dtype
+        )
 
     @staticmethod
     def reading(features: Features, outputs: int, dtype: torch.dtype, seed: int) -> "FeatureBlocks":
         """Rows that are read from their chunks on every pass."""
         draws = torch.randperm(features.rows, generator=torch.Generator().manual_seed(seed), dtype=torch.int32)
-        starts = None
-        if features.groups is not None:  # copies follow one another, so that a range can hold all or none
-            keys, order = draws[features.groups].sort(stable=True)
+        starts, weights = None, features.weights
+        weights = None if weights is None else (weights / weights.mean()).to(dtype)
+        if features.groups is not None or features.times is not None:
+            # A group's rows follow one another, so that a range can hold all or none. The latest come first.
+            firsts = torch.arange(features.rows) if features.groups is None else features.groups
+            keys = draws.long() if features.times is None else draws - features.rows * features.times
+            keys, order = keys[firsts].sort(stable=True)
             draws, sizes = order.argsort().int(), keys.unique_consecutive(return_counts=True)[1]
             starts = torch.cat([sizes.new_zeros(1), sizes.cumsum(0)])
 
         def read() -> Iterator[Block]:
             for chunk in features:
                 targets = chunk.targets.to(dtype) if chunk.targets.is_floating_point() else chunk.targets
-                yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long())
+                own = None if weights is None else weights[chunk.positions]
+                yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long(), own)
 
         return FeatureBlocks(
             read, ((0, features.rows),), features.width, outputs, dtype, features.sharded, group_starts=starts
@@ -79,13 +90,8 @@ class FeatureBlocks:
 
     @property
     def distinct_rows(self) -> int:
-        """Of the whole split."""
+        """Of the whole split. A group counts as one."""
         return self.rows if self.group_starts is None else len(self.group_starts) - 1
-
-    @property
-    def copies_per_row(self) -> float:
-        """How many times less the rows tell than as many different ones would."""
-        return 1.0 if self.group_starts is None else float(self.group_starts.diff().square().sum()) / self.rows
 
     def __iter__(self) -> Iterator[Block]:
         step = max(_LEAST_BLOCK_ROWS, _BLOCK_LOGITS // self.outputs)
@@ -119,10 +125,10 @@ class FeatureBlocks:
     def represented_by(self, sample: Sequence[Block]) -> "FeatureBlocks":
         """The table of these weighted blocks."""
         if not sample:
-            return replace(self, source=lambda: iter(()), weighted=True)
+            return replace(self, source=lambda: iter(()), is_sample=True)
         parts = zip(*((block.inputs, block.targets, block.draws, block.weights) for block in sample), strict=True)
         joined = Block(*map(torch.cat, parts))
-        return replace(self, source=joined[joined.draws.argsort()], weighted=True)
+        return replace(self, source=joined[joined.draws.argsort()], is_sample=True)
 
     def through(self, head: Head) -> "FeatureBlocks":
         """The table whose inputs are this head's logits."""
@@ -147,13 +153,17 @@ class FeatureBlocks:
                 mine[start:stop] = True
         draws, slots = mine.nonzero()[:, 0], mine.cumsum(0).sub_(1)
         inputs, targets = torch.empty(len(draws), self.width, dtype=self.dtype), None
+        weights = None
         for block in self:
             if targets is None:
                 targets = block.targets.new_empty(len(draws), *block.targets.shape[1:])
+                weights = None if block.weights is None else block.weights.new_empty(len(draws))
             places = slots[block.draws]
             inputs.index_copy_(0, places, block.inputs)
             targets.index_copy_(0, places, block.targets)
-        return self if targets is None else replace(self, source=Block(inputs, targets, draws))
+            if weights is not None and block.weights is not None:
+                weights.index_copy_(0, places, block.weights)
+        return self if targets is None else replace(self, source=Block(inputs, targets, draws, weights))
 
     def total(self, partial_sum: Tensor) -> Tensor:
         return ranks.total(partial_sum) if self.sharded else partial_sum

@@ -1,9 +1,11 @@
 """From a head and its inputs to a better head: the entry to this layer."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
+from torch import Tensor
 
 from ic_tool.core import ranks
 from ic_tool.core.choices import Solver, Task
@@ -13,6 +15,7 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Message, note, warning
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import Progress, silent
+from ic_tool.fit.design_effect import design_effect
 from ic_tool.fit.fit_data import TRAINING, VALIDATION, FitData
 from ic_tool.fit.methods import AUTO, METHODS, MODES, TEMPERATURE, Method
 from ic_tool.fit.options import FitOptions
@@ -24,16 +27,18 @@ from ic_tool.fit.sgd import run_sgd
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.steps import Steps
 from ic_tool.fit.temperature import Obstacle, fit_scale
+from ic_tool.fit.units import fit_times, head_times, targets_over
 from ic_tool.tasks.definition import TaskDefinition
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.loss import Loss
+from ic_tool.tasks.table import TASKS, task_of
 
 L2_UNUSED = "--l2 is for refits, so the temperature was fitted without it."
 
 
 def needs_training_rows(options: FitOptions, scale_only: bool) -> bool:
-    return not scale_only and (
-        options.mode == AUTO or (options.mode in METHODS and METHODS[options.mode].on_training_rows)
-    )
+    if scale_only or options.mode == AUTO:
+        return not scale_only and not (options.keep_ranking and options.solver is Solver.EXACT)
+    return options.mode in METHODS and METHODS[options.mode].on_training_rows
 
 
 def check_options(task: Task, options: FitOptions, *, has_validation: bool, scale_only: bool = False) -> None:
@@ -83,22 +88,30 @@ def calibrate_head(
 
     Under torchrun, every rank calls this if the training rows are sharded. Regression targets are in the model's units.
     """
-    task, mode = TASKS[labelling.task], _mode(options, scale_only)
+    task, mode = task_of(labelling), _mode(options, scale_only)
     method = METHODS.get(mode)
     if method and head.outputs > (method.most_outputs or math.inf):
         raise InputError(
             f"--mode {mode}: {head.outputs:,} outputs are past its limit of {method.most_outputs:,}. Use vector or O."
         )
 
+    loss, units = _loss_and_units(task, head, validation or train)
+    if units is not None:
+        head, train, validation = (
+            head_times(head, 1 / units),
+            targets_over(train, units),
+            targets_over(validation, units),
+        )
+
     def prepared(features: Features | None, name: str) -> FitData | None:
         if features is None or features.rows == 0:
             return None
-        return FitData.of(features, head, task.loss, name, seed=options.seed, memory=options.memory)
+        return FitData.of(features, head, loss, name, seed=options.seed, memory=options.memory)
 
     training = prepared(train if needs_training_rows(options, scale_only) else None, TRAINING)
     held_out = prepared(validation, VALIDATION)
-    fitting, copies = training or held_out, held_out.table.copies_per_row if held_out else 1.0
-    scorer = Scorer(task.loss, head.outputs, options.temperature and task.has_classes, copies)
+    fitting, dependence = training or held_out, design_effect(held_out, head) if held_out else 1.0
+    scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence)
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode == TEMPERATURE:
@@ -110,24 +123,19 @@ def calibrate_head(
             fit = _as_asked(method, head, fitting, held_out, scorer, options.l2)
     else:
         assert held_out is not None
-        candidates = Candidates(True) if scale_only else _candidates(method, head, task, scorer, training is not None)
+        candidates = (
+            Candidates(True)
+            if scale_only
+            else _candidates(method, head, task, scorer, training is not None, options.keep_ranking)
+        )
         with progress("Fitting", len(candidates) or None) as advance:
             fit = ModelSelection(head, training, held_out, scorer, candidates).run(advance)
 
-    messages = [*fit.messages]
-    if mode == TEMPERATURE and options.l2:
-        messages.append(note(L2_UNUSED))
-    if scale_only and options.mode not in (AUTO, TEMPERATURE):
-        messages.append(
-            warning(
-                f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted. "
-                "Pass --mode T to confirm that."
-            )
-        )
+    messages = [*fit.messages, *_ignored_options(options, mode, scale_only)]
     protected = mode == TEMPERATURE or (options.l2 is None and options.solver is Solver.EXACT)
     for rows in (training, held_out if training is None or mode == AUTO else None):
         messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected)
-    fit = replace(fit, messages=tuple(messages))
+    fit = replace(fit if units is None else fit_times(fit, units), messages=tuple(messages))
     return ranks.agree(fit) if fitting.table.sharded else fit
 
 
@@ -136,11 +144,31 @@ def _mode(options: FitOptions, scale_only: bool) -> str:
     selecting = options.mode == AUTO and options.l2 is None and options.solver is Solver.EXACT
     if scale_only and not (selecting and options.temperature):
         return TEMPERATURE
-    return "O" if options.mode == AUTO and not selecting else options.mode
+    if options.mode == AUTO and not selecting:
+        return "vector" if options.keep_ranking and options.solver is Solver.EXACT else "O"
+    return options.mode
+
+
+def _ignored_options(options: FitOptions, mode: str, scale_only: bool) -> Iterator[Message]:
+    if mode == TEMPERATURE and options.l2:
+        yield note(L2_UNUSED)
+    if scale_only and options.mode not in (AUTO, TEMPERATURE):
+        yield warning(
+            f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted. "
+            "Pass --mode T to confirm that."
+        )
+
+
+def _loss_and_units(task: TaskDefinition, head: Head, rows: Features | None) -> tuple[Loss, Tensor | None]:
+    if task.has_classes or rows is None:
+        return task.loss, None
+    parts = [(head.logits(chunk.features), chunk.targets) for chunk in rows]
+    found = task.loss_to_fit(*map(torch.cat, zip(*parts, strict=True))) if parts else (task.loss, None)
+    return ranks.agree(found, ranks.count() - 1) if rows.sharded else found  # the last rank always has rows
 
 
 def _candidates(
-    asked: Method | None, head: Head, task: TaskDefinition, scorer: Scorer, has_training: bool
+    asked: Method | None, head: Head, task: TaskDefinition, scorer: Scorer, has_training: bool, keep_ranking: bool
 ) -> Candidates:
     if asked:
         return Candidates(False, [asked] * has_training, [asked] * (not has_training), asked_for=True)
@@ -148,7 +176,9 @@ def _candidates(
     methods = [each for each in suited if not getattr(each.module, "repeats_another", lambda _: False)(head)]
     # Where the head is the identity, as for saved scores, the refits of its features repeat those of its logits.
     is_identity = head.outputs == head.width and torch.equal(head.weight, torch.eye(head.width).double())
-    on_logits = [each for each in methods if not (is_identity and task.has_classes and each.on_training_rows)]
+    on_logits = [
+        each for each in methods if not (((is_identity and task.has_classes) or keep_ranking) and each.on_training_rows)
+    ]
     return Candidates(scorer.temperature, [each for each in methods if each.on_training_rows] * has_training, on_logits)
 
 
@@ -203,7 +233,7 @@ def _with_its_candidate(fit: Fit, rows: FitData, obstacle: Obstacle | None) -> F
 def _unseen_classes(labelling: Labelling, head: Head, rows: FitData | None, protected: bool) -> list[Message]:
     if rows is None or rows.unseen is None:
         return []
-    fact = f"The {rows.name} {TASKS[labelling.task].describe_missing(rows.missing, labelling.names)}"
+    fact = f"The {rows.name} {task_of(labelling).describe_missing(rows.missing, labelling.names)}"
     if protected and len(labelling.names) == head.outputs and not rows.lack_an_expected_class(head):
         return [note(f"{fact}. That is no surprise on {rows.table.rows:,} rows, and no refit pushes it down.")]
     effect = "a refit may lower its recall" if protected else "a refit learns never to predict it"

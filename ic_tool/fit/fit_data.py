@@ -34,7 +34,7 @@ class FitData:
     @staticmethod
     def of(features: Features, head: Head, loss: Loss, name: str, *, seed: int, memory: int) -> "FitData":
         small = features.rows * head.weight.numel() <= _DOUBLE_WORK
-        dtype = torch.float32 if not loss.is_quadratic and not small else torch.float64
+        dtype = torch.float32 if not loss.is_regression and not small else torch.float64
         table = FeatureBlocks.reading(features, head.outputs, dtype, seed)
         standard = Standardisation.of(table, head.bias is not None)
         if table.agree(float((standard.centre * standard.gain).abs().max()) > _MOST_OFFSET):
@@ -78,7 +78,7 @@ class FitData:
 
 def missing_classes(loss: Loss, table: FeatureBlocks) -> Tensor:
     """(2, outputs) bool: where there is no row. A sigmoid has a negative and a positive side; a softmax's are alike."""
-    if loss.is_quadratic:
+    if loss.is_regression:
         return torch.zeros(2, table.outputs, dtype=torch.bool)
     return _class_counts(loss, table) == 0
 

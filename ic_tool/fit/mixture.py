@@ -8,8 +8,9 @@ from ic_tool.core.choices import EnsembleLoss
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
 from ic_tool.fit.temperature import Obstacle
+from ic_tool.metrics.outcomes import weigh
 from ic_tool.tasks.classification import Classification
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 _OCTAVES = 12  # searched on each side of the logits' own size
 _BLOCK_LOGITS = 2**18
@@ -45,14 +46,16 @@ def growing_mixtures(members: Sequence[Predictions]) -> Iterator[Predictions]:
     """Of the first member, the first two, and so on to all of them."""
     yield (mixture := members[0])
     for count, member in enumerate(members[1:], 2):
-        yield (mixture := replace(member, outputs=TASKS[member.task].mix(mixture.outputs, member.outputs, count)))
+        yield (mixture := replace(member, outputs=task_of(member).mix(mixture.outputs, member.outputs, count)))
 
 
 def _mean_loss(members: Sequence[Predictions], loss: EnsembleLoss, factor: float) -> float:
-    task, (rows, outputs), total = TASKS[members[0].task], members[0].outputs.shape, 0.0
+    task, (rows, outputs), total = task_of(members[0]), members[0].outputs.shape, 0.0
     assert isinstance(task, Classification)
+    weights = members[0].relative_weights
     for start in range(0, rows, step := max(1, _BLOCK_LOGITS // outputs)):
         parts = [member.take(slice(start, start + step)) for member in members]
         *_, mixture = growing_mixtures([replace(part, outputs=part.outputs * factor) for part in parts])
-        total += float(task.reduce(mixture.outputs, mixture.targets)[loss is EnsembleLoss.BRIER].sum())
+        losses = task.reduce(mixture.outputs, mixture.targets)[loss is EnsembleLoss.BRIER].numpy()
+        total += float(weigh(losses, None if weights is None else weights[start : start + step]).sum())
     return total / rows

@@ -15,5 +15,6 @@ class FitOptions:
     learning_rate: float | None = None
     sgd_batch_size: int | None = None
     use_training_rows: bool = False  # even if they look memorised
+    keep_ranking: bool = False  # of two classes: `auto` tries only maps of the logits
     seed: int = 0
     memory: int = 2 * 2**30  # bytes for working copies

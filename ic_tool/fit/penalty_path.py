@@ -34,7 +34,7 @@ def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: 
         flat = (
             exponent <= -3
             and step.pull <= last.pull
-            and max(step.pull, last.loss - step.loss) <= _NEGLIGIBLE * step.loss
+            and max(step.pull, last.loss - step.loss) <= _NEGLIGIBLE * scorer.loss.size(step.loss)
         )
         if turned or flat:
             break
@@ -48,15 +48,20 @@ def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: 
         losses[exponent] = strongest.loss
         if strongest.loss < best.loss:
             best, at = strongest, exponent
-    if at - 1 in losses and at + 1 in losses and (shift := _vertex(losses[at - 1], losses[at], losses[at + 1], noise)):
+    least_gain = max(noise / 4, scorer.loss.size(best.loss) * _NEGLIGIBLE / 10)
+    if (
+        at - 1 in losses
+        and at + 1 in losses
+        and (shift := _vertex(losses[at - 1], losses[at], losses[at + 1], least_gain))
+    ):
         step = fit(float(f"{10.0 ** (at + shift):.2g}"), best)
         best = step if step.loss < best.loss else best
     return best
 
 
-def _vertex(before: float, middle: float, after: float, noise: float) -> float:
+def _vertex(before: float, middle: float, after: float, least_gain: float) -> float:
     """Where a parabola through three evenly spaced losses is lowest, to a quarter step; 0 if it gains nothing."""
     bend = before - 2 * middle + after
-    if bend <= 0 or (before - after) ** 2 / (8 * bend) < max(noise / 4, middle * _NEGLIGIBLE / 10):
+    if bend <= 0 or (before - after) ** 2 / (8 * bend) < least_gain:
         return 0.0
     return round(2 * (before - after) / bend) / 4

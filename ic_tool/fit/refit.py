@@ -117,8 +117,8 @@ class Refit:
         """
         nat = self._scorer.noise(score.mean(), len(score.losses))
         if not self.rows.is_validation:
-            return max(nat, WORTH_A_REFIT * score.mean()) / math.sqrt(1 + 3 * penalty)
-        if self.rows.loss.is_quadratic:
+            return max(nat, WORTH_A_REFIT * self.rows.loss.size(score.mean())) / math.sqrt(1 + 3 * penalty)
+        if self.rows.loss.is_regression:
             return 0.0
         table = self._whole.table
         freedom = float(self._problem.form.stiffness.reciprocal().sum()) / table.outputs
@@ -140,7 +140,11 @@ class Refit:
         return self._scorer.score([(Layer.of(self._problem.head(solution.parameters)), self._validation.scored)])
 
     def _doubts(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
-        if objective.penalty == 0 and not objective.quadratic and objective.every_row_is_right(solution.parameters):
+        if (
+            objective.penalty == 0
+            and not objective.loss.is_regression
+            and objective.every_row_is_right(solution.parameters)
+        ):
             return (
                 f"The {self.rows.name} are separable, so with no penalty the loss has no minimum: the fit was stopped "
                 "at a cap, and is over-confident. Leave --l2 at auto, or give it a value above 0.",
@@ -164,7 +168,7 @@ def _best_scale(head: Head, rows: FitData) -> float:
 
 
 def _folds(table: FeatureBlocks, most_held_out: int, weights: int) -> list[tuple[int, int]]:
-    """Ranges of draws. The copies of a row share one."""
+    """Ranges of draws. The rows of a group share one."""
     starts = torch.arange(table.rows + 1) if table.group_starts is None else table.group_starts
     held_out = max(2, int((starts <= most_held_out).sum()) - 1)
     count = min(FOLDS, held_out)

@@ -1,6 +1,6 @@
 """What a fit returns: the new head, the steps that led to it, and what else was tried."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -38,3 +38,16 @@ class Fit:
     candidates: tuple[Candidate, ...] = ()
     epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
     messages: tuple[Message, ...] = ()
+
+    def then(self, name: str, head: Head, mode: str, reason: str) -> "Fit":
+        """With a further step that moves the bias. `mode` is the one that this step alone would count as."""
+        chosen = f"{self.chosen} + {name}" if self.stages else name
+        return replace(
+            self,
+            stages=(*self.stages, Stage(chosen, head)),
+            mode=self.mode if self.stages else mode,
+            chosen=chosen,
+            reason=f"{self.reason} {reason}",
+            feature_scale=None,
+            feature_offset=None,
+        )

@@ -20,9 +20,12 @@ CAUTION = 4.0  # the precision of a prior on log(1 / T) against sharpening, whic
 class Score:
     losses: Tensor  # (rows,) float64: of the validation rows with the first draws, in that order
     scale: Scale
+    weights: Tensor | None = None
 
     def mean(self, rows: int | None = None) -> float:
-        return float(self.losses[:rows].mean())
+        if self.weights is None:
+            return float(self.losses[:rows].mean())
+        return float(self.losses[:rows] @ self.weights[:rows] / self.weights[:rows].sum())
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Scorer:
     loss: Loss
     outputs: int
     temperature: bool
-    copies: float = 1.0  # of each validation row; they add no evidence
+    design_effect: float = 1.0  # how many times less the validation rows tell than as many independent ones
 
     def score(self, parts: Sequence[tuple[Layer, FeatureBlocks]], *, temperature: bool = True) -> Score:
         """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
@@ -41,22 +44,27 @@ class Scorer:
             if scale.obstacle is None:  # one parameter fitted on these rows flatters them by one nat (Akaike)
                 charge = self.noise(0.0, logits.rows)
         losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
-        return Score(torch.cat(losses).double() + charge, scale)
+        weights = [block.weights.double() for block in logits if block.weights is not None]
+        return Score(torch.cat(losses).double() + charge, scale, torch.cat(weights) if weights else None)
 
     def noise(self, mean_loss: float, rows: int) -> float:
         """One nat of held-out log likelihood, as a gain in the mean loss of that many rows.
 
         If the simpler of two heads is right, the other gains x nats with a chance below e⁻ˣ.
         """
-        return self.copies * self.loss.nat(mean_loss, self.outputs) / rows
+        return self.design_effect * self.loss.nat(mean_loss, self.outputs) / rows
 
 
 def _held_out_logits(parts: Sequence[tuple[Layer, FeatureBlocks]]) -> FeatureBlocks:
     first = parts[0][1]
-    rows, sample = sum(table.rows for _, table in parts), next(iter(first)).targets
-    logits, targets = torch.empty(first.outputs, rows, dtype=first.dtype), sample.new_empty(rows, *sample.shape[1:])
+    rows, sample = sum(table.rows for _, table in parts), next(iter(first))
+    logits = torch.empty(first.outputs, rows, dtype=first.dtype)
+    targets = sample.targets.new_empty(rows, *sample.targets.shape[1:])
+    weights = None if sample.weights is None else sample.weights.new_empty(rows)
     for layer, table in parts:
         working = layer.to(table.dtype)
         for block in table:
             logits[:, block.draws], targets[block.draws] = working.logits(block.inputs), block.targets
-    return FeatureBlocks.of(logits.T, targets, first.outputs)
+            if weights is not None and block.weights is not None:
+                weights[block.draws] = block.weights
+    return FeatureBlocks.of(logits.T, targets, first.outputs, weights)

@@ -101,7 +101,9 @@ class ModelSelection:
         advance(1)
         # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
         luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows.is_validation else 0.0
-        handicap += max(step.charge + luck, step.loss * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT))
+        handicap += max(
+            step.charge + luck, rows.loss.size(step.loss) * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT)
+        )
         return _Trial(
             name_of([*base.methods, method], step.score.scale.factor != 1),
             "training and validation rows" if base.refits else rows.name,
@@ -112,7 +114,7 @@ class ModelSelection:
         )
 
     def _obstacle(self, head: Head) -> Obstacle | None:
-        if self._scorer.loss.is_quadratic:
+        if self._scorer.loss.is_regression:
             return None
         return fit_scale(
             self._scorer.loss, self._validation.scored.through(head).held(self._validation.memory)
@@ -128,7 +130,7 @@ class ModelSelection:
         if obstacle is Obstacle.SEPARABLE:
             return "every validation row is right already, so a refit could only inflate the logits"
         if self._validation.table.distinct_rows < _LEAST_ROWS_TO_FOLD:
-            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} different rows"
+            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} different rows, or groups"
         return None
 
     def _winner(self, trials: Sequence[_Trial]) -> _Trial:

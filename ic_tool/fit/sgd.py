@@ -18,7 +18,7 @@ from ic_tool.fit.refit import Refitted
 from ic_tool.fit.solvers.parameterisations import Layer
 
 BATCH_SIZE = 256
-_OVERSHOT = 1.1  # times the starting loss: more than the noise of its last steps
+_OVERSHOT = 0.1  # of the starting loss: more than the noise of its last steps
 LEARNING_RATE = 0.01
 
 
@@ -71,11 +71,11 @@ def run_sgd(
     generator, heads = torch.Generator().manual_seed(options.seed), []
     with progress("SGD epochs", options.epochs) as advance:
         for epoch in range(1, options.epochs + 1):
-            for inputs, targets in _minibatches(rows, size, generator):
+            for inputs, targets, weights in _minibatches(rows, size, generator):
                 change = variables.change()
                 layer = Layer(variables.start.weight + change.weight, variables.start.bias + change.bias)
                 _, residuals = rows.loss.with_gradient(layer.logits(inputs), targets)
-                weight, bias = residuals @ inputs, residuals.sum(1)
+                weight, bias = residuals.mul_(weights) @ inputs, residuals.sum(1)
                 if penalty:
                     pull = _penalty_gradient(change, rows)
                     weight, bias = (
@@ -93,7 +93,7 @@ def run_sgd(
     affine = variables.factors() if variables.affine else None
     before, after = _mean_loss(head, rows), _mean_loss(heads[-1], rows)
     warnings = []
-    if after > _OVERSHOT * before + 1e-6:
+    if after - before > _OVERSHOT * rows.loss.size(before) + 1e-6:
         warnings.append(
             f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
             f"{rate:g} is too high. Lower --lr, or use --solver exact."
@@ -107,7 +107,7 @@ def _mean_loss(head: Head, rows: FitData) -> float:
     sample, layer = rows.scored, Layer.of(head).to(rows.table.dtype)
     total = torch.zeros(1, dtype=torch.float64)
     for block in sample:
-        total += rows.loss.of_rows(layer.logits(block.inputs), block.targets).sum()
+        total += block.weigh(rows.loss.of_rows(layer.logits(block.inputs), block.targets)).sum()
     return float(sample.total(total)) / sample.rows
 
 
@@ -125,10 +125,10 @@ def _stable_rate(head: Head, mode: str, rows: FitData, penalty: float) -> float:
     reach = float(squares.sum()) + 1  # the trace of the inputs' second moments bounds their largest eigenvalue
     if mode == "A":
         reach = float(head.weight.square().sum(0) @ (squares + 1))
-    return min(LEARNING_RATE, 1 / max(reach * (penalty + (20 if rows.loss.is_quadratic else 0.25)), 1e-30))
+    return min(LEARNING_RATE, 1 / max(reach * (penalty + (20 if rows.loss.is_regression else 0.25)), 1e-30))
 
 
-def _minibatches(rows: FitData, size: int, generator: torch.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+def _minibatches(rows: FitData, size: int, generator: torch.Generator) -> Iterator[tuple[Tensor, ...]]:
     """One epoch in a fresh order. As many rows as fit in memory are gathered at a time, from every rank."""
     table = rows.table
     places = torch.randperm(table.rows, generator=generator)  # of each draw in this epoch
@@ -138,6 +138,7 @@ def _minibatches(rows: FitData, size: int, generator: torch.Generator) -> Iterat
     for start in range(0, table.rows, window):
         count = min(window, table.rows - start)
         inputs, targets = torch.zeros(count, table.width, dtype=table.dtype), torch.zeros(count, *shape, dtype=dtype)
+        weights = torch.zeros(count, dtype=table.dtype)
         for block in table:
             slots = places[block.draws] - start
             if count < table.rows:
@@ -145,4 +146,5 @@ def _minibatches(rows: FitData, size: int, generator: torch.Generator) -> Iterat
                 block, slots = block[inside], slots[inside]
             inputs.index_copy_(0, slots, block.inputs)
             targets.index_copy_(0, slots, block.targets)
-        yield from zip(table.total(inputs).split(size), table.total(targets).split(size), strict=True)
+            weights[slots] = 1.0 if block.weights is None else block.weights
+        yield from zip(*(table.total(each).split(size) for each in (inputs, targets, weights)), strict=True)

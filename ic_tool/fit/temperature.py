@@ -41,7 +41,9 @@ def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0) -> Sca
     assert isinstance(loss, LogLoss)
     limits = torch.zeros(2, dtype=torch.float64)
     for block in logits:
-        limits += torch.stack(loss.limiting_slopes(block.inputs.T, block.targets)).sum(1, dtype=torch.float64)
+        limits += block.weigh(torch.stack(loss.limiting_slopes(block.inputs.T, block.targets))).sum(
+            1, dtype=torch.float64
+        )
     at_zero, at_infinity = logits.total(limits).tolist()
     if at_zero >= 0:
         return Scale(obstacle=Obstacle.CHANCE)
@@ -70,6 +72,8 @@ def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0) -> Sca
 def _derivatives(loss: LogLoss, logits: FeatureBlocks, factor: float) -> tuple[float, float]:
     sums = torch.zeros(2, dtype=torch.float64)
     for block in logits:
-        sums += torch.stack(loss.along_scale(block.inputs.T, block.targets, factor)).sum(1, dtype=torch.float64)
+        sums += block.weigh(torch.stack(loss.along_scale(block.inputs.T, block.targets, factor))).sum(
+            1, dtype=torch.float64
+        )
     slope, bend = (logits.total(sums) / logits.rows).tolist()
     return slope, bend

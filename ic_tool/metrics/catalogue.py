@@ -20,6 +20,7 @@ class Metric:
     headline: bool = False
     has_interval: bool = True
     percent: bool = False  # shown to people as a percentage
+    in_units: bool = False  # those of a regression's target
 
 
 _FRACTION, _POSITIVE, _ANY = (0.0, 1.0), (0.0, math.inf), (-math.inf, math.inf)
@@ -35,10 +36,27 @@ CLASSIFICATION = (
     Metric("smooth_ece", "Smooth ECE", Better.LOWER, _FRACTION, has_interval=False),
     Metric("mce", "Maximum error", Better.LOWER, _FRACTION, has_interval=False),
 )
+POSITIVE_CLASS = (
+    Metric("mean_probability", "Mean probability", Better.NEITHER, _FRACTION, percent=True),
+    Metric("base_rate", "Base rate", Better.NEITHER, _FRACTION, percent=True),
+    Metric("auc", "AUC", Better.HIGHER, _FRACTION),
+    Metric("average_precision", "Avg. precision", Better.HIGHER, _FRACTION),
+)
+AT_THRESHOLD = (
+    Metric("precision", "Precision", Better.HIGHER, _FRACTION, percent=True),
+    Metric("recall", "Recall", Better.HIGHER, _FRACTION, percent=True),
+    Metric("specificity", "Specificity", Better.HIGHER, _FRACTION, percent=True),
+)
+INTERVALS = (
+    Metric("pinball", "Pinball loss", Better.LOWER, _POSITIVE, headline=True, in_units=True),
+    Metric("coverage", "Coverage", Better.NEITHER, _FRACTION, headline=True, percent=True),
+    Metric("width", "Width", Better.NEITHER, _ANY, headline=True, in_units=True),
+    Metric("gaussian_nll", "Gaussian loss", Better.LOWER, _ANY, headline=True),
+)
 REGRESSION = (
-    Metric("rmse", "RMSE", Better.LOWER, _POSITIVE, headline=True),
-    Metric("e_avg", "e_avg", Better.NEITHER, _ANY, headline=True),
-    Metric("mae", "MAE", Better.LOWER, _POSITIVE),
+    Metric("rmse", "RMSE", Better.LOWER, _POSITIVE, headline=True, in_units=True),
+    Metric("e_avg", "e_avg", Better.NEITHER, _ANY, headline=True, in_units=True),
+    Metric("mae", "MAE", Better.LOWER, _POSITIVE, in_units=True),
     Metric("slope", "Slope", Better.NEITHER, _ANY),
 )
-METRICS = {metric.name: metric for metric in CLASSIFICATION + REGRESSION}
+METRICS = {metric.name: metric for metric in CLASSIFICATION + POSITIVE_CLASS + AT_THRESHOLD + INTERVALS + REGRESSION}

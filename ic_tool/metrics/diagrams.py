@@ -1,13 +1,19 @@
 """The few numbers from which the diagrams are drawn."""
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.bins import equal_mass, equal_width
-from ic_tool.metrics.intervals import UNKNOWN, mean_interval, share_interval
-from ic_tool.metrics.outcomes import Floats, Outcomes
+from ic_tool.metrics.evidence import by_group
+from ic_tool.metrics.intervals import UNKNOWN, accuracy_interval, mean_interval, share_interval
+from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, weigh
 from ic_tool.metrics.values import Bin, Histogram, Scatter
 
 _SCATTER_POINTS = 2000
@@ -26,36 +32,45 @@ def change_histogram(changes: Floats) -> Histogram:
     return Histogram(tuple(edges.tolist()), tuple(counts.tolist()), float(changes.mean()))
 
 
-def confidence_bins(outcomes: Outcomes, bins: int) -> tuple[Bin, ...]:
-    totals = np.zeros((3, bins))
-    for confidence, correct in zip(outcomes.confidence, outcomes.correct, strict=True):
-        place = equal_width(confidence, bins)
-        totals += [np.bincount(place, weights, bins) for weights in (None, confidence, correct)]
-    return tuple(
-        Bin(
-            index / bins,
-            (index + 1) / bins,
-            int(rows),
-            claimed / rows,
-            right / rows,
-            share_interval(right / rows, rows),
-        )
-        if rows
-        else Bin(index / bins, (index + 1) / bins, 0, math.nan, math.nan, UNKNOWN)
-        for index, (rows, claimed, right) in enumerate(totals.T.tolist())
-    )
+def confidence_bins(outcomes: Outcomes, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
+    places = np.array([equal_width(each, bins) for each in outcomes.confidence], dtype=np.int16)
+    found = dict(_bins(places, outcomes.confidence, outcomes.correct, predictions, shares=True))
+    empty = Bin(0, 0, 0, math.nan, math.nan, UNKNOWN)
+    return tuple(replace(found.get(index, empty), low=index / bins, high=(index + 1) / bins) for index in range(bins))
+
+
+def positive_class_bins(probability: Floats, positive: Floats, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
+    """Equal widths would put nearly all rows of a rare class in the first bin, and equal counts nearly all of its
+    positives in the last. Here a row counts by its standard deviation, which lies between the two.
+    """
+    spread = weigh(np.sqrt(probability * (1 - probability)) + 1e-12, predictions.relative_weights)
+    places = equal_mass(probability, bins, spread)[None]
+    return tuple(each for _, each in _bins(places, probability[None], positive[None], predictions, shares=True))
 
 
 def regression_bins(predictions: Predictions, bins: int) -> tuple[Bin, ...]:
-    predicted, actual = _pooled(predictions)
-    place = equal_mass(predicted, bins)
-    found = []
-    for index in np.flatnonzero(np.bincount(place)):
-        inside = np.flatnonzero(place == index)
-        claims, truths = predicted[inside], actual[inside]
-        low, high, truth = float(claims.min()), float(claims.max()), float(truths.mean())
-        found.append(Bin(low, high, len(inside), float(claims.mean()), truth, mean_interval(truth, truths)))
-    return tuple(found)
+    predicted, actual = (each.reshape(len(predictions), -1).T for each in _pooled(predictions))
+    weights = None if predictions.relative_weights is None else np.tile(predictions.relative_weights, len(actual))
+    places = equal_mass(predicted.ravel(), bins, weights).reshape(actual.shape)
+    return tuple(each for _, each in _bins(places, predicted, actual, predictions, shares=False))
+
+
+def _bins(
+    places: NDArray[Any], predicted: Floats, actual: Credit, predictions: Predictions, *, shares: bool
+) -> Iterator[tuple[int, Bin]]:
+    """Those that have rows. The arrays are (decisions, rows)."""
+    for index in np.flatnonzero(sum(np.bincount(each, minlength=places.max() + 1) for each in places)).tolist():
+        inside = np.flatnonzero(places == index)
+        claims, truths = predicted.ravel()[inside], actual.ravel()[inside].astype(np.float64)
+        rows = predictions.without_values().take(torch.from_numpy(inside % len(predictions)))
+        truth = rows.mean(truths)
+        if not shares:
+            interval = mean_interval(truth, by_group(rows, truths))
+        elif rows.groups is None and rows.weights is None:
+            interval = share_interval(truth, len(rows))
+        else:
+            interval = accuracy_interval(by_group(rows, truths), grouped=rows.groups is not None)
+        yield index, Bin(float(claims.min()), float(claims.max()), len(rows), rows.mean(claims), truth, interval)
 
 
 def _pooled(predictions: Predictions) -> tuple[Floats, Floats]:

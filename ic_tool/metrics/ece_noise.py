@@ -7,15 +7,18 @@ all of them when ECE is within its noise floor.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.bins import equal_width
-from ic_tool.metrics.intervals import UNKNOWN
-from ic_tool.metrics.outcomes import Floats, Integers, Outcomes
+from ic_tool.metrics.intervals import UNKNOWN, few_groups
+from ic_tool.metrics.outcomes import Credit, Floats, Integers, Outcomes, weigh
 from ic_tool.metrics.values import Interval, NoiseFloor
 
 _DRAWS = 1000
@@ -31,26 +34,63 @@ class EceNoise:
     floor: NoiseFloor
 
 
-def ece_noise(outcomes: Outcomes, ece: float, bins: int, seed: int) -> EceNoise:
-    rows, groups = len(outcomes), min(len(outcomes), _GROUPS)
-    generator = np.random.default_rng(seed % 2**64)
-    group = np.arange(rows) if rows == groups else generator.integers(groups, size=rows)
-    sizes = np.bincount(group, minlength=groups)
-    errors, floors = np.zeros((3, _DRAWS)), np.zeros(_DRAWS)
-    for confidence, correct in zip(outcomes.confidence, outcomes.correct, strict=True):
-        place = equal_width(confidence, bins)
-        sums = np.bincount(group * bins + place, confidence - correct, groups * bins).reshape(groups, bins)
-        sums = sums[:, sums.any(axis=0)]
+@dataclass(frozen=True, eq=False)
+class BinSums:
+    """Of one label's decisions, with weights w whose mean is 1."""
+
+    gaps: Floats  # (groups, bins): w × (confidence - correct)
+    doubts: Floats  # (3, bins): w d, w² d and w² d², where d is 1 - confidence
+
+
+def ece_noise(outcomes: Outcomes, predictions: Predictions, ece: float, bins: int, seed: int) -> EceNoise:
+    generator, weights = np.random.default_rng(seed % 2**64), predictions.relative_weights
+    if predictions.groups is None:
+        group = pooled(len(outcomes), generator)
+    else:
+        distinct, group = np.unique(predictions.groups.numpy(), return_inverse=True)
+        group = pooled(len(distinct), generator)[group]
+    sizes = np.bincount(group, weights)
+
+    def sums(confidence: Floats, correct: Credit) -> BinSums:
+        place, doubt = equal_width(confidence, bins), weigh(1 - confidence, weights)
+        gaps = np.bincount(group * bins + place, weigh(confidence - correct, weights), len(sizes) * bins)
+        doubts = [np.bincount(place, each, bins) for each in (doubt, weigh(doubt, weights), np.square(doubt))]
+        return BinSums(np.asarray(gaps, np.float64).reshape(-1, bins), np.array(doubts))
+
+    labels = map(sums, outcomes.confidence, outcomes.correct)
+    return noise_of_sums(labels, sizes, ece, seed, generator, grouped=predictions.groups is not None)
+
+
+def pooled(count: int, generator: np.random.Generator) -> Integers:
+    """The pool of each of so many independent rows or groups."""
+    return np.arange(count) if count <= _GROUPS else generator.integers(_GROUPS, size=count)
+
+
+def noise_of_sums(
+    labels: Iterable[BinSums],
+    sizes: NDArray[Any],
+    ece: float,
+    seed: int,
+    generator: np.random.Generator,
+    *,
+    grouped: bool,
+) -> EceNoise:
+    """`sizes` has each pool's weight."""
+    errors, floors, decisions = np.zeros((3, _DRAWS)), np.zeros(_DRAWS), 0.0
+    for label in labels:
+        sums = label.gaps[:, label.gaps.any(axis=0)]
         gaps = sums.sum(axis=0)
-        centred = sums - np.outer(sizes, gaps / rows)
-        noise = _multipliers(seed)[:groups].T @ centred.astype(np.float32)
+        centred = (sums - np.outer(sizes, gaps / sizes.sum())) * (few_groups(len(sizes)) if grouped else 1)
+        noise = _multipliers(seed)[: len(sizes)].T @ centred.astype(np.float32)
         unexplained = np.maximum(np.square(gaps) - _NOISE_EXPLAINS * np.square(centred).sum(axis=0), 0)
         for error, guess in zip(errors, (gaps, np.sign(gaps) * np.sqrt(unexplained), 0.0), strict=True):
             error += np.abs(guess + noise).sum(axis=1) - np.abs(guess).sum()
-        floors += _gaps_if_calibrated(confidence, place, generator)
-    floors /= outcomes.confidence.size
-    floor = NoiseFloor(float(floors.mean()), float(np.quantile(floors, 0.975)) + _ROUNDING)
-    return EceNoise(errors[[0, 2 if ece <= floor.high else 1]] / outcomes.confidence.size, floor)
+        floors += _gaps_if_calibrated(label.doubts, generator)
+        decisions += float(sizes.sum())
+    if grouped and errors[2].mean() > floors.mean():  # rows of a group err together, which only the data can show
+        floors = errors[2]
+    floor = NoiseFloor(float(floors.mean()) / decisions, float(np.quantile(floors, 0.975)) / decisions + _ROUNDING)
+    return EceNoise(errors[[0, 2 if ece <= floor.high else 1]] / decisions, floor)
 
 
 def ece_interval(ece: float, noise: EceNoise, mean_confidence: float, accuracy: Interval) -> Interval:
@@ -76,14 +116,14 @@ def _take_off(value: float, errors: Floats) -> Interval:
     return Interval(value - max(float(over.max()), 0.0), value - min(float(under.min()), 0.0))
 
 
-def _gaps_if_calibrated(confidence: Floats, place: Integers, generator: np.random.Generator) -> Floats:
+def _gaps_if_calibrated(doubts: Floats, generator: np.random.Generator) -> Floats:
     """Draw each bin's mistakes from the binomial with their mean and variance, were every confidence true."""
-    doubt = 1 - confidence
-    expected, squares = np.bincount(place, doubt), np.bincount(place, np.square(doubt))
-    expected, squares = expected[squares > 0], squares[squares > 0]
+    total, twice_weighted, squares = doubts[:, doubts[2] > 0]
+    weight = twice_weighted / total  # of a typical mistake
+    expected, squares = total / weight, squares / np.square(weight)
     trials = np.maximum(np.rint(np.square(expected) / squares), np.ceil(expected))
     mistakes = generator.binomial(trials.astype(np.int64), expected / trials, (_DRAWS, len(trials)))
-    return np.asarray(np.abs(mistakes - expected).sum(axis=1))
+    return np.asarray(np.abs(mistakes - expected) @ weight)
 
 
 @lru_cache(maxsize=1)

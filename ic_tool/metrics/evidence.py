@@ -1,7 +1,7 @@
 """One predictor's figures with their uncertainty, alone and paired with another's."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval
 from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, mean_interval
-from ic_tool.metrics.outcomes import Floats, Outcomes
+from ic_tool.metrics.outcomes import Floats, Outcomes, weigh
 from ic_tool.metrics.values import Comparison, Decisions, Interval, Measurement
 
 
@@ -24,22 +24,36 @@ class Evidence:
     claims: Floats  # each decision's confidence, or each predicted value
     outcomes: Outcomes | None = None
     noise: EceNoise | None = None
+    cases: Mapping[str, int] = field(default_factory=dict)  # for each figure that is a share, the rows it is one of
 
     def by_group(self, influence: Floats) -> Floats:
-        """One value for each independent unit. Their mean is the rows', and varies as it does."""
-        if self.predictions.groups is None or not np.isfinite(mean := influence.mean()):
-            return influence
-        groups = self.predictions.groups.numpy()
-        sums = np.bincount(groups, influence - mean)[np.bincount(groups) > 0]
-        return np.asarray(mean + sums * len(sums) / len(influence))
+        return by_group(self.predictions, influence)
+
+    def interval(self, name: str) -> Interval:
+        values = self.by_group(self.influence[name])
+        if name not in ("accuracy", *self.cases) or not np.isfinite(self.metrics[name]):
+            return mean_interval(self.metrics[name], values)
+        return accuracy_interval(values, grouped=self.predictions.groups is not None, cases=self.cases.get(name))
+
+
+def by_group(rows: Predictions, influence: Floats) -> Floats:
+    """One value for each independent unit. Their mean is the rows' weighted mean, and varies as it does."""
+    weights = rows.relative_weights
+    if (rows.groups is None and weights is None) or not np.isfinite(mean := rows.mean(influence)):
+        return influence
+    usual: float | Floats = mean
+    if rows.strata is not None:  # with the classes' shares fixed, only the spread within each class counts
+        strata = rows.strata.numpy()
+        usual = np.bincount(strata, weigh(influence, weights))[strata] / np.bincount(strata, weights)[strata]
+    sums = weigh(influence - usual, weights)
+    if rows.groups is not None:
+        sums = np.bincount(groups := rows.groups.numpy(), sums)[np.bincount(groups) > 0]
+    return np.asarray(mean + sums * len(sums) / len(influence))
 
 
 def with_intervals(evidence: Evidence, reference: Evidence | None) -> Measurement:
     metrics = evidence.metrics
-    intervals = {
-        name: accuracy_interval(influence) if name == "accuracy" else mean_interval(metrics[name], influence)
-        for name, influence in zip(evidence.influence, map(evidence.by_group, evidence.influence.values()), strict=True)
-    }
+    intervals = {name: evidence.interval(name) for name in evidence.influence}
     if evidence.noise is not None:
         intervals["ece"] = ece_interval(
             metrics["ece"], evidence.noise, metrics["mean_confidence"], intervals["accuracy"]

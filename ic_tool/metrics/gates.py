@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.metrics.catalogue import METRICS, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, METRICS, POSITIVE_CLASS, Metric
 
 _LONGEST = 200
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -19,6 +19,12 @@ _OTHER_NAMES = {
     "logloss": "nll",
     "cross_entropy": "nll",
     "acc": "accuracy",
+    "roc_auc": "auc",
+    "auroc": "auc",
+    "ap": "average_precision",
+    "pr_auc": "average_precision",
+    "sensitivity": "recall",
+    "prevalence": "base_rate",
     "confidence": "mean_confidence",
     "bias": "e_avg",
     "adaptive_ece": "equal_mass_ece",
@@ -68,7 +74,10 @@ def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_
             raise InputError(f'Gate "{gate.text}": there is no baseline to compare with. Add --baseline MODEL.')
         if metrics and gate.metric not in metrics:
             names = listing([metric.name for metric in metrics], most=20)
-            raise InputError(f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}. Choose from: {names}.')
+            needs = " without --threshold" * (gate.metric in AT_THRESHOLD and POSITIVE_CLASS[0] in metrics)
+            raise InputError(
+                f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}{needs}. Choose from: {names}.'
+            )
 
 
 def _find_metric(name: str, place: str) -> Metric:

@@ -39,10 +39,21 @@ def share_interval(share: float, rows: float) -> Interval:
     return Interval(min(max(centre - reach, 0.0), share), max(min(centre + reach, 1.0), share))
 
 
-def accuracy_interval(accuracy: Floats) -> Interval:
-    """From each row's accuracy. A row with many labels counts for as many rows as its steadiness is worth."""
-    share, variance = float(accuracy.mean()), float(accuracy.var())
-    return share_interval(share, len(accuracy) * (share * (1 - share) / variance if variance > 1e-12 else 1))
+def accuracy_interval(accuracy: Floats, *, grouped: bool = False, cases: int | None = None) -> Interval:
+    """From each row's accuracy. A row with many labels counts for as many rows as its steadiness is worth.
+
+    It serves any share. `cases` is the number of rows that it is a share of, where that is not all of them.
+    """
+    share, variance = float(accuracy.mean().clip(0, 1)), float(accuracy.var())
+    if variance <= 1e-12 or not 0 < share < 1:
+        return share_interval(share, min(len(accuracy), cases or len(accuracy)))
+    worth = len(accuracy) * share * (1 - share) / variance
+    return share_interval(share, worth / few_groups(len(accuracy)) ** 2 if grouped else worth)
+
+
+def few_groups(count: int) -> float:
+    """How much wider a normal interval must be when its spread is estimated from so many groups."""
+    return _student(count - 1) / Z * math.sqrt(count / (count - 1)) if count > 1 else 1.0
 
 
 def accuracy_change_interval(change: Floats, decisions: int) -> Interval:

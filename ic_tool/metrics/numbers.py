@@ -2,7 +2,7 @@
 
 import math
 
-from ic_tool.metrics.catalogue import CLASSIFICATION, Metric
+from ic_tool.metrics.catalogue import Metric
 from ic_tool.metrics.values import Interval
 
 MISSING = "n/a"
@@ -37,7 +37,7 @@ def _number(metric: Metric, value: float, like: float, fewer: int, signed: bool)
 
 
 def _decimals(metric: Metric, like: float) -> int:
-    return 4 if metric in CLASSIFICATION or metric.name == "slope" else _decimals_for_size(like)
+    return _decimals_for_size(like) if metric.in_units else 4
 
 
 def _decimals_for_size(size: float) -> int:

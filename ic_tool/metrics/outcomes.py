@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -45,3 +45,7 @@ def blocks(predictions: Predictions) -> Iterator[tuple[Tensor, Tensor]]:
 def weighted(weights: Tensor, values: Tensor) -> Tensor:
     """An infinite value with no weight counts for nothing."""
     return torch.where(weights > 0, weights * values, 0.0)
+
+
+def weigh(values: NDArray[Any], weights: Floats | None) -> NDArray[Any]:
+    return values if weights is None else values * weights

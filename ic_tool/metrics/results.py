@@ -1,22 +1,21 @@
 """The figures of several predictors on the same rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
-from ic_tool.metrics.values import Bin, Histogram, Measurement, Scatter
+from ic_tool.metrics.values import Diagrams, Histogram, Measurement, Prior
 
 
 @dataclass(frozen=True)
-class Result(Measurement):
+class Result(Measurement, Diagrams):
     """One model or stage, on all the rows."""
 
     name: str
     role: str  # original, stage, final, baseline, model or ensemble
-    reliability: tuple[Bin, ...]
-    scatter: Scatter | None  # regression only
     changes: Histogram | None  # from the reference
+    threshold: float | None = None  # at which its precision, recall and specificity are taken
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,10 @@ class Results:
     sliced_by: str | None
     slices: tuple[Slice, ...]  # worst first
     curves: tuple[Curve, ...]
+    _: KW_ONLY
+    groups: int | None = None  # with a group column
+    positive_class: str | None = None  # of two
+    prior: Prior | None = None  # that the figures are weighted to
 
     @property
     def reference(self) -> Result:

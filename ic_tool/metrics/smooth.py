@@ -6,7 +6,7 @@ reflected at 0 and 1. It falls as σ grows, and the figure is its fixed point, e
 
 import numpy as np
 
-from ic_tool.metrics.outcomes import Credit, Floats
+from ic_tool.metrics.outcomes import Credit, Floats, weigh
 
 _CELLS = 2048
 _TOLERANCE = 1e-8
@@ -14,8 +14,8 @@ _SQUARED_FREQUENCIES = (np.pi * np.arange(_CELLS + 1)) ** 2
 _GRID_VARIANCE = 1 / (6 * _CELLS**2)  # sharing a row between two grid points has smoothed it by this much already
 
 
-def smooth_error(confidence: Floats, correct: Credit) -> float:
-    spectrum = np.fft.rfft(_mirrored_residuals(confidence, correct)).real
+def smooth_error(confidence: Floats, correct: Credit, weights: Floats | None = None) -> float:
+    spectrum = np.fft.rfft(_mirrored_residuals(confidence, weigh(confidence - correct, weights))).real
     low, high = 0.0, 1.0
     while high - low > _TOLERANCE:
         width = (low + high) / 2
@@ -28,11 +28,11 @@ def smooth_error(confidence: Floats, correct: Credit) -> float:
     return low
 
 
-def _mirrored_residuals(confidence: Floats, correct: Credit) -> Floats:
+def _mirrored_residuals(confidence: Floats, gaps: Floats) -> Floats:
     """On a grid over [0, 2). Smoothing that on a circle is smoothing [0, 1] with reflection."""
     position = confidence * _CELLS
     left = np.clip(position.astype(np.int64), 0, _CELLS - 1)
-    residual = (confidence - correct) / len(confidence)
+    residual = gaps / len(confidence)
     to_right = residual * (position - left)
     grid = np.zeros(2 * _CELLS)
     grid[:_CELLS] = np.bincount(left, residual - to_right, _CELLS)

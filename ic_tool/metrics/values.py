@@ -73,3 +73,30 @@ class Scatter:
 
     predicted: tuple[float, ...]
     actual: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How often the target is at or below one predicted quantile."""
+
+    level: float
+    share: float
+    interval: Interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagrams:
+    reliability: tuple[Bin, ...]
+    scatter: Scatter | None = None  # regression only
+    positive_reliability: tuple[Bin, ...] = ()  # two classes: the positive one's probability against its rate
+    coverage_curve: tuple[Coverage, ...] = ()  # quantiles and Gaussians
+
+
+@dataclass(frozen=True)
+class Prior:
+    """The classes' shares in production."""
+
+    classes: tuple[str, ...]
+    shares: tuple[float, ...]
+    intervals: tuple[Interval, ...] | None = None  # where the shares were estimated
+    rows: int | None = None  # that they were estimated from

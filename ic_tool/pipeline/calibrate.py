@@ -1,7 +1,7 @@
 """The method: capture, check, fit, select, measure."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ic_tool.core import ranks
 from ic_tool.core.head import Head
@@ -13,9 +13,12 @@ from ic_tool.fit.result import Fit
 from ic_tool.pipeline.capture_splits import capture_for_fitting
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.result import check_result
+from ic_tool.pipeline.conformal import set_rows_aside, with_conformal_offset
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.pipeline.prior import check_prior, with_prior
+from ic_tool.pipeline.threshold import moved_threshold
 
 
 @dataclass(frozen=True)
@@ -31,27 +34,43 @@ def calibrate(context: Context, predictor: Predictor, splits: Splits, options: F
     if scale_only := predictor.backend.limit is not None:
         context.messages.note(f"{predictor.name}: can only be scaled, since {predictor.backend.limit}.")
     check_options(labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
+    check_prior(context, labelling, splits.validation, test, movers=[predictor])
+    splits, conformal_rows = set_rows_aside(context, predictor, splits)
 
     # Capture the head's inputs, and check that the rows suit the model.
     train, validation, train_rows = capture_for_fitting(context, predictor, splits, options)
 
     # Fit each candidate, and select one on the validation rows.
-    fit = calibrate_head(
+    selected = calibrate_head(
         labelling, original, train, validation, options, scale_only=scale_only, progress=context.progress
     )
-    context.messages.add(*(fit := ranks.agree(fit)).messages)
+    context.messages.add(*(selected := ranks.agree(selected)).messages)
+
+    # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.
+    features = validation if validation and splits.test_is_validation else predictor.features(test, "Test rows")
+    held_out = splits.validation or test, validation or features
+    fit, prior = with_prior(context, predictor, selected, *held_out)
+    fit = ranks.agree(with_conformal_offset(context, predictor, fit, conformal_rows) if conformal_rows else fit)
     head = fit.stages[-1].head if fit.stages else None
 
+    def staged(head: Head) -> Predictor:
+        if predictor.threshold is None:
+            return predictor
+        before, after = (predictor.predictions(*held_out, each) for each in (original, head))
+        return replace(predictor, threshold=moved_threshold(before, after, context.messages))
+
     # Measure on the test rows, which have influenced nothing.
-    features = validation if validation and splits.test_is_validation else predictor.features(test, "Test rows")
     before = predictor.predictions(test, features)
     if not splits.test_is_validation:
         check_predictions(context, predictor, test, before, fitting=False, doubts=False)
-    stages = [Entry(each.name, "stage", predictor.predictions(test, features, each.head)) for each in fit.stages[:-1]]
-    after = predictor.predictions_as_stored(test, features, head) if head else before
+    stages = [
+        Entry(each.name, "stage", staged(each.head).predictions(test, features, each.head)) for each in fit.stages[:-1]
+    ]
+    after = staged(head).predictions_as_stored(test, features, head) if head else before
     entries = [Entry(predictor.name, "original", before), *stages, Entry(fit.chosen, "final", after)]
     epochs = enumerate(predictor.predictions(test, features, each) for each in (original, *fit.epochs))
-    curves = [curve_of(fit.stages[0].name, "epoch", epochs, context.bins)] if fit.epochs else []
-    measured = measure(context, entries, labelling, test, splits.in_sample, curves)
-    check_result(context, predictor, splits, fit, measured)
+    curves = [curve_of(fit.stages[0].name, "epoch", epochs, context.bins, prior)] if fit.epochs else []
+    measured = measure(context, entries, labelling, test, splits.in_sample, curves, prior)
+
+    check_result(context, predictor, splits, selected, measured)
     return Calibrated(fit, [head], measured, train_rows if fit.used_training_rows else None)

@@ -16,7 +16,7 @@ from ic_tool.pipeline.checks.leaks import check_overlap, without_held_out_copies
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 _SAMPLE_ROWS = 2000
 
@@ -27,7 +27,8 @@ def capture_for_fitting(
     """The features of the training and validation rows, and which training rows those are."""
     validation = held_out = None
     if splits.validation is not None:
-        validation = replace(predictor.features(splits.validation, "Validation rows"), groups=splits.validation.groups)
+        validation = predictor.features(splits.validation, "Validation rows")
+        validation = replace(validation, groups=splits.validation.groups, times=splits.validation.times)
         held_out = predictor.predictions(splits.validation, validation)
         check_predictions(context, predictor, splits.validation, held_out, fitting=True)
         if splits.test_is_validation:
@@ -72,7 +73,7 @@ def capture_for_fitting(
 
 
 def _warn_if_memorised(context: Context, held_out: Predictions | None, trained_on: Predictions | None) -> None:
-    if held_out is not None and (warning := TASKS[held_out.task].looks_memorised(held_out, trained_on)):
+    if held_out is not None and (warning := task_of(held_out).looks_memorised(held_out, trained_on)):
         context.messages.warn(warning)
 
 
@@ -80,5 +81,5 @@ def _can_skip(predictor: Predictor, options: FitOptions, features: Features, val
     if options.use_training_rows or options.l2 is not None or options.solver is Solver.SGD:
         return False
     return ranks.agree(
-        not training_rows_can_help(predictor.labelling.task, predictor.backend.head, features, validation)
+        not training_rows_can_help(task_of(predictor.labelling), predictor.backend.head, features, validation)
     )

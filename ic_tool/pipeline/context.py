@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ic_tool.core.deployment import NO_PRIOR
 from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress
 from ic_tool.data.dataset import Dataset
@@ -16,3 +17,9 @@ class Context:
     bins: int
     by: str | None  # "class", or a column
     allow_mismatch: bool
+    limit: int | None
+
+    @property
+    def prior(self) -> tuple[float, ...] | str | None:
+        """The shares, or ESTIMATE."""
+        return None if (prior := self.dataset.deployment.prior) == NO_PRIOR else prior

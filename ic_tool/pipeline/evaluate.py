@@ -12,7 +12,8 @@ from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.tasks.table import TASKS
+from ic_tool.pipeline.prior import check_prior, find_prior
+from ic_tool.tasks.table import task_of
 
 
 def evaluate(
@@ -26,6 +27,9 @@ def evaluate(
     passes: Sequence[int],
 ) -> Measured:
     """`passes` are the counts of MC Dropout passes to score, in rising order."""
+    check_prior(context, models[-1].labelling, rows)
+    judges = models if ensemble else models[-1:]
+    prior = find_prior(context, judges, [each.backend.head for each in judges], rows, rescale=True)
     entries, curves = [Entry(each.name, "baseline", _predict(context, each, rows)) for each in baselines], []
     for model in models:
         sampled = _with_dropout(context, model, rows, passes) if passes else {}
@@ -35,12 +39,12 @@ def evaluate(
             name = f"{model.name}, {count} {'pass' if count == 1 else 'passes'}"
             entries.append(Entry(name, "model" if count == passes[-1] else "stage", sampled[count]))
         if len(passes) > 1:
-            curves.append(curve_of(model.name, "passes", sampled.items(), context.bins))
+            curves.append(curve_of(model.name, "passes", sampled.items(), context.bins, prior))
     if ensemble:
         mixtures = list(growing_mixtures([entry.predictions for entry in entries if entry.role == "model"]))
         entries.append(Entry(f"ensemble of {len(mixtures)}", "ensemble", mixtures[-1]))
-        curves.append(curve_of("ensemble", "members", enumerate(mixtures, 1), context.bins))
-    return measure(context, entries, models[-1].labelling, rows, in_sample, curves)
+        curves.append(curve_of("ensemble", "members", enumerate(mixtures, 1), context.bins, prior))
+    return measure(context, entries, models[-1].labelling, rows, in_sample, curves, prior)
 
 
 def _predict(context: Context, model: Predictor, rows: Rows) -> Predictions:
@@ -57,7 +61,7 @@ def _predict(context: Context, model: Predictor, rows: Rows) -> Predictions:
 
 def _with_dropout(context: Context, model: Predictor, rows: Rows, passes: Sequence[int]) -> dict[int, Predictions]:
     """The mixture after each number of passes. Each count extends the one before."""
-    mine, task = ranks.share(len(rows)), TASKS[model.labelling.task]
+    mine, task = ranks.share(len(rows)), task_of(model.labelling)
     parts: dict[int, list[torch.Tensor]] = {count: [] for count in passes}
     with (
         model.backend.with_dropout(context.seed + 1_000_003 * ranks.index()) as logits,

@@ -7,12 +7,14 @@ from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.data.rows import Rows
+from ic_tool.fit.prior import weighted_to
 from ic_tool.metrics.diagrams import change_histogram
 from ic_tool.metrics.evidence import Evidence, with_intervals
 from ic_tool.metrics.results import Result, Results, Slice, main_places
 from ic_tool.metrics.slices import Part, parts_by_value
+from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.context import Context
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,19 @@ def measure(
     rows: Rows,
     in_sample: bool,
     curves: Sequence[Curve] = (),
+    prior: Prior | None = None,
 ) -> Measured:
     by = None if context.by is None else (context.by, None if context.by == "class" else rows.column(context.by))
-    results = results_of(entries, labelling, bins=context.bins, seed=context.seed, by=by)
-    return Measured(replace(results, in_sample=in_sample, curves=tuple(curves)), entries, labelling, rows)
+    weighted = [replace(entry, predictions=weighted_to(prior, entry.predictions)) for entry in entries]
+    results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
+    if prior and prior.intervals and results.positive_class:  # the base rate is then the estimate, and as unsure
+        unsure = (
+            replace(each, intervals={**each.intervals, "base_rate": prior.intervals[1]}) for each in results.results
+        )
+        results = replace(results, results=tuple(unsure))
+    groups = None if rows.group_ids is None else rows.count_groups()
+    results = replace(results, in_sample=in_sample, curves=tuple(curves), groups=groups, prior=prior)
+    return Measured(results, entries, labelling, rows)
 
 
 def results_of(
@@ -52,7 +63,7 @@ def results_of(
     by: tuple[str, Sequence[str] | None] | None = None,
 ) -> Results:
     """Entries hold the same rows in the same order. `by` is ("class", None), or a column and its value in each row."""
-    task, roles = TASKS[labelling.task], [entry.role for entry in entries]
+    task, roles = task_of(labelling), [entry.role for entry in entries]
     anchor = next((roles.index(role) for role in ("baseline", "original") if role in roles), 0)
     for entry in entries:
         _check_outputs(entry)
@@ -68,8 +79,10 @@ def results_of(
 
     def result(entry: Entry, evidence: Evidence, reference: Evidence | None) -> Result:
         changes = change_histogram(evidence.claims - reference.claims) if reference else None
-        figures, (bars, scatter) = vars(with_intervals(evidence, reference)), task.diagram(evidence, bins, seed)
-        return Result(**figures, name=entry.name, role=entry.role, reliability=bars, scatter=scatter, changes=changes)
+        figures = vars(with_intervals(evidence, reference)) | vars(task.diagram(evidence, bins, seed))
+        return Result(
+            **figures, name=entry.name, role=entry.role, changes=changes, threshold=entry.predictions.threshold
+        )
 
     def sliced(part: Part) -> Slice:
         measurements = [with_intervals(*pair) for pair in paired(part)]
@@ -82,11 +95,26 @@ def results_of(
     first, last = entries[0].predictions, main_places(roles)[-1]
     parts = [] if by is None else task.parts(first, labelling.names) if by[1] is None else parts_by_value(by[0], by[1])
     slices = sorted(map(sliced, parts), key=lambda each: -each.measurements[last].metrics[task.metrics[0].name])
-    return Results(labelling.task, len(first), bins, False, results, by[0] if by else None, tuple(slices), ())
+    positive = labelling.names[1] if task.has_positive_class(labelling) else None
+    return Results(
+        labelling.task,
+        len(first),
+        bins,
+        False,
+        results,
+        by[0] if by else None,
+        tuple(slices),
+        (),
+        positive_class=positive,
+    )
 
 
-def curve_of(name: str, axis: str, points: Iterable[tuple[int, Predictions]], bins: int) -> Curve:
-    figures = {step: TASKS[predictions.task].headline(predictions, bins) for step, predictions in points}
+def curve_of(
+    name: str, axis: str, points: Iterable[tuple[int, Predictions]], bins: int, prior: Prior | None = None
+) -> Curve:
+    figures = {
+        step: task_of(predictions).headline(weighted_to(prior, predictions), bins) for step, predictions in points
+    }
     names = next(iter(figures.values()))
     return Curve(name, axis, tuple(figures), {each: tuple(point[each] for point in figures.values()) for each in names})
 
@@ -95,7 +123,7 @@ def _check_outputs(entry: Entry) -> None:
     outputs = entry.predictions.outputs
     if not len(outputs):
         raise InputError(f"{entry.name}: there are no rows to report on. Give more rows, or a larger --limit.")
-    if not outputs.sum().isfinite() and not (usable := TASKS[entry.predictions.task].usable(outputs)).all():
+    if not outputs.sum().isfinite() and not (usable := task_of(entry.predictions).usable(outputs)).all():
         raise InputError(
             f"{entry.name}: its output is not a finite number on row {int((~usable).nonzero()[0]):,} of those reported "
             "on, counting from 0. Check that row's input and the model's weights."

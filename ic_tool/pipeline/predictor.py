@@ -17,6 +17,7 @@ from ic_tool.features.capture import Capturer, refuse_non_finite
 class Predictor:
     capturer: Capturer
     labelling: Labelling
+    threshold: float | None = None
 
     @property
     def backend(self) -> Backend:
@@ -27,7 +28,7 @@ class Predictor:
         return self.backend.name
 
     def features(self, rows: Rows, description: str, *, sharded: bool = False) -> Features:
-        targets = self.labelling.in_model_units(rows.targets(self.labelling))
+        targets = self.labelling.in_model_units(self._targets(rows))
         return replace(self.capturer.capture(rows, targets, description, sharded=sharded), weights=rows.weights)
 
     def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
@@ -40,8 +41,10 @@ class Predictor:
 
     def predictions_from(self, rows: Rows, outputs: Tensor) -> Predictions:
         refuse_non_finite(self.name, outputs, rows)
-        outputs, targets = self.labelling.in_data_units(outputs), rows.targets(self.labelling)
-        return Predictions(self.labelling.task, outputs, targets, rows.groups, rows.weights)
+        outputs, targets = self.labelling.in_data_units(outputs), self._targets(rows)
+        return Predictions(
+            self.labelling.task, outputs, targets, rows.groups, rows.weights, self.labelling.loss, self.threshold
+        )
 
     def predict(self, rows: Rows, description: str) -> Predictions:
         return self.predictions(rows, self.features(rows, description))
@@ -52,3 +55,8 @@ class Predictor:
         if backend:
             features = replace(self, capturer=replace(self.capturer, backend=backend)).features(rows, "Rounded head")
         return self.predictions(rows, features, head)
+
+    def _targets(self, rows: Rows) -> Tensor:
+        return (
+            rows.targets(self.labelling) if rows.sources[0].is_labelled else torch.zeros(len(rows), dtype=torch.int64)
+        )

@@ -10,6 +10,7 @@ from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Split
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import among, sample
+from ic_tool.pipeline.checks.groups import check_group_count, check_training_groups
 from ic_tool.pipeline.checks.leaks import check_copies, check_training_copies
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.seen_rows import seen_before
@@ -58,10 +59,13 @@ class ScoredRows:
         return self._spared
 
     def check_copies(self) -> None:
+        check_group_count(self._context, self.rows)
         if self._split is not Split.TRAIN:
             check_copies(self._context, self.rows)
         if Split.TRAIN in self._context.dataset.given - {self._source}:
-            check_training_copies(self._context, self._context.dataset.split(Split.TRAIN), self.rows)
+            train = self._context.dataset.split(Split.TRAIN)
+            check_training_groups(self._context, train, self.rows)
+            check_training_copies(self._context, train, self.rows)
 
     def describe(self) -> str:
         return " ".join([f"Scored the {self._split} rows.", *self._remarks])

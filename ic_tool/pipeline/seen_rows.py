@@ -9,12 +9,14 @@ from torch import Tensor
 from ic_tool.core.calibration import Calibration
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, among
+from ic_tool.pipeline.checks.groups import check_group_count, without_validation_groups
 from ic_tool.pipeline.checks.leaks import check_copies, without_validation_copies
 from ic_tool.pipeline.context import Context
 
 
 def with_unseen_test_rows(context: Context, splits: Splits, earlier: Sequence[Calibration | None]) -> Splits:
-    splits = without_validation_copies(context, splits)
+    splits = without_validation_groups(context, without_validation_copies(context, splits))
+    check_group_count(context, splits.test)
     check_copies(context, splits.held_out)
     seen = seen_before(splits.test, earlier)
     if splits.in_sample or not seen.any():
@@ -36,7 +38,7 @@ def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
 
 
 def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
-    """A mask of the rows that any of the calibrations was fitted or selected on."""
+    """A mask of the rows that any of the calibrations was fitted or selected on, and of the rest of their groups."""
     seen = torch.zeros(len(rows), dtype=torch.bool)
     if known := [calibration for calibration in calibrations if calibration]:
         ids, copy_ids = rows.ids(), rows.copy_ids()
@@ -45,4 +47,4 @@ def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tenso
             used, reported = among(copy_ids, calibration.used_rows), among(copy_ids, calibration.reported_rows)
             by_id = among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)
             seen |= (used | by_id) & ~reported
-    return seen
+    return rows.in_groups_of(rows.take(seen)) | seen if seen.any() else seen

@@ -15,7 +15,7 @@ from ic_tool.report.figures.reliability import draw_reliability
 from ic_tool.report.figures.style import encode, house_style
 from ic_tool.report.report import Report
 from ic_tool.report.summary import glossary, opening
-from ic_tool.report.tables import candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.tables import candidates_table, further_table, positive_class_tables, slices_table, summary_table
 from ic_tool.report.text import visible
 from ic_tool.version import VERSION
 
@@ -76,7 +76,12 @@ def _render(template: str, report: Report, **more: object) -> str:
         finalize=_harmless,
     )
     return environment.get_template(f"{template}.html.jinja").render(
-        report=report, opening=opening(report), summary=summary_table(report), diagrams=diagrams, **more
+        report=report,
+        positive=positive_class_tables(report),
+        opening=opening(report),
+        summary=summary_table(report),
+        diagrams=diagrams,
+        **more,
     )
 
 

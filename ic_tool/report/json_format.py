@@ -18,15 +18,16 @@ def to_json(report: Report) -> str:
         "command": report.command,
         "task": report.task,
         "rows": report.rows,
+        "groups": report.groups,
+        "positive_class": report.positive_class,
+        "threshold": report.subjects[-1].threshold,
+        "prior": report.prior and asdict(report.prior),
         "bins": report.bins,
         "in_sample": report.in_sample,
         "passed": report.passed,
         "warnings": report.warnings,
         "notes": report.notes,
-        "results": [
-            _result(report, result, result) | {"reliability": [asdict(each) for each in result.reliability]}
-            for result in report.results
-        ],
+        "results": [_result(report, result, result) | _diagrams(result) for result in report.results],
         "gates": [asdict(verdict) for verdict in report.gates],
         "sliced_by": report.sliced_by,
         "slices": [
@@ -50,11 +51,17 @@ def _result(report: Report, result: Result, measurement: Measurement) -> dict[st
     return {
         "name": result.name,
         "role": result.role,
+        "threshold": result.threshold,
         "metrics": measurement.metrics,
         "intervals": measurement.intervals,
         "noise_floor": floor and asdict(floor) | {"within": measurement.within_noise_floor},
         "comparison": comparison and {"against": report.reference.name} | asdict(comparison),
     }
+
+
+def _diagrams(result: Result) -> dict[str, object]:
+    names = ("reliability", "positive_reliability", "coverage_curve")
+    return {name: [asdict(each) for each in getattr(result, name)] for name in names}
 
 
 def _calibration(summary: CalibrationSummary) -> dict[str, object]:

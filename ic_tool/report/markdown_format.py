@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
 from ic_tool.report.summary import glossary, opening
-from ic_tool.report.tables import Cell, ReportTable, Row, candidates_table, further_table, slices_table, summary_table
+from ic_tool.report.tables import (
+    Cell,
+    ReportTable,
+    Row,
+    candidates_table,
+    further_table,
+    positive_class_tables,
+    slices_table,
+    summary_table,
+)
 from ic_tool.report.text import visible
 
 _MOST_SLICES = 50  # a pull request's comment holds 65,536 characters
@@ -20,7 +29,9 @@ def to_markdown(report: Report) -> str:
     parts.append(_text(sentences.scope(report)))
     if report.calibration:
         parts.append(f"{_text(sentences.choice(report.calibration))}. {_text(report.calibration.reason)}")
-    parts += [_table(summary_table(report)), "In brackets: 95% intervals.", _bullets(sentences.findings(report))]
+    parts.append(_table(summary_table(report)))
+    parts += [f"### {_text(each.title)}\n\n{_table(each)}" for each in positive_class_tables(report)]
+    parts += ["In brackets: 95% intervals.", _bullets(sentences.findings(report))]
     if report.gates:
         parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]
     if report.warnings:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ic_tool.core.predictions import Labelling
 from ic_tool.pipeline.measure import Entry
 from ic_tool.report.text import visible
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 _BLOCK_CELLS = 2**22
 _FORMULA = re.compile(r"\s*[=+\-@]")
@@ -47,7 +47,7 @@ def _tables(
                 "role": pa.repeat(entry.role, len(rows)),
                 "row": rows,
             }
-            for name, values in TASKS[labelling.task].columns(entry.predictions, block).items():
+            for name, values in task_of(labelling).columns(entry.predictions, block).items():
                 if values.ndim > 1:
                     columns |= zip(
                         (f"{name}_{suffix}" for suffix in suffixes), values.T.contiguous().numpy(), strict=True

@@ -1,5 +1,10 @@
 """What a report says in words, in every format."""
 
+from collections.abc import Iterator
+
+from ic_tool.core.errors import listing
+from ic_tool.metrics.results import Result
+from ic_tool.metrics.values import Prior
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report.report import CalibrationSummary, Report
 from ic_tool.report.text import counted
@@ -12,7 +17,9 @@ def title(report: Report) -> str:
 
 
 def scope(report: Report) -> str:
-    sentence = f"{counted(report.rows, 'row')}, {report.task}"
+    groups = f" in {counted(report.groups, 'group')}" if report.groups else ""
+    weighted = ", weighted to the class shares of production" * (report.prior is not None)
+    sentence = f"{counted(report.rows, 'row')}{groups}, {report.task}{weighted}"
     return f"{sentence}. In-sample: new rows may score worse." if report.in_sample else f"{sentence}."
 
 
@@ -27,13 +34,42 @@ def findings(report: Report) -> list[str]:
             place = "within" if result.within_noise_floor else "above"
             lines.append(f"{whose}ECE is {place} its noise floor (about {floor.mean:.4f}, up to {floor.high:.4f}).")
         if result.comparison and (decisions := result.comparison.decisions):
+            at = " at a probability of 0.5" * (report.positive_class is not None)
             lines.append(
-                f"{whose}{counted(decisions.changed, 'decision')} changed: "
+                f"{whose}{counted(decisions.changed, 'decision')} changed{at}: "
                 f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong."
                 if decisions.changed
-                else f"{whose}No decision changed."
+                else f"{whose}No decision changed{at}."
             )
-    return lines
+        lines += [whose + line for line in _about_the_positive_class(report, result)]
+    return lines + _about_the_prior(report.prior)
+
+
+def _about_the_positive_class(report: Report, result: Result) -> Iterator[str]:
+    if report.positive_class is None:
+        return
+    claimed, rate = result.metrics["mean_probability"], result.metrics["base_rate"]
+    noise = max(high - low for low, high in map(result.intervals.__getitem__, ("mean_probability", "base_rate")))
+    if abs(claimed - rate) > max(noise, 0.1 * min(rate, 1 - rate)):
+        remedy = " A temperature cannot fix that; --mode auto can." * bool(
+            report.calibration and report.calibration.mode == "T"
+        )
+        yield f'The mean probability of "{report.positive_class}" is {claimed:.2%}, but its rate is {rate:.2%}.{remedy}'
+    if not report.calibration or report.calibration.mode == "none":
+        return
+    if result.threshold is None:
+        yield "If you decide at another probability, it has moved: pass it as --threshold to get the new one."
+    else:
+        yield f"Decide at {result.threshold:.9g} in place of {report.reference.threshold:.9g}."
+
+
+def _about_the_prior(prior: Prior | None) -> list[str]:
+    if prior is None or prior.intervals is None:
+        return []
+    largest = sorted(zip(prior.shares, prior.classes, prior.intervals, strict=True), reverse=True)
+    shown = [(prior.shares[1], prior.classes[1], prior.intervals[1])] if len(largest) == 2 else largest
+    shares = listing([f'"{name}" {share:.2%} ({low:.2%} to {high:.2%})' for share, name, (low, high) in shown], 10)
+    return [f"Estimated from {prior.rows:,} unlabelled rows, with 95% intervals: {shares}."]
 
 
 def choice(summary: CalibrationSummary) -> str:

@@ -8,7 +8,15 @@ from ic_tool.metrics.verdicts import Status
 from ic_tool.report.report import Report
 from ic_tool.report.text import counted
 
-_PLAIN_NAMES = {"nll": "loss", "rmse": "typical error (RMSE)", "accuracy": "accuracy", "ece": "calibration error (ECE)"}
+_PLAIN_NAMES = {
+    "nll": "loss",
+    "rmse": "typical error (RMSE)",
+    "mae": "mean error (MAE)",
+    "pinball": "pinball loss",
+    "coverage": "coverage",
+    "accuracy": "accuracy",
+    "ece": "calibration error (ECE)",
+}
 _METHODS = {
     "IC-O": "IC-O (Inference Calibration of the output layer) refits the last layer's weights.",
     "IC-A": "IC-A (affine Inference Calibration) refits a scale and an offset for each of the last layer's inputs.",
@@ -16,6 +24,8 @@ _METHODS = {
     "matrix": "Matrix scaling remixes the classes' scores.",
     "linear": "A linear correction multiplies each prediction by one number, and adds another.",
     "T": "T is a temperature, which softens or sharpens the confidence and keeps the predicted class.",
+    "prior": "A prior moves the last layer's bias to the classes' shares in production.",
+    "conformal offset": "A conformal offset widens or narrows the intervals until they hold their stated coverage.",
 }
 _ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
 
@@ -53,7 +63,7 @@ def _figures(result: Result, reference: Result | None) -> str:
         if reference
         else f"{plain} {text(name, result)}"
         for name, plain in _PLAIN_NAMES.items()
-        if name in result.metrics
+        if name in result.metrics and (name not in ("rmse", "mae") or name == next(iter(result.metrics)))
     )
     return f"{', '.join(most)} and {last}" if most else last
 
@@ -72,6 +82,8 @@ def _advice(report: Report, result: Result) -> str:
         return "keep the original"
     if report.gates and all(verdict.status is Status.PASSED for verdict in report.gates):
         return "it meets every gate, and can be shipped"
+    if change and change.high >= 0 and report.calibration and result.coverage_curve:
+        return "its intervals now hold their coverage on rows like these, and it can be shipped"
     if change:
         return "the gain is real, and it can be shipped" if change.high < 0 else "these rows show no clear gain to ship"
     return "no gate was set to decide whether to ship it"

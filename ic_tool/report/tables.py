@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ic_tool.metrics.catalogue import METRICS, Better, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, INTERVALS, METRICS, POSITIVE_CLASS, Better, Metric
 from ic_tool.metrics.numbers import figure_text, interval_text
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
@@ -34,11 +34,17 @@ class ReportTable:
 
 
 def summary_table(report: Report) -> ReportTable:
-    return _results_table("Results", report, [metric for metric in _metrics(report) if metric.headline])
+    return _results_table("Results", report, _headline(report))
+
+
+def positive_class_tables(report: Report) -> list[ReportTable]:
+    name = f'Class "{report.positive_class}"'
+    titles = {name: POSITIVE_CLASS, f"{name} at the threshold": AT_THRESHOLD}
+    return [_results_table(title, report, each) for title, each in titles.items() if each[0] in _metrics(report)]
 
 
 def further_table(report: Report) -> ReportTable:
-    metrics = [metric for metric in _metrics(report) if not metric.headline]
+    metrics = [each for each in _metrics(report) if each not in (*_headline(report), *POSITIVE_CLASS, *AT_THRESHOLD)]
     return _results_table("Further figures", report, metrics)
 
 
@@ -46,7 +52,7 @@ def slices_table(report: Report, most: int | None = None) -> ReportTable:
     """The last main's figures in each slice, with the change in its loss."""
     index = main_places([result.role for result in report.results])[-1]
     main = report.results[index]
-    metrics = [metric for metric in _metrics(report) if metric.headline]
+    metrics = _headline(report)
     changing = metrics[:1] if main.comparison else []
     rows = []
     for part in report.slices[:most]:
@@ -89,7 +95,13 @@ def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> Rep
 
 
 def _metrics(report: Report) -> list[Metric]:
-    return [metric for metric in METRICS.values() if metric.name in report.reference.metrics]
+    return [METRICS[name] for name in report.reference.metrics]
+
+
+def _headline(report: Report) -> list[Metric]:
+    """The loss, and the task's main figures."""
+    loss, *others = _metrics(report)
+    return [loss, *(each for each in others if each.headline and (each in INTERVALS) == (loss in INTERVALS))]
 
 
 def _figure(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:

@@ -1,6 +1,7 @@
 """Two classes from one logit: fitted and scored as one label, and checked as two classes."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.slices import Part
 from ic_tool.tasks.multiclass import Multiclass
 from ic_tool.tasks.multilabel import Multilabel
@@ -17,12 +19,20 @@ from ic_tool.tasks.targets import LabelledRows, classes, soft_labels
 
 
 class Binary(Multilabel):
+    one_class_a_row = True
+
     def targets(self, rows: LabelledRows, labelling: Labelling) -> NDArray[Any]:
         if labelling.is_stated and rows.labels.has_fractions:
             return soft_labels(rows, 1)
         if not rows.labels.sets:
             rows.require_columns(1)
         return classes(rows, labelling)[:, None].astype(np.float64)
+
+    def margins(self, predictions: Predictions) -> tuple[Floats, Floats]:
+        return predictions.outputs.detach().double().numpy()[:, 0], predictions.targets.double().numpy().ravel()
+
+    def by_class(self, predictions: Predictions) -> Predictions:
+        return _as_two_classes(predictions)
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         return Multiclass().parts(_as_two_classes(predictions), names)
@@ -43,6 +53,5 @@ class Binary(Multilabel):
 
 
 def _as_two_classes(predictions: Predictions) -> Predictions:
-    return Predictions(
-        Task.MULTICLASS, F.pad(predictions.outputs, (1, 0)), (predictions.targets.flatten() > 0.5).long()
-    )
+    outputs, targets = F.pad(predictions.outputs, (1, 0)), (predictions.targets.flatten() > 0.5).long()
+    return replace(predictions, task=Task.MULTICLASS, outputs=outputs, targets=targets)

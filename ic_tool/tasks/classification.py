@@ -3,21 +3,24 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width, maximum_error
-from ic_tool.metrics.catalogue import CLASSIFICATION
-from ic_tool.metrics.diagrams import confidence_bins
+from ic_tool.metrics.catalogue import AT_THRESHOLD, CLASSIFICATION, POSITIVE_CLASS, Metric
+from ic_tool.metrics.diagrams import confidence_bins, positive_class_bins
 from ic_tool.metrics.ece_noise import ece_noise
 from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks
+from ic_tool.metrics.positive_class import positive_class_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
-from ic_tool.metrics.values import Bin
+from ic_tool.metrics.values import Diagrams
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 
 _FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 5)]
@@ -54,19 +57,26 @@ class Classification(TaskDefinition):
             start += len(block[0])
         return outcomes
 
+    def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
+        return self.metrics + (POSITIVE_CLASS + AT_THRESHOLD * has_threshold) * self.has_positive_class(labelling)
+
+    def margins(self, predictions: Predictions) -> tuple[Floats, Floats] | None:
+        """With two classes, the log-odds of the second, and whether the row is of it."""
+        return None
+
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
-        return _headline(self.outcomes(predictions), bins)
+        return _headline(self.outcomes(predictions), predictions, bins)
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        outcomes = self.outcomes(predictions)
-        metrics = _headline(outcomes, bins) | {
-            "brier": float(outcomes.brier.mean()),
+        outcomes, weights = self.outcomes(predictions), predictions.relative_weights
+        metrics = _headline(outcomes, predictions, bins) | {
+            "brier": predictions.mean(outcomes.brier),
             "equal_mass_ece": _mean(
-                outcomes, lambda each, right: calibration_error(each, right, equal_mass(each, bins))
+                outcomes, lambda each, right: calibration_error(each, right, equal_mass(each, bins, weights), weights)
             ),
             "classwise_ece": self._classwise_error(predictions, bins),
-            "smooth_ece": _mean(outcomes, smooth_error),
-            "mce": _mean(outcomes, lambda each, right: maximum_error(each, right, equal_width(each, bins))),
+            "smooth_ece": _mean(outcomes, partial(smooth_error, weights=weights)),
+            "mce": _mean(outcomes, lambda each, right: maximum_error(each, right, equal_width(each, bins), weights)),
         }
         influence = {
             "nll": outcomes.loss,
@@ -74,12 +84,20 @@ class Classification(TaskDefinition):
             "mean_confidence": outcomes.confidence.mean(axis=0),
             "brier": outcomes.brier,
         }
-        noise = ece_noise(outcomes, metrics["ece"], bins, seed)
-        return Evidence(predictions, metrics, influence, outcomes.confidence, outcomes, noise)
+        margins = self.margins(predictions)
+        positive, cases = positive_class_influence(*margins, predictions) if margins else ({}, {})
+        metrics |= {name: float(np.clip(predictions.mean(values), 0, 1)) for name, values in positive.items()}
+        noise = ece_noise(outcomes, predictions, metrics["ece"], bins, seed)
+        return Evidence(predictions, metrics, influence | positive, outcomes.confidence, outcomes, noise, cases)
 
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> tuple[tuple[Bin, ...], None]:
+    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
         assert evidence.outcomes is not None
-        return confidence_bins(evidence.outcomes, bins), None
+        rows, influence = evidence.predictions, evidence.influence
+        diagrams = Diagrams(reliability=confidence_bins(evidence.outcomes, rows, bins))
+        if "base_rate" not in influence:
+            return diagrams
+        positive = positive_class_bins(influence["mean_probability"], influence["base_rate"], rows, bins)
+        return replace(diagrams, positive_reliability=positive)
 
     def doubt(self, predictions: Predictions) -> str | None:
         outcomes = self.outcomes(predictions)
@@ -99,11 +117,14 @@ class Classification(TaskDefinition):
 
     def _classwise_error(self, predictions: Predictions, bins: int) -> float:
         """The mean over classes of the binned error of that class's probability (Kull et al., 2019)."""
-        gaps = np.zeros(1)
+        gaps, start = np.zeros(1), 0
         for logits, targets in blocks(predictions):
             cells = equal_width((probabilities := self.class_probabilities(logits)).numpy(), bins)
             cells += np.arange(classes := cells.shape[1]) * bins
             self.subtract_truth(probabilities, targets)
+            if predictions.relative_weights is not None:
+                probabilities *= torch.from_numpy(predictions.relative_weights[start : start + len(logits), None])
+            start += len(logits)
             gaps = gaps + np.bincount(cells.ravel(), probabilities.numpy().ravel(), classes * bins)
         return float(np.abs(gaps).sum() / (classes * len(predictions)))
 
@@ -132,14 +153,16 @@ def mix_logs(mean: Tensor, logs: Tensor, count: int) -> Tensor:
     return torch.logaddexp(mean + math.log(count - 1), logs) - math.log(count)
 
 
-def _headline(outcomes: Outcomes, bins: int) -> dict[str, float]:
+def _headline(outcomes: Outcomes, rows: Predictions, bins: int) -> dict[str, float]:
     if np.isnan(outcomes.confidence).any():  # a diverged network must not look like a merely bad one
         return dict.fromkeys(("nll", "accuracy", "ece", "mean_confidence"), np.nan)
     return {
-        "nll": float(outcomes.loss.mean()),
-        "accuracy": float(outcomes.correct.mean()),
-        "ece": _mean(outcomes, lambda each, right: calibration_error(each, right, equal_width(each, bins))),
-        "mean_confidence": float(outcomes.confidence.mean()),
+        "nll": rows.mean(outcomes.loss),
+        "accuracy": rows.mean(outcomes.correct.T),
+        "ece": _mean(
+            outcomes, lambda each, right: calibration_error(each, right, equal_width(each, bins), rows.relative_weights)
+        ),
+        "mean_confidence": rows.mean(outcomes.confidence.T),
     }
 
 

@@ -13,7 +13,7 @@ from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.catalogue import Metric
 from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.slices import Part
-from ic_tool.metrics.values import Bin, Scatter
+from ic_tool.metrics.values import Diagrams
 from ic_tool.tasks.loss import Loss
 from ic_tool.tasks.targets import LabelledRows
 
@@ -27,6 +27,8 @@ class TaskDefinition(ABC):
     loss: Loss
     metrics: tuple[Metric, ...]
     has_classes: bool
+    one_class_a_row = False
+    conformal_rows = 0  # the fewest on which its intervals can be set; none where it has no intervals
 
     @abstractmethod
     def targets(self, rows: LabelledRows, labelling: Labelling) -> NDArray[Any]:
@@ -52,7 +54,7 @@ class TaskDefinition(ABC):
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence: ...
 
     @abstractmethod
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> tuple[tuple[Bin, ...], Scatter | None]:
+    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
         """Several labels or outputs are pooled."""
 
     @abstractmethod
@@ -81,6 +83,37 @@ class TaskDefinition(ABC):
     @abstractmethod
     def blind_loss(self, targets: Tensor) -> float:
         """That of the best constant prediction."""
+
+    def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
+        """Those that gates may name."""
+        return self.metrics
+
+    def named(self, labelling: Labelling, label_columns: Sequence[str]) -> Labelling:
+        """With a name for each output, where the labels' own do not serve."""
+        return labelling
+
+    def output_scale(self, mean: Sequence[float], std: Sequence[float]) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """What takes each output to the data's units, given the mean and std of its target."""
+        return tuple(mean), tuple(std)
+
+    def point_predictions(self, predictions: Predictions) -> Predictions:
+        """One output for each target, where the model gives a spread too."""
+        return predictions
+
+    def loss_to_fit(self, outputs: Tensor, targets: Tensor) -> tuple[Loss, Tensor | None]:
+        """And what to divide each output by first, if a penalty would otherwise depend on the target's units."""
+        return self.loss, None
+
+    def conformal_offsets(self, held_out: Predictions) -> Tensor:
+        """What to add to each output, in the data's units, for its intervals to hold their coverage."""
+        return held_out.outputs.new_zeros(held_out.outputs.shape[1])
+
+    def by_class(self, predictions: Predictions) -> Predictions:
+        """With an output for each class, where each row has just one."""
+        return predictions
+
+    def has_positive_class(self, labelling: Labelling) -> bool:
+        return self.one_class_a_row and len(labelling.names) == 2
 
     def describe_missing(self, missing: Tensor, names: Sequence[str]) -> str:
         """`missing` is (2, outputs): where there is no negative row, and no positive one."""

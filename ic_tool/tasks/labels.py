@@ -1,5 +1,6 @@
 """A source's labels as it holds them, before any model says what they mean."""
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -41,6 +42,11 @@ def as_number(word: str) -> float:
         return np.nan
 
 
+def name_key(name: str) -> str:
+    """The form in which column names are compared: "Total Rooms" is total_rooms."""
+    return fold(re.sub(r"[_\-\u200b\ufeff]", " ", name))
+
+
 def spell(number: float) -> str:
     return str(int(number)) if float(number).is_integer() and abs(number) < 1e16 else repr(float(number))
 
@@ -53,6 +59,11 @@ class Labels:
     columns: tuple[str, ...] = ()  # the columns' names, where they have any
     ordered: bool = False  # the file itself gives the words' order
     sets: bool = False  # each row names any number of classes: `values` has a 0/1 column for each word
+
+    @staticmethod
+    def blank(rows: int) -> "Labels":
+        """For rows that have none."""
+        return Labels(np.zeros((rows, 1), dtype=np.int64))
 
     @staticmethod
     def of_words(row_words: Sequence[str], order: Sequence[str] = ()) -> "Labels":

@@ -13,7 +13,7 @@ LEAST_EXPONENT = -40.0
 
 
 class Loss(ABC):
-    is_quadratic = False  # its Hessian is constant, and it takes no temperature
+    is_regression = False  # it has no classes and takes no temperature, and its curvature changes little
     ignores_shift = False  # adding one number to all of a row's logits changes nothing
 
     @abstractmethod
@@ -31,6 +31,10 @@ class Loss(ABC):
     @abstractmethod
     def nat(self, mean_loss: float, outputs: int) -> float:
         """The summed loss that equals one nat of log likelihood: the unit in which noise is measured."""
+
+    def size(self, mean_loss: float) -> float:
+        """What a relative gain in this loss is relative to."""
+        return mean_loss
 
     def of_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
         return self.with_gradient(logits.clone(), targets)[0]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.metrics.outcomes import Outcomes, weighted
+from ic_tool.metrics.outcomes import Floats, Outcomes, weighted
 from ic_tool.metrics.slices import Part
 from ic_tool.tasks.classification import Classification, mix_logs, parts_by_label, poor_ranking
 from ic_tool.tasks.definition import CHECK_INPUTS
@@ -68,6 +68,7 @@ def _own(logits: Tensor, targets: Tensor) -> Tensor:
 
 class Multiclass(Classification):
     loss = Softmax()
+    one_class_a_row = True
 
     def targets(self, rows: LabelledRows, labelling: Labelling) -> NDArray[Any]:
         if not rows.labels.has_fractions or rows.values.shape[1] == 1:
@@ -91,6 +92,12 @@ class Multiclass(Classification):
 
     def reduce(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, ...]:
         return _reduce_softmax(logits, targets) if targets.ndim == 1 else _reduce_soft_labels(logits, targets)
+
+    def margins(self, predictions: Predictions) -> tuple[Floats, Floats] | None:
+        logits, targets = predictions.outputs.detach().double(), predictions.targets
+        if logits.shape[1] != 2:
+            return None
+        return logits.diff(dim=1)[:, 0].numpy(), (targets if targets.ndim == 1 else targets[:, 1]).double().numpy()
 
     def class_probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)

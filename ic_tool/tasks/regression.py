@@ -1,6 +1,7 @@
 """A quantity for each output, under squared error."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,26 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.metrics.catalogue import REGRESSION
+from ic_tool.metrics.catalogue import REGRESSION, Metric
 from ic_tool.metrics.diagrams import regression_bins, scatter_sample
 from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.slices import Part
-from ic_tool.metrics.values import Bin, Scatter
+from ic_tool.metrics.values import Diagrams
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
+from ic_tool.tasks.labels import spell
 from ic_tool.tasks.loss import Loss
 from ic_tool.tasks.reordering import misordered_columns
 from ic_tool.tasks.targets import LabelledRows, in_model_order, numbers_of
 from ic_tool.tasks.unit_checks import correlation_of, other_units
 
+_OR_NAME_THE_LOSS = (
+    " If they are quantiles, or a mean and a log-variance, pass --loss quantile:LEVELS or --loss gaussian."
+)
+_TRANSFORMS = {
+    "log": (np.log, 0, "Fix or remove the row; if the model was trained on log(1 + target), write log1p."),
+    "log1p": (np.log1p, -1, "Fix or remove the row."),
+}
 _FAR_WORSE = 2.5
 _OUTLIER_ROWS, _OUTLIER_SHARE = 20, 0.1  # the fewest rows to judge on, and the most outliers among them
 _OUTLIER_GAP = 8  # times the largest error among the other rows. A long tail has no such gap
@@ -32,7 +41,7 @@ _MOST_SHIFT = (0.3, 0.5)  # standard deviations of the target
 class SquaredError(Loss):
     """The mean over the outputs of (output - target)²."""
 
-    is_quadratic = True
+    is_regression = True
 
     def with_gradient(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         return logits.sub_(targets.T).square().mean(0), logits.mul_(2 / len(logits))
@@ -48,13 +57,13 @@ class SquaredError(Loss):
 
 
 class Regression(TaskDefinition):
-    loss = SquaredError()
-    metrics = REGRESSION
+    loss: Loss = SquaredError()
+    metrics: tuple[Metric, ...] = REGRESSION
     has_classes = False
 
     def targets(self, rows: LabelledRows, labelling: Labelling) -> NDArray[Any]:
-        rows.require_columns(len(labelling.names))
-        return in_model_order(numbers_of(rows), rows.labels, labelling)
+        rows.require_columns(len(labelling.names), _OR_NAME_THE_LOSS * (rows.values.shape[1] == 1))
+        return in_model_order(transformed(rows, labelling), rows.labels, labelling)
 
     def nll(self, outputs: Tensor, targets: Tensor) -> Tensor:
         return (outputs - targets.to(outputs)).square().mean(1) / 2
@@ -67,11 +76,11 @@ class Regression(TaskDefinition):
 
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
         errors = _errors(predictions)
-        return {"rmse": float(np.sqrt(np.square(errors).mean())), "e_avg": float(errors.mean())}
+        return {"rmse": predictions.mean(np.square(errors)) ** 0.5, "e_avg": predictions.mean(errors)}
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
         errors, (slope, on_slope) = _errors(predictions), _slope(predictions)
-        metrics = self.headline(predictions, bins) | {"mae": float(np.abs(errors).mean()), "slope": slope}
+        metrics = self.headline(predictions, bins) | {"mae": predictions.mean(np.abs(errors)), "slope": slope}
         influence = {
             "rmse": np.square(errors).mean(axis=1) / (2 * metrics["rmse"] or 1),
             "e_avg": errors.mean(axis=1),
@@ -80,8 +89,9 @@ class Regression(TaskDefinition):
         }
         return Evidence(predictions, metrics, influence, predictions.outputs.detach().double().numpy())
 
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> tuple[tuple[Bin, ...], Scatter]:
-        return regression_bins(evidence.predictions, bins), scatter_sample(evidence.predictions, seed)
+    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
+        points = self.point_predictions(evidence.predictions)
+        return Diagrams(reliability=regression_bins(points, bins), scatter=scatter_sample(points, seed))
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         return [Part(name, output=index) for index, name in enumerate(names)]
@@ -96,6 +106,12 @@ class Regression(TaskDefinition):
         return misordered or next((fault for column in columns if (fault := other_units(*column))), None)
 
     def doubt(self, predictions: Predictions) -> str | None:
+        targets = predictions.targets
+        if targets.shape[1] > 1 and (targets == targets[:, :1]).all():
+            return (
+                f"Its {targets.shape[1]} outputs have the same target, and under squared error a refit moves each to "
+                f"the mean.{_OR_NAME_THE_LOSS}"
+            )
         error, spread = self.headline(predictions, 1)["rmse"], (2 * self.blind_loss(predictions.targets)) ** 0.5
         if error > _FAR_WORSE * spread > 0:
             return f"The RMSE is {error:.6g}, where predicting the mean gives {spread:.6g}. {CHECK_INPUTS}"
@@ -135,6 +151,18 @@ class Regression(TaskDefinition):
         return None
 
 
+def transformed(rows: LabelledRows, labelling: Labelling) -> Floats:
+    values, transform = numbers_of(rows), labelling.target_transform
+    if transform is None:
+        return values
+    function, least, remedy = _TRANSFORMS[transform]
+    rows.refuse(
+        values <= least,
+        lambda value: f'the target {spell(value)} has no {transform}, which "target_transform" asks for. {remedy}',
+    )
+    return np.asarray(function(values))
+
+
 def _errors(predictions: Predictions) -> Floats:
     """Actual minus predicted, (rows, outputs)."""
     targets = predictions.targets.reshape(predictions.outputs.shape)
@@ -147,7 +175,8 @@ def _slope(predictions: Predictions) -> tuple[float, Floats]:
     if (predicted == predicted[0]).all(axis=0).any():
         return np.nan, np.full(len(predicted), np.nan)
     actual = predictions.targets.double().numpy().reshape(predicted.shape)
-    predicted, actual = predicted - predicted.mean(axis=0), actual - actual.mean(axis=0)
-    leverage = predicted / np.square(predicted).mean(axis=0)
-    slopes = (leverage * actual).mean(axis=0)
+    mean = partial(np.average, axis=0, weights=predictions.relative_weights)
+    predicted, actual = predicted - mean(predicted), actual - mean(actual)
+    leverage = predicted / mean(np.square(predicted))
+    slopes = mean(leverage * actual)
     return float(slopes.mean()), (leverage * (actual - slopes * predicted)).mean(axis=1)

@@ -35,11 +35,11 @@ class LabelledRows:
             row, column = np.argwhere(bad)[0]
             raise InputError(f"{self.source.place(int(self.positions[row]))}: {cause(self.values[row, column])}")
 
-    def require_columns(self, count: int) -> None:
+    def require_columns(self, count: int, hint: str = "") -> None:
         if (found := self.values.shape[1]) != count:
             raise InputError(
                 f"{self.source.name}: has {found} target value{'s' * (found != 1)} a row, but the model has {count} "
-                f"output{'s' * (count != 1)}. Give one value for each output, or check --task."
+                f"output{'s' * (count != 1)}. Give one value for each output, or check --task.{hint}"
             )
 
 
@@ -140,7 +140,8 @@ def _remedy_for(value: float, labelling: Labelling) -> str:
         return "If it marks a missing label, remove the row; for quantities, pass --task regression."
     if 0 < value < 1 and labelling.task is not Task.MULTICLASS:
         return f"For soft labels, pass --task {labelling.task}; for quantities, --task regression."
-    return "Fix or remove the row; for quantities, pass --task regression."
+    loss = "" if float(value).is_integer() or len(labelling.names) > 20 else " (for quantiles or a Gaussian, --loss)"
+    return f"Fix or remove the row; for quantities, pass --task regression{loss}."
 
 
 def _unknown(word: str, labelling: Labelling) -> str:

@@ -26,8 +26,8 @@ def other_units(name: str, predicted: Floats, actual: Floats) -> str | None:
         logs = np.log(actual) if actual.min() > 0 else np.log1p(actual)
         if np.square(logs - predicted).mean() < min(logs.var(), np.square(actual - predicted).mean() / 2):
             return (
-                f'The model\'s output follows the logarithm of the target "{name}", and not the target itself. Give '
-                "the target as the model was trained on it."
+                f'The model\'s output follows the logarithm of the target "{name}", and not the target itself. Write '
+                f'`target_transform: {"log" if actual.min() > 0 else "log1p"}` under "table" in a spec.'
             )
     size = math.sqrt(np.square(actual).mean() / np.square(predicted).mean())
     stretch = float(actual.std() / predicted.std())

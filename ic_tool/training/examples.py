@@ -12,7 +12,7 @@ from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import among, sample
+from ic_tool.data.splits import among, divide, sample
 
 MOST_BYTES_IN_MEMORY = 4 * 2**30
 READING_BATCH = 1024
@@ -62,8 +62,11 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
         return TrainingRows(rows, sample(dataset.split(Split.VALIDATION), limit, seed), torch.empty(0).long())
 
     ids = rows.ids()
+    if rows.group_ids is not None or rows.times is not None:
+        train, validation, _ = divide(dataset.name, rows, seed, 1 - share)
+        return TrainingRows(train, validation, validation.ids().unique())
     chosen = torch.randperm(len(ids), generator=torch.Generator().manual_seed(seed))[: max(1, round(share * len(ids)))]
-    held_out = among(torch.arange(len(rows)) if rows.groups is None else rows.groups, chosen)  # copies go together
+    held_out = among(torch.arange(len(rows)) if rows.copies is None else rows.copies, chosen)  # copies go together
     if (~held_out).sum() < 2 or not held_out.any():
         raise InputError(
             f'{dataset.name}: too few distinct rows are left to train on. Lower "validation", or add rows.'

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.progress import Advance
 from ic_tool.loading.architectures import is_user_code
 from ic_tool.models.concrete_dropout import ConcreteDropout
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 from ic_tool.training.config import TrainingConfig
 from ic_tool.training.examples import Examples
 
@@ -46,13 +47,16 @@ class Learner:
         for name in self.config.freeze:
             self.network.get_submodule(name).eval()
 
-        steps, size, nll = self.steps(examples), self.config.batch_size, TASKS[self.labelling.task].nll
+        steps, size, nll = self.steps(examples), self.config.batch_size, task_of(self.labelling).nll
         order = torch.randperm(len(examples))[: steps * size]
         stride = math.ceil(len(order) / MOST_ROWS_SCORED)
+        weights = examples.rows.weights
+        weights = None if weights is None else (weights / weights.mean())[order].float().view(steps, -1).to(self.device)
         seen, losses = [], torch.zeros(steps, device=self.device)
         for step, (inputs, targets) in enumerate(examples.batches(order, size)):
             outputs = forward(self.network, inputs.to(self.device))
-            loss = nll(outputs, self.labelling.in_model_units(targets)).mean()
+            by_row = nll(outputs, self.labelling.in_model_units(targets))
+            loss = (by_row if weights is None else by_row * weights[step]).mean()
             for layer in self.concrete_layers:
                 loss = loss + layer.regulariser(len(examples), self.config.lengthscale)
             losses[step] = loss.detach()
@@ -66,13 +70,16 @@ class Learner:
             if step % stride == 0:
                 seen.append((outputs.detach(), targets))
             advance(1)
-        return self._predictions(seen)
+        return replace(
+            self._predictions(seen), weights=None if weights is None else weights[::stride].flatten().double().cpu()
+        )
 
     @torch.no_grad()
     def predict(self, examples: Examples) -> Predictions:
         self.network.eval()
         batches = examples.batches(torch.arange(len(examples)), self.config.batch_size)
-        return self._predictions((forward(self.network, inputs.to(self.device)), y) for inputs, y in batches)
+        predictions = self._predictions((forward(self.network, inputs.to(self.device)), y) for inputs, y in batches)
+        return replace(predictions, groups=examples.rows.groups, weights=examples.rows.weights)
 
     def weights(self) -> dict[str, Tensor]:
         state = self.network.state_dict()

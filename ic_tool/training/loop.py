@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 
 from ic_tool.core.progress import Progress
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 from ic_tool.training.examples import Examples
 from ic_tool.training.learner import Learner, NonFiniteLossError
 from ic_tool.training.state import RunState
@@ -28,15 +28,17 @@ def run_epochs(
             held_out = learner.predict(validation)
             if not held_out.outputs.isfinite().all():
                 raise NonFiniteLossError(f"the network's outputs were not finite after epoch {epoch}")
-            figures, weights = TASKS[held_out.task].headline(held_out, 10), learner.weights()
-            improved = config.keep == "last" or all(_loss(figures) < _loss(earlier) for earlier in state.validation_figures)
+            figures, weights = task_of(held_out).headline(held_out, 10), learner.weights()
+            improved = config.keep == "last" or all(
+                _loss(figures) < _loss(earlier) for earlier in state.validation_figures
+            )
             state = RunState(
                 state.fingerprint,
                 weights,
                 learner.optimizer.state_dict(),
                 best_weights=weights if improved else state.best_weights,
                 best_epoch=epoch if improved else state.best_epoch,
-                train_figures=(*state.train_figures, TASKS[seen.task].headline(seen, 10)),
+                train_figures=(*state.train_figures, task_of(seen).headline(seen, 10)),
                 validation_figures=(*state.validation_figures, figures),
             )
             yield state

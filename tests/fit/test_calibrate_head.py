@@ -14,6 +14,7 @@ from ic_tool.core.head import Head
 from ic_tool.fit.calibrate_head import check_options
 from ic_tool.fit.memorisation import training_rows_can_help
 from ic_tool.fit.options import FitOptions
+from ic_tool.tasks.table import TASKS
 from tests.fit.simulated import fitted, simulate, torch_loss
 
 
@@ -67,7 +68,7 @@ def test_memorised_training_rows_leave_the_work_to_the_temperature():
     before = torch_loss(Task.MULTICLASS, head, *test)
     assert torch_loss(Task.MULTICLASS, fit.stages[0].head, *test) == pytest.approx(before, rel=0.05)
 
-    can_help = partial(training_rows_can_help, Task.MULTICLASS, head, validation=Features.of(*validation))
+    can_help = partial(training_rows_can_help, TASKS[Task.MULTICLASS], head, validation=Features.of(*validation))
     assert not can_help(Features.of(seen, remembered))
     assert can_help(Features.of(*test))
     assert can_help(Features.of(seen[2:12], remembered[2:12]))  # too few rows to be sure

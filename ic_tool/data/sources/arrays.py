@@ -18,7 +18,7 @@ from ic_tool.core.signature import Signature
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
 from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import Array, Arrays
-from ic_tool.tasks.labels import Labels, fold, spell
+from ic_tool.tasks.labels import Labels, fold, name_key
 
 _HASHED_BYTES = 8 * 2**20
 
@@ -44,6 +44,8 @@ class ArraySource(Source):
 
     @cached_property
     def labels(self) -> Labels:
+        if not self.is_labelled:
+            return Labels.blank(len(self))
         values = np.array(self._per_row(self._label_name))
         if self._named_classes:
             names = self._arrays["classes"]()
@@ -92,13 +94,20 @@ class ArraySource(Source):
         has_room = self._signature.has_room(len(self._input_names))
         return {name: has_room and self._looks_like_an_input(name) for name in self._arrays if name not in used}
 
-    def column(self, name: str, positions: Positions) -> Sequence[str]:
-        if fold(name) not in self._arrays:
-            raise InputError(f'{self.name}: has no array "{name}". {suggestion(name, ["class", *self._arrays])}')
-        values = self._per_row(fold(name))[positions]
-        if values.ndim != 1:
-            raise InputError(f'{self.name}: "{name}" has several values a row. Slice by an array that has one.')
-        return _texts(values) if values.dtype.kind not in "fiu" else [spell(value) for value in values.tolist()]
+    def column_names(self) -> Sequence[str]:
+        return list(self._arrays)
+
+    def cells(self, name: str) -> NDArray[Any]:
+        found = (
+            fold(name)
+            if fold(name) in self._arrays
+            else {name_key(each): each for each in self._arrays}.get(name_key(name))
+        )
+        if found is None:
+            raise InputError(f'{self.name}: has no array "{name}". {suggestion(name, self._arrays)}')
+        if (values := self._per_row(found)).size != len(values):
+            raise InputError(f'{self.name}: "{name}" has several values a row. Name an array that has one.')
+        return np.array(_texts(values.ravel())) if values.dtype.kind in "SO" else np.asarray(values).ravel()
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         return next(iter(self._image_shapes.values()), None)
@@ -131,9 +140,9 @@ class ArraySource(Source):
             names = names[1:] if "y" in self._signature.required else names[:1]
         if len(names) > 1:
             raise InputError(f'{self.name}: {listing(names)} could each be the labels. Name the right one "y".')
-        if not names:
+        if not names and self.is_labelled:
             raise self._misnamed()
-        return names[0]
+        return names[0] if names else ""
 
     @cached_property
     def _input_names(self) -> dict[Key, str]:
@@ -155,8 +164,9 @@ class ArraySource(Source):
     def _misnamed(self) -> InputError:
         others = [name for name in self._signature.names if name not in ("x", *LABEL_NAMES)]
         named = f" or under the names of the model's arguments ({listing(others, 4)})," if others else ""
+        labels = ' and the labels as "y"' * self.is_labelled
         return InputError(
-            f'{self.name}: needs the inputs as "x"{named} and the labels as "y", but holds '
+            f'{self.name}: needs the inputs as "x"{named}{labels}, but holds '
             f"{listing(list(self._arrays)) or 'no named arrays'}. Save it again under those names."
         )
 

@@ -1,6 +1,6 @@
 """Telling the inputs from the label in a row of the user's Dataset, or in a batch of such rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ic_tool.core.preprocessing import Key
 from ic_tool.core.signature import Signature
+from ic_tool.tasks.labels import name_key
 
 TUPLE_ITEM = "each row's item "
 _LABEL_KEYS = ("label", "labels", "target", "y")
@@ -23,8 +24,18 @@ class RowParts:
     unused: dict[str, Any]
 
 
-def row_parts(row: Any, signature: Signature) -> RowParts:
-    """A row is (input, label), (a, b, label) for a model that takes two, or a dict."""
+def with_blank_label(row: Any, signature: Signature) -> Any:
+    """For rows that need have none."""
+    blank = torch.zeros(1, dtype=torch.int64)
+    if isinstance(row, Mapping):
+        return row if any(key in row for key in _LABEL_KEYS) else {**row, "label": blank}
+    if not isinstance(row, tuple | list):
+        return row, blank
+    return (*row, blank) if len(row) <= max(1, len(signature.required)) else row
+
+
+def row_parts(row: Any, signature: Signature, columns: Collection[str] = ()) -> RowParts:
+    """A row is (input, label), (a, b, label) for a model that takes two, or a dict. `columns` are no inputs."""
     given: Mapping[Any, Any]
     unused: dict[str, Any] = {}
     if isinstance(row, Mapping):
@@ -34,7 +45,8 @@ def row_parts(row: Any, signature: Signature) -> RowParts:
         count = _count_inputs(row, signature)
         given = row[0] if count == 1 and isinstance(row[0], Mapping) else dict(enumerate(_in_order(row[:count])))
         label, unused = row[count], {f"{TUPLE_ITEM}{place}": row[place] for place in range(count + 1, len(row))}
-    inputs = {key: value for key, value in given.items() if _is_data(value)}
+    apart = {key for key in given if name_key(str(key)) in map(name_key, columns) and key not in signature.names}
+    inputs = {key: value for key, value in given.items() if _is_data(value) and key not in apart}
     if not inputs or any(isinstance(key, int) for key in given.keys() - inputs.keys()):
         raise TypeError("an input is not a tensor")
     unused |= {name: value for name, value in given.items() if name not in inputs}

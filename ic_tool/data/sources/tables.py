@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_texts, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
@@ -19,17 +19,16 @@ from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.tables.cells import Cells, texts
 from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
-from ic_tool.data.tables.table import name_key
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
-from ic_tool.tasks.labels import Labels, distinct, fold
+from ic_tool.tasks.labels import Labels, distinct, fold, name_key
 
 
 class TableSource(Source):
-    def __init__(self, tables: TableSet, split: Split) -> None:
-        self.name = str(tables.paths[split])
+    def __init__(self, tables: TableSet, path: Path) -> None:
+        self.name = str(path)
         self._tables = tables
-        self._split = split
+        self._path = path
 
     @property
     def kind(self) -> Kind:
@@ -37,6 +36,8 @@ class TableSource(Source):
 
     @cached_property
     def labels(self) -> Labels:
+        if not self.is_labelled:
+            return Labels.blank(len(self))
         return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.model.classes)
 
     @property
@@ -99,7 +100,7 @@ class TableSource(Source):
 
     def unused(self) -> Mapping[str, bool]:
         table, roles = self._cells.table, self._tables.roles
-        used = {table.index(name) for name in (*roles.inputs, *roles.targets)}
+        used = {table.index(name) for name in (*roles.inputs, *filter(table.has, roles.targets))}
         is_guess = bool(roles.texts) and not (self._tables.spec.text and self._tables.spec.text.column)
         return {
             name.strip(): is_guess and holds_prose(table.columns[place])
@@ -109,6 +110,18 @@ class TableSource(Source):
 
     def place(self, position: int) -> str:
         return self._cells.table.place(position)
+
+    def column_names(self) -> Sequence[str]:
+        return self._tables.table(self._path).names
+
+    def has_column(self, name: str) -> bool:
+        return self._tables.table(self._path).has(name)
+
+    def cells(self, name: str) -> NDArray[Any]:
+        return self._cells.as_written(name)
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        return self._cells.numbers(name, "Fix the cell.")
 
     def column(self, name: str, positions: Positions) -> Sequence[str]:
         words = self._cells.words(name).rows()
@@ -120,7 +133,7 @@ class TableSource(Source):
 
     @property
     def _cells(self) -> Cells:
-        return self._tables.cells(self._split)
+        return self._tables.cells(self._path)
 
     def _argument(self, features: NDArray[np.float64], columns: str | tuple[str, ...], *, ids: bool) -> Tensor:
         """Whole numbers stay whole for an embedding if they number categories, or with `ids` whatever they are."""

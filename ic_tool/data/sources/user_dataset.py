@@ -5,12 +5,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 from torch.utils import data
@@ -26,8 +28,8 @@ from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_step
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import labels_of_array
-from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts
-from ic_tool.tasks.labels import Labels
+from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts, with_blank_label
+from ic_tool.tasks.labels import Labels, name_key
 
 MOST_STREAMED_ROWS = 10_000_000
 MOST_STREAMED_BYTES = 2 * 2**30
@@ -46,6 +48,7 @@ class _Row(NamedTuple):
     stored_hash: int  # for its id: of every tensor beside the label, whether or not the model takes it
     value_hash: int
     label: np.ndarray
+    cells: Mapping[str, object] | None  # what else it holds, where that is one value
 
 
 class UserDataset(Source):
@@ -97,10 +100,10 @@ class UserDataset(Source):
         with self._blaming(f"{self.name}, rows {positions[0]} to {positions[-1]}"):
             items = [self._item(position) for position in positions.tolist()]
             if self.kind == "tensors":
-                inputs = row_parts(self._items.collate(items), self._signature).inputs
+                inputs = self._split_up(self._items.collate(items)).inputs
                 batch = {key: torch.as_tensor(value) for key, value in inputs.items()}
             else:
-                rows = [row_parts(item, self._signature).inputs for item in items]
+                rows = [self._split_up(item).inputs for item in items]
                 batch = {key: self._stacked(key, rows, positions, preprocessing) for key in rows[0]}
         return batch[0] if batch.keys() == {0} else batch
 
@@ -137,6 +140,17 @@ class UserDataset(Source):
             return values != [index] if name.startswith(TUPLE_ITEM) else has_room and len(values) > 1
 
         return {name: looks_like_an_input(name, value) for name, value in parts.unused.items()}
+
+    def column_names(self) -> Sequence[str]:
+        return list(self._row(0).cells or ())
+
+    def cells(self, name: str) -> NDArray[Any]:
+        if (key := {name_key(each): each for each in self.column_names()}.get(name_key(name))) is None:
+            raise InputError(
+                f'{self.name}: its rows have no "{name}". Make each a dict, with one number or text under that key.'
+            )
+        values = [(row.cells or {}).get(key, "") for row in self._rows(range(len(self)))]
+        return np.array(values if all(isinstance(each, int | float) for each in values) else list(map(str, values)))
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         if self.kind != "images":
@@ -215,7 +229,8 @@ class UserDataset(Source):
             }
             own = self._hash(position, parts.inputs)
             values = int(hash_values(as_array(each).reshape(1, -1) for each in parts.inputs.values())[0])
-            return _Row(own, self._hash(position, {**parts.inputs, **spare}) if spare else own, values, label.copy())
+            stored = self._hash(position, {**parts.inputs, **spare}) if spare else own
+            return _Row(own, stored, values, label.copy(), _single_values(parts.unused) or None)
 
     def _hash(self, position: int, inputs: Mapping[Any, Any]) -> int:
         content = hashlib.sha256()
@@ -235,10 +250,14 @@ class UserDataset(Source):
         return hash_bytes(content.digest())
 
     def _parts(self, item: Any) -> RowParts:
-        return row_parts(item if self.kind == "images" else self._items.collate([item]), self._signature)
+        return self._split_up(item if self.kind == "images" else self._items.collate([item]))
+
+    def _split_up(self, row: Any) -> RowParts:
+        row = row if self.is_labelled else with_blank_label(row, self._signature)
+        return row_parts(row, self._signature, self.row_columns.names)
 
     def _pictures(self, item: Any) -> list[Image.Image]:
-        parts = item.values() if isinstance(item, Mapping) else item
+        parts = item.values() if isinstance(item, Mapping) else item if isinstance(item, tuple | list) else [item]
         nested = [each for part in parts for each in (part if isinstance(part, tuple | list) else [part])]
         return [each for each in nested if isinstance(each, Image.Image)]
 
@@ -282,6 +301,20 @@ class UserDataset(Source):
                 f"{place}: reading raised {type(error).__name__}: {first_line(error)}. A callable takes no "
                 'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
             ) from error
+
+
+def _single_values(parts: Mapping[str, Any]) -> dict[str, object]:
+    """Of a row that may have been collated into a batch of one."""
+    values = {
+        name: each[0] if isinstance(each, list | tuple) and len(each) == 1 else each for name, each in parts.items()
+    }
+    return {
+        name: as_array(each).item()
+        for name, each in values.items()
+        if isinstance(each, str | int | float | date | np.generic | Tensor)
+        and as_array(each).size == 1
+        and not name.startswith(TUPLE_ITEM)
+    }
 
 
 def _subset(made: object) -> list[int] | None:

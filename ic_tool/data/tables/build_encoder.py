@@ -14,8 +14,7 @@ from ic_tool.data.scales import measure_scale, without_training
 from ic_tool.data.spec import Scale, TableSpec
 from ic_tool.data.tables.cells import Cells
 from ic_tool.data.tables.encoder import NO_CATEGORY, Encoder, Feature, category_key
-from ic_tool.data.tables.table import name_key
-from ic_tool.tasks.labels import as_number, distinct, fold
+from ic_tool.tasks.labels import as_number, distinct, fold, name_key
 
 Value = TypeVar("Value")
 

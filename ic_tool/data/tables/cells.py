@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,6 +71,16 @@ class Cells:
                 remedy = f'The decimal mark here is "{self.decimal}": fix the cell, or set "decimal" under "table".'
             raise InputError(f'{self.table.place(row)}: "{cell[:60]}" in column "{name}" is not a number. {remedy}')
         return numbers[codes]
+
+    def as_written(self, name: str) -> NDArray[Any]:
+        """Numbers and times where the file has such types, else text."""
+        column = self.table.cells(name)
+        if (_has_number_type(column) or pa.types.is_temporal(column.type)) and not column.null_count:
+            values = np.asarray(column.to_numpy())
+            if values.dtype.kind != "O":
+                return values
+        distinct, codes = _distinct(texts(self.table, name))
+        return np.array(distinct.to_pylist(), dtype=str)[codes]
 
     def words(self, name: str, known: Collection[str] = (), missing: Collection[str] = NO_WORD) -> Words:
         """A cell such as "NA" is missing, unless it is among the `known` words."""

@@ -15,8 +15,9 @@ from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
 from ic_tool.data.tables.layout import Layout, find_layout
-from ic_tool.data.tables.table import TEXT_LIMIT, DataTable, name_key, positional_names
+from ic_tool.data.tables.table import TEXT_LIMIT, DataTable, positional_names
 from ic_tool.data.text_file import read_text
+from ic_tool.tasks.labels import name_key
 
 _BLOCK_BYTES = 16 * 2**20  # no row may be longer
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)

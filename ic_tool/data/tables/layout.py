@@ -8,8 +8,8 @@ from itertools import islice
 
 from ic_tool.core.errors import InputError
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
-from ic_tool.data.tables.table import MOST_COLUMNS, name_key
-from ic_tool.tasks.labels import fold
+from ic_tool.data.tables.table import MOST_COLUMNS
+from ic_tool.tasks.labels import fold, name_key
 
 # In a tie the earlier wins: commas and spaces also turn up inside cells.
 _SEPARATORS = ("\t", ";", "|", ",", " ")

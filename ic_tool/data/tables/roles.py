@@ -10,7 +10,8 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
-from ic_tool.data.tables.table import DataTable, name_key
+from ic_tool.data.tables.table import DataTable
+from ic_tool.tasks.labels import name_key
 
 USUAL_TEXTS = ("text", "sentence")
 _USUAL_PAIRS = (
@@ -42,7 +43,7 @@ def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...]) -> Roles:
     if spec.table.inputs or texts:
         roles = _stated_roles(table, spec, targets, texts)
     else:
-        taken = {table.index(name) for name in targets}
+        taken = {table.index(name) for name in (*targets, *filter(table.has, spec.row_columns.names))}
         others = [name.strip() for place, name in enumerate(table.names) if place not in taken]
         roles = _usual_roles(
             table, features or tuple(name for name in others if not is_index(table, name)), spec, targets

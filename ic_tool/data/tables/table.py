@@ -1,6 +1,5 @@
 """A table's cells, whatever file they came from."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,16 +9,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError, suggestion
-from ic_tool.tasks.labels import fold
+from ic_tool.tasks.labels import name_key
 
 MOST_BYTES = 4 * 2**30
 TEXT_LIMIT = MOST_BYTES, "4 GiB for a table. Save its numbers as an .npz file"
 MOST_COLUMNS = 100_000
-
-
-def name_key(name: str) -> str:
-    """The form in which column names are compared: "Total Rooms" is total_rooms."""
-    return fold(re.sub(r"[_\-\u200b\ufeff]", " ", name))
 
 
 def positional_names(count: int) -> tuple[str, ...]:

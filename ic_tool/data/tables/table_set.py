@@ -14,8 +14,9 @@ from ic_tool.data.tables.cells import Cells, find_decimal
 from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
 from ic_tool.data.tables.roles import Roles, find_roles
-from ic_tool.data.tables.table import DataTable, name_key
+from ic_tool.data.tables.table import DataTable
 from ic_tool.data.tables.typed_files import read_json_lines, read_parquet
+from ic_tool.tasks.labels import name_key
 
 _READERS = {".jsonl": read_json_lines, ".ndjson": read_json_lines, ".parquet": read_parquet}
 _USUAL_TARGETS = ("label", "labels", "target", "y", "class")
@@ -33,11 +34,11 @@ class TableSet:
         self._tables: dict[Path, DataTable] = {}
         self._cells: dict[Path, Cells] = {}
 
-    def cells(self, split: Split) -> Cells:
-        path = self.paths[split]
+    def cells(self, path: Path) -> Cells:
         if path not in self._cells:
-            table, roles = self._table(split), self.roles
-            may_be_numbers = (*roles.targets, *roles.features)
+            table, roles = self.table(path), self.roles
+            optional = (*roles.targets, self.spec.sample_weight)  # unlabeled rows have neither
+            may_be_numbers = (*(name for name in optional if name and table.has(name)), *roles.features)
             self._cells[path] = Cells(table, self.spec.table.decimal or find_decimal(table, may_be_numbers))
         return self._cells[path]
 
@@ -45,7 +46,7 @@ class TableSet:
     def roles(self) -> Roles:
         """Where the spec leaves the features open, they are in the order of the earliest split."""
         splits = [split for split in Split if split in self.paths]
-        table = self._table(splits[-1] if self._stated_inputs else splits[0])
+        table = self.table(self.paths[splits[-1] if self._stated_inputs else splits[0]])
         signature = self.model.signature
         for argument in self.spec.table.inputs or ():
             if not signature.takes(argument) and argument != "x":
@@ -60,8 +61,8 @@ class TableSet:
 
     @cached_property
     def encoder(self) -> Encoder:
-        training = partial(self.cells, Split.TRAIN) if Split.TRAIN in self.paths else None
-        scored = partial(self.cells, next(split for split in reversed(Split) if split in self.paths))
+        training = partial(self.cells, self.paths[Split.TRAIN]) if Split.TRAIN in self.paths else None
+        scored = partial(self.cells, next(self.paths[split] for split in reversed(Split) if split in self.paths))
         return EncoderBuilder(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
 
     @property
@@ -73,11 +74,10 @@ class TableSet:
         texts = (self.spec.text and self.spec.text.column) or ()
         return (*texts, *(self.spec.table.features or self.spec.table.input_columns))
 
-    def _table(self, split: Split) -> DataTable:
-        path = self.paths[split]
+    def table(self, path: Path) -> DataTable:
         if path not in self._tables:
             read = _READERS.get(path.suffix.lower(), read_delimited)
-            wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs)
+            wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)
         return self._tables[path]
 

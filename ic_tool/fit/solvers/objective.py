@@ -44,13 +44,9 @@ class Objective:
         return self.form.stiffness * max(self.penalty, _LEAST_PENALTY)
 
     @property
-    def quadratic(self) -> bool:
-        return self.loss.is_quadratic
-
-    @property
     def sampled(self) -> bool:
-        """Whether the Hessian comes from a sample. Regression's never does, which makes it the normal equations."""
-        return self.table.rows > _SAMPLE_ROWS and not self.quadratic and not self.table.weighted
+        """Whether the Hessian comes from a sample. Regression's never does, so squared error takes one step."""
+        return self.table.rows > _SAMPLE_ROWS and not self.loss.is_regression and not self.table.is_sample
 
     def evaluate(self, parameters: Tensor, nearby: Point | None = None) -> Point:
         """The value and the gradient, added over blocks in float64. Given a nearby point, it draws a sample too."""
@@ -60,8 +56,7 @@ class Objective:
         value, bias, spread, weight = sums.split(sizes)
         for block in self.table:
             losses, residuals = self.loss.with_gradient(self._logits(layer, block), block.targets)
-            if block.weights is not None:
-                losses, residuals = losses.mul_(block.weights), residuals.mul_(block.weights)
+            losses, residuals = block.weigh(losses), block.weigh(residuals)
             value += losses.sum(dtype=torch.float64)
             bias += residuals.sum(1)
             weight += layer.weight_gradient(residuals, block.inputs).ravel()
@@ -91,7 +86,8 @@ class Objective:
         shares = (usual + 0.1 / self.table.rows).mul_(len(usual)).reciprocal_().to(residuals.dtype) @ residuals
         chances = shares.add_(0.05).mul_(_SAMPLE_ROWS / self.table.rows)
         kept = (block.draws < chances * self.table.ranges[-1][1]).nonzero()[:, 0]
-        return replace(block[kept], weights=chances[kept].clamp_(max=1).reciprocal_())
+        drawn = block[kept]
+        return replace(drawn, weights=drawn.weigh(chances[kept].clamp_(max=1).reciprocal_()))
 
     def every_row_is_right(self, parameters: Tensor) -> bool:
         layer, errors = self._layer(parameters), torch.zeros(1, dtype=torch.float64)
@@ -104,9 +100,9 @@ class Objective:
     def passes_per_exact_hessian(self) -> float:
         """What the exact Hessian of a sample costs, in evaluations; infinite where there is none to be had."""
         size = self.table.outputs * self.form.standard.columns
-        if self.quadratic or not isinstance(self.form, OnEveryInput) or size > _MOST_EXACT_PARAMETERS:
+        if self.loss.is_regression or not isinstance(self.form, OnEveryInput) or size > _MOST_EXACT_PARAMETERS:
             return float("inf")
-        rows = _SAMPLE_ROWS if self.table.weighted else self.table.rows
+        rows = _SAMPLE_ROWS if self.table.is_sample else self.table.rows
         evaluation = rows * (2 * size + _LOGIT_COST * self.table.outputs) + _PASS_COST
         return (min(rows, _SAMPLE_ROWS) + size / 3) * size**2 / 2 / evaluation + 5 * _PASS_COST / evaluation
 

@@ -82,10 +82,10 @@ def minimise(objective: Objective, start: Solution, tolerance: float | None = No
         tolerance = max(tolerance, _MANY_ROWS_TOLERANCE)
         if start.curvature is None:
             point = _advance_on_samples(objective, point)
-    negligible = 1e-24 * point.value if objective.quadratic else _SEPARATED
+    negligible = 1e-24 * point.value if objective.loss.is_regression else _SEPARATED
     exact = math.isfinite(exact_cost)
-    lifetime = exact_cost if exact else _MOST_STEPS if objective.quadratic else _STEPS_PER_ROUGH_HESSIAN
-    patience = lifetime if exact or objective.quadratic or start.curvature else _STEPS_ON_A_FIRST_HESSIAN
+    lifetime = exact_cost if exact else _MOST_STEPS if objective.loss.is_regression else _STEPS_PER_ROUGH_HESSIAN
+    patience = lifetime if exact or objective.loss.is_regression or start.curvature else _STEPS_ON_A_FIRST_HESSIAN
     curvature = start.curvature or objective.curvature(point, exact=exact_cost < _CHEAP)
     history, age = _History(_inverse(objective, curvature, point, exact), point), 0
     for steps in range(_MOST_STEPS):
@@ -93,7 +93,8 @@ def minimise(objective: Objective, start: Solution, tolerance: float | None = No
         slope = float(point.gradient @ direction)
         # A loose tolerance still takes one step, so that neighbouring penalties give different fits.
         enough = tolerance if steps else min(tolerance, 1e-8)
-        if objective.table.agree(-slope <= 2 * enough * point.value or point.value <= negligible):
+        size = objective.loss.size(point.value)
+        if objective.table.agree(-slope <= 2 * enough * size or size <= negligible):
             return Solution(point.parameters, curvature, True, (objective, point))
         reached = _line_search(objective, point, *objective.table.agree((direction, slope)), sample=age + 1 >= patience)
         if reached is None and age == 0:  # rounding hides whatever is left

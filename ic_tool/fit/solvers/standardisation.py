@@ -1,6 +1,7 @@
 """The centre and spread of each input, which give the penalty the same meaning for every model."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -24,7 +25,8 @@ class Standardisation:
         sums = torch.zeros(3, table.width, dtype=torch.float64)
         for block in table:
             inputs = block.inputs.to(torch.float64, copy=True)
-            sums += torch.stack([inputs.sum(0), inputs.square_().sum(0), inputs.sign_().sum(0)])
+            total = partial(torch.sum, dim=0) if block.weights is None else block.weights.double().matmul
+            sums += torch.stack([total(inputs), total(inputs.square_()), inputs.sign_().sum(0)])
         sums = table.total(sums)
         centre = sums[0] / table.rows if intercept else torch.zeros_like(sums[0])
         spread = (sums[1] / table.rows - centre.square()).clamp(min=0).sqrt()

@@ -19,7 +19,7 @@ from ic_tool.core.preprocessing import Key, by_key
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 _FEWEST_ROWS, _SEARCHED_ROWS, _MOST_ROWS = 50, 400, 4000
 _FEW_COLUMNS, _MOST_COLUMNS = 24, 128
@@ -125,8 +125,9 @@ class _Search:
         return sorted(repairs, key=lambda repair: float(self._losses(repair, _SEARCHED_ROWS).mean()))
 
     def _losses(self, repair: _Repair | None, rows: int) -> Tensor:
-        predictions = Predictions(self.predictor.labelling.task, self._logits(repair, rows), self.targets[:rows])
-        return TASKS[predictions.task].rescaled_losses(predictions).nan_to_num(torch.inf)
+        labelling = self.predictor.labelling
+        predictions = Predictions(labelling.task, self._logits(repair, rows), self.targets[:rows], loss=labelling.loss)
+        return task_of(predictions).rescaled_losses(predictions).nan_to_num(torch.inf)
 
     def _logits(self, repair: _Repair | None, rows: int) -> Tensor:
         inputs, backend = {key: each[:rows] for key, each in self.inputs.items()}, self.predictor.backend

@@ -1,6 +1,7 @@
 """Checks that the model gets its rows as it does in production."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import torch
@@ -9,13 +10,15 @@ from torch import Tensor
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import close, cycled
 from ic_tool.core import ranks
+from ic_tool.core.choices import Split
 from ic_tool.core.errors import listing
 from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
-from ic_tool.data.tables.table import name_key
 from ic_tool.features.capture import Capturer
+from ic_tool.pipeline.checks.groups import warn_of_repeating_ids
 from ic_tool.pipeline.context import Context
+from ic_tool.tasks.labels import name_key
 
 _ROWS_COMPARED = 5
 _TEXTS_MEASURED = 2000
@@ -42,13 +45,18 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
 
 
 def list_unused(context: Context, rows: Rows) -> None:
+    described = context.dataset.deployment.names
     unused = {name: is_input for source in rows.sources for name, is_input in source.unused().items()}
+    unused = {name: is_input for name, is_input in unused.items() if name_key(name) not in map(name_key, described)}
+    if rows.sources[0] is not context.dataset.sources.get(Split.TRAIN) or len(context.dataset.given) == 1:
+        warn_of_repeating_ids(context, rows, [name for name in unused if name in rows.sources[0].unused()])
     unused = {name: is_input for name, is_input in unused.items() if name_key(name) != name_key(context.by or "")}
-    for name in [name for name in unused if _WEIGHTS.fullmatch(name_key(name))]:
+    has_weights = context.dataset.deployment.sample_weight is not None
+    for name in [name for name in unused if _WEIGHTS.fullmatch(name_key(name)) and not has_weights]:
         del unused[name]
         context.messages.warn(
             f'{context.dataset.name}: "{name}" is not used, so every row counts the same. If your own loss weighs the '
-            "rows, these figures and a refit do not hold for it: draw the rows in proportion to their weights."
+            f"rows, these figures and a refit do not hold for it: pass --sample-weight {shlex.quote(name)}."
         )
     if inputs := [name for name, is_input in unused.items() if is_input]:
         context.messages.warn(

@@ -6,6 +6,7 @@ import torch
 
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, sample
+from ic_tool.pipeline.checks.groups import check_training_groups
 from ic_tool.pipeline.context import Context
 
 _SAMPLE_ROWS = 2000
@@ -14,13 +15,13 @@ _FEWEST_COPIES = 5
 
 
 def check_copies(context: Context, rows: Rows) -> None:
-    if rows.groups is None:
+    if rows.copies is None:
         return
-    copies = int((rows.groups != torch.arange(len(rows))).sum())
+    copies = int((rows.copies != torch.arange(len(rows))).sum())
     if copies >= max(_FEWEST_COPIES, _NOTABLE_SHARE[context.dataset.kind] * len(rows)):
         context.messages.warn(
             f"{context.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others, as oversampling "
-            "leaves them. No copy is fitted on and reported on, but ECE's interval is too narrow, and the class shares "
+            "leaves them. No copy is fitted on and reported on, but the class shares "
             "may not be production's. Give the rows as they were before any oversampling."
         )
 
@@ -66,13 +67,17 @@ def _notable_share(context: Context, rows: Rows) -> float:
 
 def without_held_out_copies(context: Context, train: Rows, wanted: Rows, held_out: Rows) -> Rows | None:
     """Of the wanted training rows, none that would let a refit learn the rows that judge it."""
-    if not check_training_copies(context, train, held_out, read_all=len(wanted) == len(train)):
+    if check_training_groups(context, train, held_out):
+        copied, kind = wanted.in_groups_of(held_out) | wanted.copied_in(held_out), "in the groups"
+    elif check_training_copies(context, train, held_out, read_all=len(wanted) == len(train)):
+        copied, kind = wanted.copied_in(held_out), "copies"
+    else:
         return wanted
-    copied = wanted.copied_in(held_out)
-    context.messages.note(f"Left {int(copied.sum()):,} training rows out of the fit, as copies of held-out rows.")
+    context.messages.note(f"Left {int(copied.sum()):,} training rows out of the fit, as {kind} of held-out rows.")
     return None if copied.all() else wanted.take(~copied)
 
 
 def check_overlap(context: Context, splits: Splits) -> None:
     if splits.train is not None and splits.validation is not None and not splits.test_is_validation:
+        check_training_groups(context, splits.train, splits.held_out)
         check_training_copies(context, splits.train, splits.held_out)

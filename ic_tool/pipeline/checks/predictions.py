@@ -8,14 +8,14 @@ from ic_tool.data.rows import Rows
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.definition import FEWEST_ROWS
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 
 def check_predictions(
     context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, *, fitting: bool, doubts: bool = True
 ) -> None:
     """A refit would absorb a mismatch and report it as a gain, so for rows that are fitted on it is refused."""
-    predictions, task = _without_outliers(context, rows, predictions), TASKS[predictions.task]
+    predictions, task = _without_outliers(context, rows, predictions), task_of(predictions)
     if mismatch := task.mismatch(predictions, predictor.labelling):
         message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
         if fitting and not context.allow_mismatch:
@@ -27,10 +27,11 @@ def check_predictions(
 
 def _without_outliers(context: Context, rows: Rows, predictions: Predictions) -> Predictions:
     """They would pass for every other kind of fault."""
-    if not (found := TASKS[predictions.task].outliers(predictions)):
+    if not (found := task_of(predictions).outliers(predictions)):
         return predictions
-    column = int((predictions.targets[found[0]] - predictions.outputs[found[0]]).abs().argmax())
-    target, output = (float(each[found[0], column]) for each in (predictions.targets, predictions.outputs))
+    points = task_of(predictions).point_predictions(predictions)
+    column = int((points.targets[found[0]] - points.outputs[found[0]]).abs().argmax())
+    target, output = (float(each[found[0], column]) for each in (points.targets, points.outputs))
     others = f" So do {listing([rows.place(row) for row in found[1:]], 3)}." if found[1:] else ""
     context.messages.warn(
         f"{rows.place(found[0])}: has the target {target:.6g} and the prediction {output:.6g}, an error that dwarfs "

@@ -13,21 +13,23 @@ from ic_tool.pipeline.checks.columns import find_misfed_columns
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.tasks.table import TASKS
+from ic_tool.tasks.table import task_of
 
 # Below these, a loss of accuracy or a rise in ECE is a fair price for a lower loss, however sure it is.
-_LEAST_HARM = {"nll": 0.0, "rmse": 0.0, "accuracy": 0.01, "ece": 0.01}
+_LEAST_HARM = {"accuracy": 0.01, "ece": 0.01}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 50, 10_000
 _MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
 _CAUSES = (
     "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
-    "labels or class shares that differ from the model's, and rows that leak between splits."
+    "labels or class shares that differ from the model's, another loss than it was trained under (see --loss), and "
+    "rows that leak between splits."
 )
 
 
 def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fit, measured: Measured) -> None:
+    """`fit` is as it was selected: a prior or a conformal offset may rightly move the outputs far."""
     _check_harm(context, measured.results.results[0], measured.results.results[-1])
     if fit.mode == "none":
         return
@@ -44,7 +46,7 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
         )
     if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
-    before, after = (measured.entries[each].predictions.thinned(_MOST_ROWS) for each in (0, -1))
+    before, after = (measured.entries[each].predictions.thinned(_MOST_ROWS) for each in (0, len(fit.stages) or -1))
     if (
         fit.mode != TEMPERATURE
         and len(before) >= _FEWEST_ROWS
@@ -59,7 +61,7 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
 
 
 def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
-    task = TASKS[before.task]
+    task = task_of(before)
     if move := task.large_move(before, after, has_dropout):
         return move
     old = task.rescaled_losses(before)
@@ -73,12 +75,13 @@ def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> s
 
 def _check_harm(context: Context, before: Result, after: Result) -> None:
     assert after.comparison is not None
-    for name in (name for name in _LEAST_HARM if name in after.metrics):
+    least_harm = {next(iter(after.metrics)): 0.0, **_LEAST_HARM}  # the first is the loss
+    for name in (name for name in least_harm if name in after.metrics):
         metric = METRICS[name]
         sign, operator = (1, "<=") if metric.better is Better.LOWER else (-1, ">=")
         harm = sign * after.comparison.differences[name]
         least = min(sign * end for end in after.comparison.intervals[name])
-        if harm > _LEAST_HARM[name] and harm > _WIDER * (harm - least):
+        if harm > least_harm[name] and harm > _WIDER * (harm - least):
             old, new = (figure_text(metric, each.metrics[name]) for each in (before, after))
             context.messages.warn(
                 f"The result is worse than the original on the test rows: {name} went from {old} to {new}. "

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
+from ic_tool.report.figures.rates import draw_coverage, draw_positive_class
 from ic_tool.report.figures.style import (
     BLUE,
     GREY,
@@ -31,6 +32,10 @@ _FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
 
 def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
     """`results` side by side, on axes that would suit any of the report's."""
+    if report.positive_class is not None:
+        return draw_positive_class(report, results)
+    if report.reference.coverage_curve:
+        return draw_coverage(report, results)
     if report.is_quantity:
         figure, places = panels(len(results), height=3.2)
         for place, result in zip(places, results, strict=True):

@@ -1,0 +1,40 @@
+"""Reading each row's group and weight."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ic_tool.core.errors import InputError
+from ic_tool.core.hashing import Hashes, hash_texts
+from ic_tool.tasks.labels import NO_WORD, fold, spell
+
+Place = Callable[[int], str]
+
+_WHOLE_NUMBER = re.compile(r"\+?0*(\d+)(\.0*)?")
+
+
+def group_ids(name: str, cells: NDArray[Any], place: Place) -> Hashes:
+    """Alike however an id is typed or stored: "P 7" is "p 7", and 007 is 7.0."""
+    distinct, codes = np.unique(cells, return_inverse=True)
+    words = [fold(spell(each) if isinstance(each, float) else str(each)) for each in distinct.tolist()]
+    if (missing := np.isin(words, [*NO_WORD, "none"])[codes]).any():
+        raise InputError(
+            f'{place(int(missing.argmax()))}: the group "{name}" is missing. Fill it in; a row that belongs with no '
+            "other needs an id of its own."
+        )
+    return hash_texts(whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word for word in words)[codes]
+
+
+def checked_weights(name: str, weights: NDArray[np.float64], source: str, place: Place) -> NDArray[np.float64]:
+    if (bad := ~(np.isfinite(weights) & (weights >= 0))).any():
+        value = weights[row := int(bad.argmax())]
+        raise InputError(
+            f'{place(row)}: the weight "{name}" is {"missing or NaN" if np.isnan(value) else spell(value)}. '
+            "Give each row a finite weight of 0 or more."
+        )
+    if not weights.any():
+        raise InputError(f'{source}: every weight in "{name}" is 0, so no row counts. Check the column.')
+    return weights
