@@ -6,19 +6,39 @@ from pathlib import Path
 
 import yaml
 
-TUTORIAL = Path(__file__).parents[1] / "docs" / "tutorial.md"
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def shell(script):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    variables = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary"}
+    finished = subprocess.run(["bash", "-e", "-c", script], env=variables, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_the_tutorials_commands_end_in_a_gate_that_passes_only_the_calibrated_model():
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    variables, printed = os.environ | {"PATH": path, "GITHUB_STEP_SUMMARY": "summary"}, []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", TUTORIAL.read_text(), re.DOTALL):
+    printed = []
+    for language, block in blocks("tutorial.md"):
         if language != "sh" and not block.startswith("- run"):
             Path({"python": "net.py", "yaml": "ictool.yaml"}[language]).write_text(block)
             continue
-        script = block if language == "sh" else yaml.safe_load(block)[0]["run"]
-        finished = subprocess.run(["bash", "-e", "-c", script], env=variables, capture_output=True, text=True)
-        assert finished.returncode == 0, finished.stdout + finished.stderr
-        printed.append(finished.stdout)
+        printed.append(shell(block if language == "sh" else yaml.safe_load(block)[0]["run"]).stdout)
     assert "blocked, with status 1" in printed[-2]
     assert "it meets every gate" in Path("summary").read_text()
+
+
+def test_the_commands_of_the_deployment_page_run_with_no_warning():
+    (_, example), *scripts = blocks("deployment.md")
+    Path("example.py").write_text(example)
+
+    finished = shell("\n".join(["python example.py", *(script for _, script in scripts)]))
+
+    assert "Warning" not in finished.stderr
+    assert "decide at 0." in finished.stdout
+    assert re.search(r'Estimated from 5,000 unlabelled rows.*"1" (8|9|10|11)\.', " ".join(finished.stdout.split()))
+    assert "conformal offset" in Path("forecast.html").read_text("utf-8")

@@ -55,7 +55,7 @@ def test_the_new_threshold_makes_the_same_decisions_on_new_rows(ictool, outputs,
     assert torch.equal(before >= 0.3, after >= threshold)
     assert not torch.equal(before >= 0.3, after >= 0.3)
     assert len({round(each["metrics"]["recall"], 12) for each in outcome.json["results"]}) == 1
-    assert outcome.json["warnings"] == []
+    assert ["class shares" in each for each in outcome.json["warnings"]] in ([], [True] * ("--prior" not in flags))
 
 
 def test_without_a_threshold_the_report_says_that_one_would_have_moved(ictool):

@@ -23,11 +23,13 @@ _BLOCK_BYTES = 16 * 2**20  # no row may be longer
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
-def read_delimited(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
+def read_delimited(
+    path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages, fewest_columns: int = 2
+) -> DataTable:
     text = read_text(path, TEXT_LIMIT, spec.file_encoding, messages)
     given_names = spec.header if isinstance(spec.header, tuple) else None
     header = spec.header if isinstance(spec.header, bool) else None
-    layout = find_layout(str(path), text, spec.separator, header, given_names or wanted)
+    layout = find_layout(str(path), text, spec.separator, header, given_names or wanted, fewest_columns)
     if given_names and len(given_names) != layout.width:
         raise InputError(
             f'{path}: has {layout.width} columns, but "header" in the spec names {len(given_names)}. Name each once.'

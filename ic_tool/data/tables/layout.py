@@ -36,8 +36,10 @@ class _Record:
         return [cell for cell in self.cells if cell]
 
 
-def find_layout(name: str, text: str, separator: str | None, header: bool | None, wanted: Collection[str]) -> Layout:
-    """`wanted` are column names to look for: the row that has most of them is the header."""
+def find_layout(
+    name: str, text: str, separator: str | None, header: bool | None, wanted: Collection[str], fewest: int = 2
+) -> Layout:
+    """`wanted` are column names to look for: the row that has most of them is the header. `fewest` are columns."""
     start = 0
     if hint := re.match(r'"?sep=([\t;|,])"?[\t;|,]*\n', text, re.IGNORECASE):  # as Excel writes it
         separator, start = separator or hint[1], hint.end()
@@ -48,13 +50,20 @@ def find_layout(name: str, text: str, separator: str | None, header: bool | None
     if not records:
         raise InputError(f"{name}: is empty. Check that it was saved whole.")
     width = _usual_width(records)
-    if width < 2:
+    if width < fewest:
         raise InputError(
             f"{name}: has one column, where inputs and labels need two or more. If its cells are separated in an "
             'unusual way, set "separator" under "table" in the spec.'
         )
     if width > MOST_COLUMNS:
         raise InputError(f"{name}: is past the limit of {MOST_COLUMNS:,} columns. Save its numbers as an .npz file.")
+    if width == 1:
+        is_named = name_key(records[0].cells[0]) in keys or (_looks_like_header(records) if header is None else header)
+        return (
+            _below_header(separator, records[0], records[1:])
+            if is_named
+            else Layout(separator, None, 1, records[0].start)
+        )
     top = _named_header(records, keys, width)
     if top is None:
         top = next(

@@ -76,8 +76,10 @@ class TableSet:
 
     def table(self, path: Path) -> DataTable:
         if path not in self._tables:
-            read = _READERS.get(path.suffix.lower(), read_delimited)
+            is_labelled = path in self.paths.values()
+            read = _READERS.get(path.suffix.lower(), partial(read_delimited, fewest_columns=1 + is_labelled))
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
+            wanted += () if is_labelled else self.roles.inputs
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)
         return self._tables[path]
 

@@ -1,10 +1,13 @@
 """Doubts about a calibration's result: worse than the original, or better than calibration can explain."""
 
+from dataclasses import replace
+
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import listing
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.splits import Splits
 from ic_tool.fit.methods import TEMPERATURE
+from ic_tool.fit.prior import balance, class_shares
 from ic_tool.fit.result import Fit
 from ic_tool.metrics.catalogue import METRICS, Better
 from ic_tool.metrics.numbers import figure_text
@@ -23,8 +26,8 @@ _FEWEST_ROWS, _MOST_ROWS = 50, 10_000
 _MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
 _CAUSES = (
     "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
-    "labels or class shares that differ from the model's, another loss than it was trained under (see --loss), and "
-    "rows that leak between splits."
+    "labels or class shares that differ from the model's (see --prior), another loss than it was trained under (see "
+    "--loss), and rows that leak between splits."
 )
 
 
@@ -47,6 +50,8 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
     if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
     before, after = (measured.entries[each].predictions.thinned(_MOST_ROWS) for each in (0, len(fit.stages) or -1))
+    if context.prior:  # the user has said that the shares differ, so what offsets gain is no surprise
+        before, after = map(_with_best_offsets, (before, after))
     if (
         fit.mode != TEMPERATURE
         and len(before) >= _FEWEST_ROWS
@@ -58,6 +63,13 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
             context.messages.note(doubt)
         else:
             context.messages.warn(f"{doubt} If all is as in production, --allow-mismatch confirms that.")
+
+
+def _with_best_offsets(predictions: Predictions) -> Predictions:
+    rows = task_of(predictions).by_class(predictions)
+    if not (shares := class_shares(rows)).all():
+        return predictions
+    return replace(rows, outputs=balance(rows, rescale=True).logits(rows.outputs, shares))
 
 
 def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
