@@ -21,7 +21,7 @@ FIGURES = ("nll", "accuracy", "ece", "brier")
 
 
 def grouped_job(seed):
-    """Rows of a group share most of their input, and part of what the model cannot see. Odd seeds are over-confident."""
+    """A group's rows share most of their input, and part of their labels' noise. Odd seeds are over-confident."""
     torch.manual_seed(seed)
     random = np.random.default_rng(seed)
     classes, size, groups = (int(random.choice(each)) for each in ([2, 3, 10], [3, 6, 20], [60, 150, 400]))

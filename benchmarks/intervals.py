@@ -111,6 +111,8 @@ def coverage(simulated: World, rows: int, trials: int) -> tuple[dict[str, float]
         result = simulated.report(rows, trial).results[-1]
         changes = {f"change in {name}": interval for name, interval in result.comparison.intervals.items()}
         for name, (low, high) in {**result.intervals, **changes}.items():
+            if name not in truth:
+                continue
             covered[name] += (low - 1e-12 <= truth[name] <= high + 1e-12) / trials
             widths[name] += (high - low) / trials
     return covered, widths

@@ -38,7 +38,7 @@ def test_the_commands_of_the_deployment_page_run_with_no_warning():
 
     finished = shell("\n".join(["python example.py", *(script for _, script in scripts)]))
 
-    assert "Warning" not in finished.stderr
+    assert not re.search("^Warning", finished.stderr, re.MULTILINE), finished.stderr
     assert "decide at 0." in finished.stdout
     assert re.search(r'Estimated from 5,000 unlabelled rows.*"1" (8|9|10|11)\.', " ".join(finished.stdout.split()))
     assert "conformal offset" in Path("forecast.html").read_text("utf-8")

@@ -40,7 +40,7 @@ MODEL = {
     "arch": Flag(str, "Model", "A state dict's network: a name, timm:NAME or file.py:callable.", "ARCH"),
     "arch_arg": Flag(list[str], "Model", "An argument for it. Repeatable.", "KEY=VALUE"),
     "weights": Flag(str, "Model", "Which copy of the weights, such as the EMA one.", "KEY"),
-    "head": Flag(str, "Model", "The last layer, where there are several.", "LAYER"),
+    "head": Flag(str, "Model", "A last layer or an output's key, where there are several.", "LAYER"),
 }
 PREPROCESSING = {
     "normalize": Flag(str, "Data", "imagenet, cifar10, half, none, ... or MEAN:STD.", "NAME"),
@@ -94,6 +94,7 @@ RUN = {
     "scores": Flag(str, "Model", "The data holds a model's outputs, and no model is needed.", ScoreKind),
     "task": Flag(str, "Model", "Inferred where there is no doubt.", Task),
     **PREPROCESSING,
+    "ignore": Flag(str, "Data", "The label that stands for none, such as 255.", "LABEL"),
     "limit": Flag(int, "Data", "Use a seeded sample of each split.", "ROWS"),
     "seed": Flag(int, "Data", "For splits, samples and dropout.", "N"),
     **DEPLOYMENT,

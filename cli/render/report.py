@@ -8,8 +8,8 @@ from ic_tool.report.report import Report
 from ic_tool.report.tables import (
     ReportTable,
     candidates_table,
+    class_tables,
     further_table,
-    positive_class_tables,
     slices_table,
     summary_table,
 )
@@ -28,7 +28,7 @@ def print_report(report: Report, *, verbose: bool) -> None:
     print_prose(sentences.scope(report), "yellow" if report.in_sample else "dim")
     print_prose()
     print_table(summary_table(report), intervals=True)
-    for table in positive_class_tables(report):
+    for table in class_tables(report):
         _print_titled(table, intervals=True)
     if findings := sentences.findings(report):
         print_prose()

@@ -1,12 +1,13 @@
 """What the pipeline asks of whatever runs a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
+from ic_tool.backends.positions import PositionOutputs
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.model_facts import ModelFacts
@@ -39,7 +40,10 @@ class Backend(Protocol):
     def feature_dtype(self) -> torch.dtype: ...
 
     def features(self, inputs: Inputs) -> Tensor:
-        """The head's input, (rows, width), on the CPU."""
+        """The head's input, (rows, width), on the CPU. With an output for each position, at a few of those."""
+
+    def at_positions(self, inputs: Inputs, dropout_seed: int | None = None) -> Iterator[tuple[Tensor, PositionOutputs]]:
+        """With an output for each position: the places of some rows, and their outputs, until all are done."""
 
     def with_head(self, head: Head) -> "tuple[Head, Backend | None]":
         """The head as it would be stored, after rounding; and another backend if that changes the features."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -59,6 +60,9 @@ class SavedScores:
                 logs.mean(1, keepdim=True) if self.is_softmax else (1 - scores).clamp(min=LEAST_PROBABILITY).log()
             )
         return scores.to(self.feature_dtype)
+
+    def at_positions(self, inputs: Inputs, dropout_seed: int | None = None) -> NoReturn:
+        raise TypeError("saved scores have one vector a row")
 
     def with_head(self, head: Head) -> tuple[Head, None]:
         """A softmax's probabilities do not show what its logits share, so the map must ignore that too."""

@@ -41,6 +41,15 @@ def calibration_path(model: Path) -> Path:
 
 
 def write_calibration(calibration: Calibration, path: Path) -> None:
+    description, tensors = _encoded(calibration)
+    others = [_encoded(each) for each in calibration.others]
+    tensors |= {f"others.{place}.{name}": each for place, (_, own) in enumerate(others) for name, each in own.items()}
+    description = {"version": VERSION, **description, "others": [each for each, _ in others]}
+    description["sha256"] = _checksum(description, tensors)
+    path.write_bytes(save(tensors, {CALIBRATION_KEY: json.dumps(description)}))
+
+
+def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor]]:
     optional = {"d": calibration.feature_scale, "b": calibration.feature_offset}
     tensors = {"rows.used": calibration.used_rows, "rows.reported": calibration.reported_rows}
     tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
@@ -51,7 +60,6 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
                 tensors[f"heads.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
     tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
     description = {
-        "version": VERSION,
         "heads": [{"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")} for each in calibration.changes],
         "task": calibration.task,
         "mode": calibration.mode,
@@ -64,9 +72,9 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
         "deployment": asdict(calibration.deployment),
         "threshold": calibration.threshold,
         "provenance": dict(calibration.provenance),
+        "head_names": calibration.head_names,
     }
-    description["sha256"] = _checksum(description, tensors)
-    path.write_bytes(save(tensors, {CALIBRATION_KEY: json.dumps(description)}))
+    return description, tensors
 
 
 def read_calibration(path: Path) -> Calibration:
@@ -120,7 +128,9 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
         images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
-        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 has none of these five
+        guessed=frozenset(
+            map(str, description.get("guessed", ()))
+        ),  # version 1 has none of these five, nor the last two
         scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
@@ -128,7 +138,16 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
         provenance={str(key): str(value) for key, value in description["provenance"].items()},
+        head_names=tuple(map(str, description.get("head_names", ()))),
+        others=tuple(
+            _calibration(each, _below(tensors, f"others.{place}."))
+            for place, each in enumerate(description.get("others", ()))
+        ),
     )
+
+
+def _below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): each for name, each in tensors.items() if name.startswith(prefix)}
 
 
 def _with_tuples(settings: Mapping[str, Any]) -> dict[str, Any]:

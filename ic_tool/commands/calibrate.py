@@ -144,7 +144,7 @@ def _plan(run: Run, models: Models) -> Splits:
     )
     run.messages.note(splits.rule)
     for name, calibration in zip(models.names, models.calibrations, strict=True):
-        if calibration:
+        if calibration and calibration.changes:
             run.messages.note(
                 f"{name}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."

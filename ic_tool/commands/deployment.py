@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.deployment import ESTIMATE, Deployment, RowColumns, parse_loss, parse_prior
+from ic_tool.core.deployment import ESTIMATE, Deployment, RowColumns, parse_ignore, parse_loss, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.data.dataset import Dataset
 from ic_tool.pipeline.context import Context
@@ -16,7 +16,9 @@ from ic_tool.tasks.table import task_of
 def stated_deployment(settings: Settings) -> Deployment:
     prior = None if settings.prior is None else parse_prior(settings.prior)
     loss = settings.loss and str(parse_loss(settings.loss))
-    return Deployment(settings.group, settings.time, settings.sample_weight, prior, settings.threshold, loss)
+    ignore = None if settings.ignore is None else parse_ignore(settings.ignore)
+    columns = settings.group, settings.time, settings.sample_weight
+    return Deployment(*columns, prior, settings.threshold, loss, ignore=ignore)
 
 
 def recorded_deployment(calibrations: Sequence[Calibration | None]) -> Deployment:
@@ -41,6 +43,7 @@ def settled(dataset: Dataset, stated: Deployment, recorded: Deployment) -> Datas
                 f"go without it. Add it, or give {flag} its name here."
             )
         elif name != "target_transform":
+            value = ",".join(map(str, value)) or "none" if name == "ignore" else value
             taken.append("its --prior" if name == "prior" else f"{flag} {value}")
     if taken:
         dataset.messages.note(f"As in the model's calibration, this run uses {', '.join(taken)}.")

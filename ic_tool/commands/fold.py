@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.layers import Layer
-from ic_tool.backends.torch.readouts import OutputReadout, Readout
+from ic_tool.backends.torch.readouts import LogitReadout, OutputReadout, Readout
 from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
@@ -59,26 +60,28 @@ def fold(
     if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
     options, messages = model_options(settings, trust), Messages()
-    lookup = look_up(path, data, settings, options, messages)
+    lookup = _look_up_for(source, path, data, settings, options, messages)
     (destination,) = model_destinations([path], output, force)
     refuse_overwriting(destination, [Path(calibration)] if calibration else [])
 
     checkpoint = lookup.checkpoint
-    earlier = None if undo else calibration_of(checkpoint, messages)
+    earlier = None if undo else calibration_of(checkpoint, _head_meant(source, settings.head), messages)
     if isinstance(source, Calibration) and not source.scores:
         layers, changes = _changes_from_record(
             lookup, _reversed(source) if undo else source, str(calibration), settings.head
         )
+        own, names = layers[: len(source.changes)], source.head_names
     else:
         readout = lookup.readout(settings.head)
         layers, changes = readout.layers, _changes_from_formula(checkpoint, readout, source, str(calibration))
-    record = replace(_record(source, earlier), changes=head_changes(checkpoint, layers, changes))
+        own, names = layers, lookup.network.head_names if lookup.network else ()
+    record = replace(_record(source, earlier), changes=head_changes(checkpoint, own, changes), head_names=names)
     if isinstance(source, Calibration) and source.scores:
         messages.note(
             f"{calibration}: holds only if its scores were those of {path}. Its rows are known by their scores, so "
             "`evaluate` cannot leave them out of this model's data."
         )
-    if earlier:
+    if earlier and earlier.changes:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
     if record.threshold and not undo:
         messages.note(f"Decide at {record.threshold:.6g} in place of {record.deployment.threshold:g}.")
@@ -91,6 +94,23 @@ def fold(
     else:
         warn_of_older_outputs([destination], messages)
     return Folded(destination, tuple(layer.name for layer in layers), messages.warnings, messages.notes, passed)
+
+
+def _look_up_for(
+    source: object, path: Path, data: Path | str | None, settings: Settings, options: ModelOptions, messages: Messages
+) -> Lookup:
+    """Where a model has several outputs, a calibration says which is meant."""
+    try:
+        return look_up(path, data, settings, options, messages)
+    except InputError:
+        for name in source.head_names if isinstance(source, Calibration) and not settings.head else ():
+            with suppress(InputError):
+                return look_up(path, data, replace(settings, head=name or None), options, messages)
+        raise
+
+
+def _head_meant(source: Calibration | FeatureAffine | float, head: str | None) -> str | None:
+    return head or (source.head_names[-1] if isinstance(source, Calibration) and source.head_names else None)
 
 
 def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | None) -> Calibration:
@@ -111,7 +131,9 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
 
 def _reversed(calibration: Calibration) -> Calibration:
     return replace(
-        calibration, changes=tuple(replace(each, old=each.new, new=each.old) for each in calibration.changes)
+        calibration,
+        changes=tuple(replace(each, old=each.new, new=each.old) for each in calibration.changes),
+        others=tuple(map(_reversed, calibration.others)),
     )
 
 
@@ -120,9 +142,14 @@ def _changes_from_record(
 ) -> tuple[Sequence[Layer], dict[str, Tensor]]:
     layers: list[Layer] = []
     changes: dict[str, Tensor] = {}
-    for change in calibration.changes:
+    tensors = lookup.checkpoint.tensors
+    others = calibration.all_changes[len(calibration.changes) :]
+    for change in (
+        *calibration.changes,
+        *(each for each in others if not layers_holding(tensors, each.new, each.dtype)),
+    ):
         layers.append(layer := _matching_layer(lookup, change, source, head, layers))
-        changes |= layer.as_stored(change.new, lookup.checkpoint.tensors)
+        changes |= layer.as_stored(change.new, tensors)
     return layers, changes
 
 
@@ -162,6 +189,8 @@ def _changes_from_formula(
         can = "It can take a temperature." if readout.layers else "ictool needs a last layer with weights of its own."
         raise InputError(f"{checkpoint.path}: this cannot be folded in exactly, since {readout.limit}. {can}")
     if isinstance(source, FeatureAffine):
+        readout = readout.inner if isinstance(readout, LogitReadout) else readout
+        head = readout.head(checkpoint.tensors)
         return readout.changes(_after_affine(checkpoint, head, source, name), checkpoint.tensors)
     new = _after_map(checkpoint, head, mapping, name) if isinstance(source, Calibration) else head.scaled(1 / source)
     return readout.changes(new, checkpoint.tensors)

@@ -65,7 +65,9 @@ def look_up(
             return Lookup(model.checkpoint, model, obstacle=obstacle)
     with start_run(data, ModelFacts(model.signature, model.classes or ()), settings, silent, messages) as run:
         rows = run.dataset.split(run.dataset.last_split)
-        capturer = prepare_capturer(run, model, calibration_of(model.checkpoint, messages), rows, lambda: rows)
+        capturer = prepare_capturer(
+            run, model, calibration_of(model.checkpoint, settings.head, messages), rows, lambda: rows
+        )
         return Lookup(
             model.checkpoint, model, network_of(capturer), next(rows.batches(PROBE_ROWS, capturer.preprocessing))
         )
@@ -81,7 +83,6 @@ def _named_readout(checkpoint: Checkpoint, head: str) -> LinearReadout:
     weight, bias = matrices[name], f"{name}.bias"
     if not weight.endswith(".weight"):
         raise InputError(f"{checkpoint.path}: its names do not tell which bias goes with {head}. Give --input-shape.")
-    ones = torch.ones(shapes[weight][0], dtype=torch.float64)
-    return LinearReadout(
-        Layer(weight, bias if bias in shapes else None), "rows, positions, width", "mean", ones, 0 * ones
-    )
+    transposed = len(shapes[weight]) > 2 and shapes.get(bias, shapes[weight])[0] != shapes[weight][0]
+    ones = torch.ones(1, shapes[weight][transposed], dtype=torch.float64)
+    return LinearReadout((Layer(weight, bias if bias in shapes else None, transposed),), ones, ones, 0 * ones[0])

@@ -13,13 +13,13 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
 
 
-def calibration_of(checkpoint: Checkpoint, messages: Messages) -> Calibration | None:
+def calibration_of(checkpoint: Checkpoint, head: str | None, messages: Messages) -> Calibration | None:
     path = calibration_path(checkpoint.path)
     if not path.exists():
         return None
     calibration = read_calibration(path)
     if holds(checkpoint, calibration):
-        return calibration
+        return calibration.for_head(head)
     messages.warn(
         f"{path}: is ignored, since {checkpoint.path} does not have the head that it records. "
         "Remove it, or put the model's own .ictool file in its place."
@@ -28,7 +28,7 @@ def calibration_of(checkpoint: Checkpoint, messages: Messages) -> Calibration | 
 
 
 def holds(checkpoint: Checkpoint, calibration: Calibration) -> bool:
-    return all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.changes)
+    return all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.all_changes)
 
 
 def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]) -> Calibration | None:
@@ -45,9 +45,9 @@ def layers_holding(tensors: Mapping[str, Tensor], head: Head, dtype: torch.dtype
     """`dtype` is the one that the head was stored in: either copy may be the rounded one."""
     layers = []
     for name, tensor in tensors.items():
-        for transposed in (False, True):
-            weight = head.weight.T if transposed else head.weight
-            if tensor.ndim >= 2 and len(tensor) == len(weight) and _equal(tensor, weight, dtype):
+        for transposed in (False, True)[: 1 + (tensor.ndim > 1)] if tensor.numel() == head.weight.numel() else ():
+            weight = tensor.transpose(0, 1) if transposed else torch.atleast_1d(tensor)
+            if len(weight) == head.outputs and _equal(weight, head.weight, dtype):
                 layers += [Layer(name, bias, transposed) for bias in _biases(tensors, name, head, dtype)]
                 break
     return layers
@@ -56,7 +56,7 @@ def layers_holding(tensors: Mapping[str, Tensor], head: Head, dtype: torch.dtype
 def _biases(tensors: Mapping[str, Tensor], weight: str, head: Head, dtype: torch.dtype) -> list[str | None]:
     sibling = weight.removesuffix("weight") + "bias"
     if head.bias is None:
-        return [] if sibling in tensors else [None]
+        return [] if sibling in tensors and tensors[weight].ndim > 1 else [None]
     names = [sibling] if sibling in tensors else [name for name in tensors if name != weight]
     return [name for name in names if _equal(tensors[name], head.bias, dtype)]
 

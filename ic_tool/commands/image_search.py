@@ -39,6 +39,8 @@ def image_capturer(
     shape = rows.image_shape()
     usual = model.input_shape if model.input_shape and len(model.input_shape) == 3 else None
     native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
+    if rows.sources[0].has_label_maps:  # a segmentation network takes images at their own size, unless told otherwise
+        native_size = usual_size = native_size or (1, 1)
     choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
     grey = (usual or shape or (3,))[0] == 1
     starts = _running_geometries(run, study, choices, (1, 3, 4) if grey else (3, 1, 4))

@@ -67,7 +67,7 @@ def inspect(
         messages.warn(str(lookup.obstacle))
     if loaded:
         messages.add(*loaded.image_messages)
-    calibration = calibration_of(checkpoint, messages)
+    calibration = calibration_of(checkpoint, settings.head, messages)
     readout = lookup.readout(settings.head) if network or settings.head else None
     record = checkpoint.training
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
@@ -93,7 +93,7 @@ def inspect(
             if name.rpartition(".")[2] == _LEARNED_RATE
         },
         batch_norm_layers=Counter(name.rpartition(".")[2] for name in checkpoint.tensors)["running_var"],
-        calibrated=calibration.mode if calibration else None,
+        calibrated=calibration.mode if calibration and calibration.changes else None,
         modes=_modes(head, task),
         next_command=_next_command(lookup, head, calibration, settings, data, trust),
         warnings=messages.warnings,
@@ -131,7 +131,7 @@ def _next_command(
     data: Path | str | None,
     trust: bool,
 ) -> str:
-    command = "evaluate" if calibration or (head and not head.layers) else "calibrate"
+    command = "evaluate" if (calibration and calibration.changes) or (head and not head.layers) else "calibrate"
     words = ["ictool", command, str(lookup.checkpoint.path), "--data", str(data or "DATA")]
     record = lookup.checkpoint.training
     arch = settings.arch or (None if lookup.model else record.architecture if record else "file.py:MyNetwork")

@@ -67,4 +67,4 @@ def files_among(given: Sequence[Path | nn.Module]) -> list[Path]:
 def open_models(given: Sequence[Path | nn.Module], settings: Settings, trust: bool, messages: Messages) -> Models:
     if settings.scores:
         return ScoreMaps(files_among(given), ScoreKind(settings.scores))
-    return Networks(given, model_options(settings, trust), messages)
+    return Networks(given, model_options(settings, trust), settings.head, messages)

@@ -34,18 +34,20 @@ _RECORDS: "WeakKeyDictionary[nn.Module, Calibration]" = WeakKeyDictionary()
 
 
 class Networks:
-    def __init__(self, given: Sequence[Path | nn.Module], options: ModelOptions, messages: Messages) -> None:
+    def __init__(
+        self, given: Sequence[Path | nn.Module], options: ModelOptions, head: str | None, messages: Messages
+    ) -> None:
         self._options, self._paths = options, [each for each in given if isinstance(each, Path)]
         self._models: list[Model] = []
         self.calibrations: list[Calibration | None] = []
         for place, each in enumerate(given, 1):
             if isinstance(each, Path):
                 self._models.append(model := load_model(each, options))
-                self.calibrations.append(calibration_of(model.checkpoint, messages))
+                self.calibrations.append(calibration_of(model.checkpoint, head, messages))
             else:
                 self._models.append(model := load_live(each, type(each).__name__ + f" {place}" * (len(given) > 1)))
                 self.calibrations.append(
-                    known if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
+                    known.for_head(head) if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
                 )
         self.names = [str(model.checkpoint.path) for model in self._models]
         self.held_out = [model.training.validation_rows for model in self._models if model.training]
@@ -67,7 +69,7 @@ class Networks:
             if fitting and not network.readout.layers:
                 raise InputError(
                     f"{network.name}: cannot be calibrated, since {network.limit}. ictool needs a last Linear "
-                    "layer or 1 × 1 convolution with weights of its own. `ictool evaluate` still measures this model."
+                    "layer or convolution with weights of its own. `ictool evaluate` still measures this model."
                 )
         return predictors
 
@@ -99,6 +101,11 @@ def _with_head(
     """The tensors that change, the record with its heads, and a few rows to verify the result on."""
     network = network_of(predictor.capturer)
     changes = network.changes(head) if head else {}
-    record = replace(record, changes=head_changes(network.model.checkpoint, network.readout.layers, changes))
-    inputs = next(sample(rows, _VERIFIED_ROWS, 0).batches(_VERIFIED_ROWS, predictor.capturer.preprocessing))
+    heads = head_changes(network.model.checkpoint, network.readout.layers, changes)
+    record = replace(record, changes=heads, head_names=network.head_names)
+    inputs = next(
+        sample(rows, 1 if network.layout.position_axes else _VERIFIED_ROWS, 0).batches(
+            _VERIFIED_ROWS, predictor.capturer.preprocessing
+        )
+    )
     return network, changes, record, inputs

@@ -9,6 +9,7 @@ from torch import Tensor
 from ic_tool.backends.backend import PROBE_ROWS
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
+from ic_tool.backends.torch.outputs import Request
 from ic_tool.commands.history import made_from
 from ic_tool.commands.image_search import image_capturer
 from ic_tool.commands.image_settings import pinning_flags
@@ -24,10 +25,10 @@ from ic_tool.data.rows import Rows
 from ic_tool.features.capture import Capturer
 from ic_tool.integrations.tokenizing import load_tokenizer
 from ic_tool.pipeline.checks.inputs import check_feeding
+from ic_tool.pipeline.positions.predictor import PositionPredictor
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.report.text import counted
 from ic_tool.tasks.choose_task import suits_activation
-from ic_tool.tasks.table import task_of
 
 _CALIBRATE_AGAIN = "and holds only for that. If production differs, calibrate the original again."
 
@@ -60,7 +61,7 @@ def prepare_capturer(
     _warn_of_ignored_settings(run)
     if run.dataset.kind == "images":
         return check_feeding(run, _for_images(run, model, calibration, rows, spare), rows)
-    tokenizer = _tokenizer(run, model, calibration) if run.dataset.kind == "text" else None
+    tokenizer = _tokenizer(run, model, calibration, rows) if run.dataset.kind == "text" else None
     return check_feeding(run, _studied(run, model, rows, Preprocessing(tokenizer=tokenizer)), rows)
 
 
@@ -71,7 +72,11 @@ def network_of(capturer: Capturer) -> Network:
 
 def _studied(run: Run, model: Model, rows: Rows, preprocessing: Preprocessing) -> Capturer:
     sample, settings, ragged = next(rows.batches(PROBE_ROWS, preprocessing)), run.settings, rows.sources[0].ragged
-    network = study(model, sample, run.device, head=settings.head, batch_size=settings.batch_size, ragged=ragged)
+    source, task = rows.sources[0], run.settings.task or run.dataset.task
+    # With one output at each of several steps, a stated task other than binary makes those the model's outputs.
+    columns = 1 if source.has_label_maps or task not in (None, "binary") else source.labels.values.shape[1]
+    request = Request(settings.head, source.has_label_maps, columns)
+    network = study(model, sample, run.device, request, batch_size=settings.batch_size, ragged=ragged)
     return run.capturer(network, preprocessing)
 
 
@@ -79,25 +84,27 @@ def _predictor(run: Run, capturer: Capturer, labelling: Labelling) -> Predictor:
     network = network_of(capturer)
     if not suits_activation(network.name, labelling.task, network.activation, run.messages):
         capturer = replace(capturer, backend=network.with_its_activation())
-    return Predictor(capturer, labelling)
+    return (PositionPredictor if labelling.position_axes else Predictor)(capturer, labelling, seed=run.seed)
 
 
 def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = None) -> Labelling:
     network = network_of(capturer)
     recorded = (calibration and calibration.task) or network.model.task
+    task, model = Task(run.settings.task) if run.settings.task else run.dataset.task or recorded, network.model
+    if network.layout.position_axes:
+        labelling = run.dataset.position_labelling(network.facts, network.head.outputs, network.activation, task)
+        run.messages.add(*model.mask_labels.messages)
+        ignored = (*labelling.ignored, *model.mask_labels.ignored)
+        return replace(labelling, ignored=ignored, first_label=model.mask_labels.first)
     return run.dataset.labelling(
-        outputs=network.head.outputs,
-        activation=network.activation,
-        model_classes=network.model.classes,
-        task=Task(run.settings.task) if run.settings.task else run.dataset.task or recorded,
+        outputs=network.head.outputs, activation=network.activation, model_classes=model.classes, task=task
     )
 
 
 def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
-    predictor = Predictor(
-        replace(capturer, progress=silent) if len(rows) < 100 else capturer, _labelling(run, capturer)
-    )
-    return task_of(predictor.labelling).rescaled_losses(predictor.predict(rows, "Trying a preprocessing"))
+    labelling, quiet = _labelling(run, capturer), replace(capturer, progress=silent) if len(rows) < 100 else capturer
+    predictor = (PositionPredictor if labelling.position_axes else Predictor)(quiet, labelling)
+    return predictor.row_losses(rows, "Trying a preprocessing")
 
 
 def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:
@@ -135,11 +142,13 @@ def _for_images(
     return capturer
 
 
-def _tokenizer(run: Run, model: Model, calibration: Calibration | None) -> Tokenizer:
+def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
     settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
     source = settings.tokenizer or spec.tokenizer or recorded.tokenizer
     length = settings.max_length or spec.max_length or recorded.max_length
-    tokenizer = load_tokenizer(model, TextSettings(str(source) if source else None, length))
+    tokenizer = load_tokenizer(
+        model, TextSettings(str(source) if source else None, length), rows.sources[0].has_label_maps
+    )
     if recorded.max_length not in (None, tokenizer.max_length):
         run.messages.warn(
             f"{model.checkpoint.path}: its calibration was fitted with --max-length {recorded.max_length}, "

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from ic_tool.commands import notation
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
-from ic_tool.core.deployment import parse_loss, parse_prior
+from ic_tool.core.deployment import parse_ignore, parse_loss, parse_prior
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.fit.methods import MODES
 
@@ -34,6 +34,7 @@ _NOTATIONS: dict[str, Callable[[Any], object]] = {
     "mc_dropout": notation.parse_passes,
     "prior": parse_prior,
     "loss": parse_loss,
+    "ignore": parse_ignore,
 }
 _RANGES = {
     "batch_size": (1, 2**31),
@@ -80,6 +81,7 @@ class Settings:
     unlabeled: Path | str | None = None
     threshold: float | None = None
     loss: str | None = None
+    ignore: int | str | tuple[int, ...] | None = None
 
     # The run
     device: str = "auto"

@@ -45,10 +45,31 @@ class Calibration:
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or selected on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions
+    head_names: tuple[str, ...] = ()  # each value of --head that chooses this head; "" if none is needed
+    others: tuple["Calibration", ...] = ()  # of the model's other heads
+
+    @property
+    def all_changes(self) -> tuple[HeadChange, ...]:
+        return tuple(change for part in (self, *self.others) for change in part.changes)
+
+    def for_head(self, head: str | None) -> "Calibration":
+        """With that head's record first. One that has none shares only the preprocessing."""
+        parts, name = (replace(self, others=()), *self.others), (head or "").removesuffix(".weight")
+        blank = Calibration((), None, "none", images=self.images, guessed=self.guessed, text=self.text)
+        own = next((each for each in parts if each._is_for(name)), blank)
+        return replace(own, others=tuple(each for each in parts if each is not own))
+
+    def _is_for(self, head: str) -> bool:
+        layers = [change.name.removesuffix(".weight") for change in self.changes]
+        return head in (*(self.head_names or ("",)), *layers)
 
     def on_top_of(self, earlier: "Calibration | None") -> "Calibration":
         """The new head has seen the earlier one's rows too."""
-        return replace(self, used_rows=torch.cat([self.used_rows, earlier.used_rows])) if earlier else self
+        if earlier is None:
+            return self
+        names = {change.name for change in self.all_changes}
+        others = [each for each in earlier.others if each.changes[0].name not in names]
+        return replace(self, used_rows=torch.cat([self.used_rows, earlier.used_rows]), others=(*self.others, *others))
 
 
 @dataclass(frozen=True, eq=False)

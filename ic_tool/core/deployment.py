@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields, replace
 
 from ic_tool.core.errors import InputError, suggestion
 
+ALWAYS_IGNORED = -100  # as in torch's losses
 ESTIMATE, NO_PRIOR = "estimate", "none"
 CLASSIFIER_LOSSES = ("log", "brier")
 _LOSSES = (*CLASSIFIER_LOSSES, "squared", "absolute", "quantile", "gaussian")
@@ -34,6 +35,7 @@ class Deployment(RowColumns):
     threshold: float | None = None
     loss: str | None = None  # as `parse_loss` takes it
     target_transform: str | None = None
+    ignore: tuple[int, ...] | None = None  # labels that stand for none
 
     def over(self, other: "Deployment") -> "Deployment":
         """With what is open here taken from the other."""
@@ -83,6 +85,16 @@ def parse_prior(prior: str | float | Sequence[float | str]) -> tuple[float, ...]
     if abs((total := math.fsum(shares)) - 1) > _ROUNDING:
         raise InputError(f"{place}: the shares sum to {total:.4g}, not 1. Give one for each class.")
     return tuple(share / total for share in shares)
+
+
+def parse_ignore(labels: str | int | Sequence[int | str]) -> tuple[int, ...]:
+    text = ",".join(map(str, labels)) if isinstance(labels, list | tuple) else str(labels)
+    if text.strip().lower() == "none":
+        return ()
+    numbers = _fractions(text.replace("−", "-"))
+    if not numbers or not all(each.is_integer() and abs(each) < 2**31 for each in numbers):
+        raise InputError(f'--ignore "{text[:60]}": give the number that marks a missing label, as in 255 or -1,255.')
+    return tuple(map(int, numbers))
 
 
 def _fractions(text: str) -> tuple[float, ...]:

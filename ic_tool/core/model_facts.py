@@ -12,3 +12,5 @@ class ModelFacts:
     pad_id: int | None = None
     weights: int = 0  # how many; none where there is no network to run
     has_dropout: bool = False
+    position_axes: int = 0  # of its output: 1 for tokens, 2 for pixels, 3 for voxels
+    classes_last: bool = False  # their axis comes after those

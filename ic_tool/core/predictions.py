@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.core.choices import Task
-from ic_tool.core.deployment import TrainedLoss
+from ic_tool.core.deployment import ALWAYS_IGNORED, TrainedLoss
 
 _SAMPLE_CELLS = 2**22
 
@@ -76,6 +76,10 @@ class Labelling:
     is_stated: bool = True  # the user or the model named the task, so fractions may be soft labels
     loss: TrainedLoss = field(default_factory=TrainedLoss)  # of a regression
     target_transform: str | None = None  # "log" or "log1p": the data's units are then those
+    ignored: tuple[int, ...] = (ALWAYS_IGNORED,)  # labels that stand for none
+    position_axes: int = 0  # as in ModelFacts
+    classes_last: bool = False
+    first_label: int = 0  # that stands for the first class; lower ones are ignored
 
     def in_model_units(self, values: Tensor) -> Tensor:
         if not self.target_std:

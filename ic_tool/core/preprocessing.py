@@ -8,9 +8,11 @@ from torch import Tensor
 
 Key: TypeAlias = int | str  # an argument's position, or its name
 Inputs: TypeAlias = Tensor | Mapping[Key, Tensor]  # one batch: the model's only argument, or several
-Texts: TypeAlias = Sequence[Sequence[str]]  # a column of texts, or the two columns of sentence pairs
+Text: TypeAlias = str | list[str]  # or its words, where each has a tag
+Texts: TypeAlias = Sequence[Sequence[Text]]  # a column of texts, or the two columns of sentence pairs
 TOKEN_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 TOKEN_COUNTS = "token counts"  # beside tokens that are padded on the right, so that the padding can be left out
+FIRST_PIECES = "first pieces"  # beside tokens: the place of each word's first one, or -1
 Size: TypeAlias = int | tuple[int, int]
 
 

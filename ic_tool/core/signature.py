@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from ic_tool.core.errors import listing
-from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key, by_key
+from ic_tool.core.preprocessing import FIRST_PIECES, TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key, by_key
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Signature:
         """
         given = by_key(inputs)
         given.pop(TOKEN_COUNTS, None)
+        given.pop(FIRST_PIECES, None)
         order = [*self.names[: self.positional], *[None] * (len(given) - len(self.names))][: self.positional]
         if 0 not in given and order and order[0] not in given and (first := self._for_first(given)):
             given[0] = given.pop(first)

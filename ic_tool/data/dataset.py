@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ic_tool.core.choices import Activation, Split, Task
-from ic_tool.core.deployment import CLASSIFIER_LOSSES, Deployment, RowColumns, TrainedLoss, parse_loss
+from ic_tool.core.deployment import ALWAYS_IGNORED, CLASSIFIER_LOSSES, Deployment, RowColumns, TrainedLoss, parse_loss
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
@@ -18,11 +22,17 @@ from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 from ic_tool.data.rows import Rows
 from ic_tool.data.source import Kind, Source
 from ic_tool.tasks.choose_task import choose_labelling
+from ic_tool.tasks.labels import as_number
 from ic_tool.tasks.naming import ClassNamer
+from ic_tool.tasks.position_labels import TagList, label_positions
 from ic_tool.tasks.table import task_of
+from ic_tool.tasks.targets import LabelledRows
 
 if TYPE_CHECKING:
     from ic_tool.data.spec import Scale
+
+
+_MAPS_SAMPLED = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,11 +93,41 @@ class Dataset:
     def has_column(self, name: str) -> bool:
         return self._held_out_first[0].has_column(name)
 
+    @property
+    def ignored(self) -> tuple[int, ...]:
+        return (ALWAYS_IGNORED, *(self.deployment.ignore or ()))
+
     def _counted(self, source: Source) -> Rows:
-        if source.weights is None or source.weights.all():
-            return Rows.of(source)
-        self.messages.note(f"{source.name}: left out {int((source.weights == 0).sum()):,} rows with a weight of 0.")
-        return Rows((source,), source.weights.nonzero()[0])
+        rows = Rows.of(source)
+        faults = {"a weight of 0": None if source.weights is None else source.weights == 0}
+        faults["an ignored label"] = self._ignored_rows(source) if self._drops_rows and source.is_labelled else None
+        for fault, mask in faults.items():
+            if mask is not None and mask.any():
+                self.messages.note(f"{source.name}: left out {int(mask.sum()):,} rows with {fault}.")
+                rows = Rows((source,), rows.positions[~mask[rows.positions]])
+                if not len(rows):
+                    raise InputError(f"{source.name}: no row is left without {fault}. Check the labels, and --ignore.")
+        return rows
+
+    @cached_property
+    def _drops_rows(self) -> bool:
+        """Judged by the held-out rows, since the training rows' labels may be slow to read."""
+        held_out = [
+            source for split, source in self.sources.items() if split is not Split.TRAIN or len(self.given) == 1
+        ]
+        if any(source.has_label_maps for source in held_out):
+            return False
+        return bool(self.deployment.ignore) or any(self._ignored_rows(source).any() for source in held_out)
+
+    def _ignored_rows(self, source: Source) -> NDArray[np.bool_]:
+        """Of those with one label. Among quantities, -100 is one too."""
+        labels = source.labels
+        numbers = np.array([*map(as_number, labels.words)]) if labels.words and not labels.numbered else None
+        values = labels.values[:, 0] if numbers is None or labels.sets else numbers[labels.values[:, 0]]
+        if labels.values.shape[1] > 1 or labels.sets or not (found := np.isin(values, self.ignored)).any():
+            return np.zeros(len(values), dtype=bool)
+        are_classes = not (values[~found] < 0).any() and not (values[~found] % 1 > 0).any()
+        return found if are_classes else np.isin(values, self.deployment.ignore or ())
 
     def describe(self) -> Mapping[str, str]:
         return self._held_out_first[0].describe()
@@ -100,13 +140,19 @@ class Dataset:
         model_classes: Sequence[str] | None = None,
         task: Task | None = None,
     ) -> Labelling:
+        if (source := self._held_out_first[0]).has_label_maps:
+            raise InputError(
+                f"{source.name}: the labels are one for each pixel or word, but the model gives one vector for a "
+                "whole row. Give each row one class, one number or one vector of numbers; or choose another --head."
+            )
         transform, loss = self.deployment.target_transform, parse_loss(self.deployment.loss or "log")
         is_regression = loss.name not in CLASSIFIER_LOSSES
         task = task or self.task or (Task.REGRESSION if self.target_scale or transform or is_regression else None)
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
-        labelling = choose_labelling(namer, task, outputs, activation)
+        labelling = replace(choose_labelling(namer, task, outputs, activation), ignored=self.ignored)
+        self._describe_gaps(labelling)
         if task_of(labelling).has_classes:
             settings = {
                 '"target_scale"': self.target_scale,
@@ -123,6 +169,30 @@ class Dataset:
         if transform:
             self.messages.note(f"The model predicts the {transform} of the target, so the figures are in those units.")
         return self._scaled(labelling) if self.target_scale else labelling
+
+    def position_labelling(
+        self, facts: ModelFacts, outputs: int, activation: Activation, task: Task | None
+    ) -> Labelling:
+        """For a model with an output for each pixel or token."""
+        source = self._held_out_first[0]
+        if not source.has_label_maps and (source.labels.values.shape[1] == 1 or source.labels.sets):
+            raise InputError(
+                f"{source.name}: has one label a row, but the model gives scores for each pixel or token. Give masks, "
+                "as {images: FOLDER, masks: FOLDER} in a spec; words with their tags; or labels of that shape."
+            )
+        tagged = [TagList(each.name, each.tags) for each in self._held_out_first if each.tags]
+        namer = ClassNamer(self.name, tagged, self.classes, facts.classes or None, self.messages)
+        first = [source.label_map(each) for each in range(0, len(source), max(1, len(source) // _MAPS_SAMPLED))]
+        task = Task.REGRESSION if self.target_scale or self.deployment.target_transform else task
+        return label_positions(namer, task or self.task, facts, outputs, activation, first, self.ignored)
+
+    def _describe_gaps(self, labelling: Labelling) -> None:
+        source = self._held_out_first[0]
+        gaps = task_of(labelling).gaps(LabelledRows(source, np.arange(len(source))), labelling)
+        if gaps.all():
+            raise InputError(f"{source.name}: every label is missing or ignored. Check the labels, and --ignore.")
+        if gaps.any():
+            self.messages.note(f"{source.name}: {int(gaps.sum()):,} of {gaps.size:,} labels are missing or ignored.")
 
     def _scaled(self, labelling: Labelling) -> Labelling:
         from ic_tool.data.scales import target_scale
@@ -167,7 +237,9 @@ def open_dataset(
 
     path = Path(reference)
     spec = read_spec(path)
-    own = Deployment(**vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform)
+    own = Deployment(
+        **vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform, ignore=spec.ignore
+    )
     deployment = stated.over(own).over(recorded)
     resolver = Resolver(reference, path.parent, progress, messages, model, spec, deployment)
     named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}

@@ -68,6 +68,22 @@ def to_pixels(image: Image.Image, steps: ImagePreprocessing, deep: bool = False)
     return np.frombuffer(image.tobytes(), dtype=np.uint8).reshape(image.height, image.width, -1)
 
 
+def cropped_mask(place: str, mask: Tensor, steps: ImagePreprocessing) -> Tensor:
+    """The part of a (..., height, width) mask that the model sees. It keeps its own resolution."""
+    if steps.crop is None:
+        return mask
+    size = mask.shape[-1], mask.shape[-2]
+    resized, parts = size if steps.resize is None else _resized(size, steps.resize), []
+    for own, length, kept in zip(size, resized, _width_and_height(steps.crop), strict=True):
+        if kept > length:
+            raise InputError(
+                f"{place}: is smaller than the crop, and padding has no labels. Check --crop and --resize."
+            )
+        start = _margin(length, kept)
+        parts.append(slice(round(start * own / length), round((start + kept) * own / length)))
+    return mask[..., parts[1], parts[0]]
+
+
 def leaves_unchanged(steps: ImagePreprocessing, height: int, width: int, channels: int) -> bool:
     size = (width, height)
     return (

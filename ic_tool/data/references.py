@@ -15,18 +15,19 @@ from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
-from ic_tool.data.source import Source
+from ic_tool.data.source import CONLL_SUFFIXES, Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.sources.class_folders import ClassFolders, split_folders
+from ic_tool.data.sources.masked_images import MaskedImages, masked_folders
 from ic_tool.data.sources.named_sets import NAMES, data_root, named_sources
 from ic_tool.data.sources.user_dataset import UserDataset
 
 if TYPE_CHECKING:
-    from ic_tool.data.spec import Spec
+    from ic_tool.data.spec import MasksSpec, Spec
 
 SPEC_SUFFIXES = (".yaml", ".yml")
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".jsonl", ".ndjson", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".jsonl", ".ndjson", ".parquet", *CONLL_SUFFIXES)
 _FILES: Mapping[tuple[str, ...], Callable[[Path, ModelFacts], Source | Path]] = {
     (*ARRAY_READERS,): lambda path, model: ArraySource(str(path), partial(open_arrays, path), model.signature),
     TABLE_SUFFIXES: lambda path, _: path,
@@ -46,11 +47,12 @@ class Resolver:
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
 
     def sources(
-        self, whole: str | None, by_split: Mapping[Split, str], unlabeled: str | None = None
+        self, whole: str | None, by_split: "Mapping[Split, str | MasksSpec]", unlabeled: str | None = None
     ) -> tuple[dict[Split, Source], Source | None]:
         """`whole` may hold several splits; `by_split` adds to them or replaces them. `unlabeled` is no split."""
         found = self._whole(whole) if whole else {}
-        found |= {split: self._one(reference) for split, reference in by_split.items()}
+        for split, each in by_split.items():
+            found[split] = self._one(each) if isinstance(each, str) else self._masked(each.images, each.masks)
         tables = {split: each for split, each in found.items() if isinstance(each, Path)}
         self._check_table_settings(bool(tables))
         from_table = self._table_opener(tables) if tables else None
@@ -74,7 +76,7 @@ class Resolver:
             return dict(named_sources(reference.lower(), self.messages, self.progress))
         if folders:
             self.paths.append(path)
-            return {split: ClassFolders(folder, self.messages) for split, folder in folders.items()}
+            return {split: self._folder(folder) for split, folder in folders.items()}
         return {Split.TEST: self._one(reference)}
 
     def _one(self, reference: str) -> Source | Path:
@@ -93,7 +95,7 @@ class Resolver:
                     f"{path}: holds the splits {listing([each.name for each in folders.values()])}, not classes. In "
                     'the spec, name one of those folders, or name this one as "dataset".'
                 )
-            return ClassFolders(path, self.messages)
+            return self._folder(path)
         if not path.is_file():
             raise InputError(self._absence(reference, path))
         for suffixes, open_source in _FILES.items():
@@ -103,6 +105,18 @@ class Resolver:
             f"{path}: is no kind of data that ictool reads. Give class folders, arrays ({listing([*ARRAY_READERS])}), "
             f"a table ({listing(TABLE_SUFFIXES)}) or file.py:callable."
         )
+
+    def _folder(self, path: Path) -> Source:
+        pair = masked_folders(path)
+        return MaskedImages(*pair, self.messages) if pair else ClassFolders(path, self.messages)
+
+    def _masked(self, *references: str) -> Source:
+        images, masks = folders = [self._path(each) for each in references]
+        for reference, folder in zip(references, folders, strict=True):
+            if not folder.is_dir():
+                raise InputError(self._absence(reference, folder))
+        self.paths.extend(folders)
+        return MaskedImages(images, masks, self.messages)
 
     def _path(self, reference: str) -> Path:
         written = reference.replace("\\", "/") if self.spec else reference  # a spec may come from Windows

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import starmap
+from itertools import groupby, islice, starmap
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from ic_tool.core.hashing import Hashes, combine, repeated
 from ic_tool.core.predictions import Labelling
-from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts
+from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts, by_key
 from ic_tool.data.copies import agree_by_chance, among, first_copies
 from ic_tool.data.pixels import IMAGES_SAMPLED
 from ic_tool.data.prefetch import prefetched
@@ -51,19 +51,25 @@ class Rows:
         return Rows(self.sources, self.positions[positions.numpy()])
 
     def batches(self, size: int, preprocessing: Preprocessing, workers: int = 0) -> Iterator[Inputs]:
-        """In order. A batch is short only at the end of a source. Workers decode ahead of the consumer."""
+        """In order. A batch is short at the end of a source, or of a size. Workers decode ahead of the consumer."""
         for source, positions in self._runs():
-            pieces = [positions[start : start + size] for start in range(0, len(positions), size)]
+            step = 1 if source.kind != "text" and source.has_label_maps else size  # its rows may differ in size
+            pieces = [positions[start : start + step] for start in range(0, len(positions), step)]
             read = partial(source.read, preprocessing=preprocessing)
-            yield from prefetched(read, pieces, workers if source.kind == "images" and source.thread_safe else 0)
+            batches = prefetched(read, pieces, workers if source.kind == "images" and source.thread_safe else 0)
+            yield from batches if step == size else _joined_by_shape(batches, size)
+
+    def label_maps(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Each row's, with the place that it comes from."""
+        for source, positions in self._runs():
+            yield from ((source.label_place(each), source.label_map(each)) for each in positions.tolist())
 
     def targets(self, labelling: Labelling) -> Tensor:
         """As in Predictions, with regression in the data's own units."""
         parts = []
         for rows in starmap(LabelledRows, self._runs()):
-            rows.refuse(
-                ~np.isfinite(rows.values), lambda value: f"the label is {value}. Fill it in, or remove the row."
-            )
+            missing = ~np.isfinite(rows.values) & ~task_of(labelling).gaps(rows, labelling)
+            rows.refuse(missing, lambda value: f"the label is {value}. Fill it in, or remove the row.")
             parts.append(torch.from_numpy(task_of(labelling).targets(rows, labelling)))
         if len({part.ndim for part in parts}) > 1:  # only some splits have soft labels
             parts = [F.one_hot(part, len(labelling.names)).double() if part.ndim == 1 else part for part in parts]
@@ -150,6 +156,8 @@ class Rows:
 
     @cached_property
     def _agree_by_chance(self) -> bool:
+        if self.sources[0].kind == "text" and self.sources[0].has_label_maps:
+            return True  # any corpus repeats its short sentences
         return self.sources[0].kind == "tensors" and agree_by_chance(self._inputs, self._labels)
 
     @property
@@ -196,6 +204,13 @@ class Rows:
         cuts = np.flatnonzero(np.diff(owners)) + 1
         for owner, positions in zip(owners[np.append(0, cuts)], np.split(self.positions, cuts), strict=True):
             yield self.sources[owner], positions - starts[owner]
+
+
+def _joined_by_shape(rows: Iterator[Inputs], most: int) -> Iterator[Inputs]:
+    for _, alike in groupby(map(by_key, rows), lambda row: [each.shape for each in row.values()]):
+        while parts := list(islice(alike, most)):
+            batch = {key: torch.cat([part[key] for part in parts]) for key in parts[0]}
+            yield batch[0] if batch.keys() == {0} else batch
 
 
 def _as_tensor(hashes: Hashes) -> Tensor:

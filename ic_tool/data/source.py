@@ -20,6 +20,8 @@ Positions: TypeAlias = NDArray[np.int64]
 ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 
+CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
+MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 
 
@@ -65,6 +67,23 @@ class Source(ABC):
     def weights(self) -> NDArray[np.float64] | None:
         name = self.row_columns.sample_weight
         return checked_weights(name, self.numbers(name), self.name, self.place) if name else None
+
+    @property
+    def has_label_maps(self) -> bool:
+        """Whether the labels are masks or tags. A vector a row may be either, and only the model tells."""
+        return self.is_labelled and self.labels.per_position
+
+    def label_map(self, position: int) -> NDArray[Any]:
+        """A row's label at each position, as it is stored: numbers or text."""
+        return np.asarray(self.labels.values[position])
+
+    def label_place(self, position: int) -> str:
+        return self.place(position)
+
+    @property
+    def tags(self) -> Labels | None:
+        """Those of all rows, one after another, if they are words."""
+        return None
 
     def label_hashes(self, positions: Positions) -> Hashes:
         return self.labels.hashes(positions)

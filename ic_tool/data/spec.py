@@ -2,13 +2,15 @@
 
 import codecs
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ic_tool.core.choices import Interpolation, Task
-from ic_tool.core.deployment import RowColumns, parse_prior
+from ic_tool.core.deployment import RowColumns, parse_ignore, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.tasks.labels import fold
@@ -26,9 +28,9 @@ def _as_list(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _as_prior(value: Any) -> object:
+def _parsed(parse: Callable[[Any], object], value: Any) -> object:
     try:
-        return parse_prior(value)
+        return parse(value)
     except InputError as error:
         raise ValueError(str(error).partition('": ')[2]) from error
 
@@ -138,11 +140,17 @@ class TextSpec(_Section):
     target: Annotated[Words, BeforeValidator(_as_list)] | None = None
 
 
+class MasksSpec(_Section):
+    images: Word
+    masks: Word
+
+
 class Spec(_Section):
     dataset: Word | None = None
-    train: Word | None = None
-    validation: Word | None = None
-    test: Word | None = None
+    train: Word | MasksSpec | None = None
+    validation: Word | MasksSpec | None = None
+    test: Word | MasksSpec | None = None
+    ignore: Annotated[tuple[int, ...], BeforeValidator(partial(_parsed, parse_ignore))] | None = None
     task: Annotated[Task, AnyCase] | None = None
     classes: Annotated[tuple[Word, ...], AfterValidator(_each_once)] | None = None
     images: ImagesSpec = ImagesSpec()
@@ -151,7 +159,7 @@ class Spec(_Section):
     group: Word | None = None
     time: Word | None = None
     sample_weight: Word | None = None
-    prior: Annotated[tuple[float, ...] | str, BeforeValidator(_as_prior)] | None = None
+    prior: Annotated[tuple[float, ...] | str, BeforeValidator(partial(_parsed, parse_prior))] | None = None
     unlabeled: Word | None = None
 
     @property

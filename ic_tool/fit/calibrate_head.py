@@ -31,6 +31,7 @@ from ic_tool.fit.units import fit_times, head_times, targets_over
 from ic_tool.tasks.definition import TaskDefinition
 from ic_tool.tasks.loss import Loss
 from ic_tool.tasks.table import TASKS, task_of
+from ic_tool.tasks.targets import ignored_outputs
 
 L2_UNUSED = "--l2 is for refits, so the temperature was fitted without it."
 
@@ -96,6 +97,8 @@ def calibrate_head(
         )
 
     loss, units = _loss_and_units(task, head, validation or train)
+    unlabelled = ignored_outputs(labelling) if loss.ignores_shift else []
+    loss = loss.ignoring(unlabelled)
     if units is not None:
         head, train, validation = (
             head_times(head, 1 / units),
@@ -111,7 +114,8 @@ def calibrate_head(
     training = prepared(train if needs_training_rows(options, scale_only) else None, TRAINING)
     held_out = prepared(validation, VALIDATION)
     fitting, dependence = training or held_out, design_effect(held_out, head) if held_out else 1.0
-    scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence)
+    keeps_overlap = bool(labelling.position_axes) and mode == AUTO
+    scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence, keeps_overlap)
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode == TEMPERATURE:
@@ -132,6 +136,9 @@ def calibrate_head(
             fit = ModelSelection(head, training, held_out, scorer, candidates).run(advance)
 
     messages = [*fit.messages, *_ignored_options(options, mode, scale_only)]
+    if unlabelled and fit.mode not in ("none", TEMPERATURE):
+        names = listing([f'"{labelling.names[each]}"' for each in unlabelled])
+        messages.append(note(f"The label of class {names} is ignored, so the refit has learnt to predict it less."))
     protected = mode == TEMPERATURE or (options.l2 is None and options.solver is Solver.EXACT)
     for rows in (training, held_out if training is None or mode == AUTO else None):
         messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected)

@@ -7,6 +7,7 @@ import torch
 from ic_tool.core.head import Head
 from ic_tool.fit.fit_data import FitData
 from ic_tool.fit.solvers.parameterisations import Layer
+from ic_tool.metrics.intervals import few_groups
 
 
 def design_effect(rows: FitData, head: Head) -> float:
@@ -31,5 +32,8 @@ def design_effect(rows: FitData, head: Head) -> float:
     between, within = sums.addr_(sizes, mean, alpha=-1).square_().sum(0), squares - sizes.sum() * mean.square()
     ratios = torch.stack([between[:-1].sum() / within[:-1].sum(), between[-1] / within[-1]])
     worst = float(sizes.square().sum() / sizes.sum())
-    estimate = float(ratios.nan_to_num(worst, worst).max()) * (1 + math.sqrt(8 / count))  # two standard errors up
+    estimate = float(ratios.nan_to_num(worst, worst).max())
+    estimate *= max(
+        1 + math.sqrt(8 / count), few_groups(count) ** 2
+    )  # two standard errors up, or as far as Student's t
     return max(1.0, min(estimate, worst))

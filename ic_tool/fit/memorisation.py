@@ -26,6 +26,8 @@ def _error_bounds(task: TaskDefinition, head: Head, features: Features) -> tuple
     loss, sums = task.loss, torch.zeros(2, dtype=torch.float64)
     for chunk in features:
         errors = loss.errors(head.logits(chunk.features).T, chunk.targets)
+        if features.weights is not None:
+            errors = errors * features.weights[chunk.positions] / features.weights.mean()
         sums += torch.stack([errors.sum(), errors.square().sum()])
     mean, square = (features.total(sums) / features.rows).tolist()
     margin = _STANDARD_ERRORS * math.sqrt(max(square - mean**2, 0.0) / features.rows)

@@ -21,6 +21,7 @@ class Score:
     losses: Tensor  # (rows,) float64: of the validation rows with the first draws, in that order
     scale: Scale
     weights: Tensor | None = None
+    overlaps: tuple[float, ...] = ()  # mIoU and Dice, where they must not fall
 
     def mean(self, rows: int | None = None) -> float:
         if self.weights is None:
@@ -34,6 +35,7 @@ class Scorer:
     outputs: int
     temperature: bool
     design_effect: float = 1.0  # how many times less the validation rows tell than as many independent ones
+    keeps_overlap: bool = False
 
     def score(self, parts: Sequence[tuple[Layer, FeatureBlocks]], *, temperature: bool = True) -> Score:
         """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
@@ -45,7 +47,8 @@ class Scorer:
                 charge = self.noise(0.0, logits.rows)
         losses = [self.loss.with_gradient(block.inputs.T * scale.factor, block.targets)[0] for block in logits]
         weights = [block.weights.double() for block in logits if block.weights is not None]
-        return Score(torch.cat(losses).double() + charge, scale, torch.cat(weights) if weights else None)
+        overlaps = _overlaps(logits, self.loss.ignores_shift) if self.keeps_overlap else ()
+        return Score(torch.cat(losses).double() + charge, scale, torch.cat(weights) if weights else None, overlaps)
 
     def noise(self, mean_loss: float, rows: int) -> float:
         """One nat of held-out log likelihood, as a gain in the mean loss of that many rows.
@@ -68,3 +71,22 @@ def _held_out_logits(parts: Sequence[tuple[Layer, FeatureBlocks]]) -> FeatureBlo
             if weights is not None and block.weights is not None:
                 weights[block.draws] = block.weights
     return FeatureBlocks.of(logits.T, targets, first.outputs, weights)
+
+
+def _overlaps(logits: FeatureBlocks, is_softmax: bool) -> tuple[float, float]:
+    """mIoU and Dice, as reports define them."""
+    sums = torch.zeros(3, max(logits.outputs, 2), dtype=torch.float64)  # both, predicted, labelled
+    for block in logits:
+        weights = block.weigh(torch.ones(len(block), dtype=torch.float64))
+        if is_softmax or logits.outputs == 1:
+            choice = block.inputs.argmax(1) if is_softmax else (block.inputs[:, 0] > 0).long()
+            truth = block.targets.flatten().long()
+            parts = (truth, weights * (choice == truth)), (choice, weights), (truth, weights)
+            sums += torch.stack([classes.bincount(own, sums.shape[1]) for classes, own in parts])
+        else:
+            called, positive = (block.inputs > 0) & ~block.targets.isnan(), block.targets == 1
+            sums += weights @ torch.stack([called & positive, called, positive]).double()
+    both, predicted, labelled = sums[:, sums[2] > 0]
+    dice = 2 * both / (predicted + labelled)
+    is_foreground = len(dice) == 2 and (is_softmax or logits.outputs == 1) and sums.shape[1] == 2
+    return float((both / (predicted + labelled - both)).mean()), float(dice[1] if is_foreground else dice.mean())

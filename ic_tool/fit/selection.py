@@ -1,5 +1,6 @@
 """Choosing among candidates by their held-out loss: the simplest one that is within noise of the best."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,7 @@ from ic_tool.fit.steps import Steps, name_of
 from ic_tool.fit.temperature import Obstacle, fit_scale
 
 _LEAST_ROWS_TO_FOLD = 10
+_OVERLAP_NOISE = 0.002  # of mIoU and Dice, on a sample of positions
 _MISSING_CLASS = "a class that the model expects has no rows, and a refit could harm it"
 
 
@@ -40,6 +42,11 @@ class _Trial:
     finish: Callable[[], Steps]  # only a winner is fitted on all the rows, to convergence
     penalty: float | None = None
     handicap: float = 0.0  # what its richness must earn, in mean loss
+
+
+def _loses_overlap(trial: _Trial, unchanged: _Trial) -> bool:
+    pairs = zip(trial.score.overlaps, unchanged.score.overlaps, strict=True)
+    return any(own < other - _OVERLAP_NOISE for own, other in pairs)
 
 
 def _not_tried(base: Steps, methods: Sequence[Method], rows: FitData, why: str, advance: Advance) -> list[Candidate]:
@@ -135,7 +142,10 @@ class ModelSelection:
 
     def _winner(self, trials: Sequence[_Trial]) -> _Trial:
         losses, noise = self._standings(trials)
-        charged = [loss + trial.handicap for loss, trial in zip(losses, trials, strict=True)]
+        charged = [
+            math.inf if _loses_overlap(trial, trials[0]) else loss + trial.handicap
+            for loss, trial in zip(losses, trials, strict=True)
+        ]
         index = next(index for index, loss in enumerate(charged) if loss <= min(charged) + noise)
         return trials[index if self._train is None else self._train.table.agree(index)]
 
@@ -152,6 +162,8 @@ class ModelSelection:
         def verdict(trial: _Trial, loss: float) -> str:
             if trial is winner:
                 return "chosen"
+            if loss < won and _loses_overlap(trial, trials[0]):
+                return "lowers mIoU or Dice"
             if loss < won:
                 return "too small a gain to trust"
             return "higher loss" if loss > won + noise else "no gain"

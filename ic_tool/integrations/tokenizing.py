@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ic_tool.backends.torch.model import Model
 from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import TOKEN_COUNTS, Key, Texts, TextSettings, Tokenizer
+from ic_tool.core.preprocessing import FIRST_PIECES, TOKEN_COUNTS, Key, Texts, TextSettings, Tokenizer
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.transformers_folder import quietly
 
@@ -24,7 +25,8 @@ def has_tokenizer(folder: Path) -> bool:
     return any(file.is_file() for pattern in _FILES for file in folder.glob(pattern))
 
 
-def load_tokenizer(model: Model, settings: TextSettings) -> Tokenizer:
+def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) -> Tokenizer:
+    """With `by_word`, each text is a list of words."""
     name, limits = model.checkpoint.path, model.text_limits
     source = settings.tokenizer or str(name)
     if not (has_tokenizer(Path(source)) if Path(source).exists() else settings.tokenizer):
@@ -34,7 +36,14 @@ def load_tokenizer(model: Model, settings: TextSettings) -> Tokenizer:
         )
     transformers = import_extra("transformers", f"the tokenizer {source}")
     with quietly(transformers, source, "Give --tokenizer a folder or a hub name that AutoTokenizer can load."):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=limits.trusted)
+        load = partial(transformers.AutoTokenizer.from_pretrained, source, trust_remote_code=limits.trusted)
+        tokenizer = load()
+        if by_word and getattr(tokenizer, "add_prefix_space", None) is False:  # or the words would be run together
+            tokenizer = load(add_prefix_space=True)
+    if by_word and not tokenizer.is_fast:
+        raise InputError(
+            f"{source}: cannot say which tokens make a word. Give token ids as arrays, with -100 for later pieces."
+        )
     longest = limits.fixed_length or limits.longest or _NO_LIMIT
     length = settings.max_length or min(tokenizer.model_max_length, longest)
     least = tokenizer.num_special_tokens_to_add(pair=True) + 1
@@ -57,6 +66,12 @@ def load_tokenizer(model: Model, settings: TextSettings) -> Tokenizer:
         batch: dict[Key, Tensor] = {
             key: _padded(rows, width, filler if key == "input_ids" else 0, left) for key, rows in tokens.items()
         }
+        if by_word:
+            pieces = [
+                _first_pieces(tokens.word_ids(row), len(words), width if left else 0)
+                for row, words in enumerate(texts[0])
+            ]
+            batch[FIRST_PIECES] = _padded(pieces, max(map(len, pieces)), -1, left=False)
         return batch if limits.fixed_length else {**batch, TOKEN_COUNTS: counts}
 
     def count_cut(texts: Texts) -> int:
@@ -67,8 +82,15 @@ def load_tokenizer(model: Model, settings: TextSettings) -> Tokenizer:
     )
 
 
-def _tokenize(tokenizer: Any, texts: Texts, length: int) -> dict[str, list[list[int]]]:
-    return dict(tokenizer(*map(list, texts), padding=False, truncation=True, max_length=length))
+def _tokenize(tokenizer: Any, texts: Texts, length: int) -> Any:
+    by_word = {"is_split_into_words": True} if isinstance(texts[0][0], list) else {}
+    return tokenizer(*map(list, texts), padding=False, truncation=True, max_length=length, **by_word)
+
+
+def _first_pieces(owners: Sequence[int | None], words: int, padded_to: int) -> list[int]:
+    """`padded_to` is the width of rows that are padded on the left."""
+    firsts = {word: place for place, word in reversed(list(enumerate(owners, max(0, padded_to - len(owners)))))}
+    return [firsts.get(word, -1) for word in range(words)]
 
 
 def _padded(rows: Sequence[list[int]], width: int, filler: int, left: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""A model as transformers' `save_pretrained` writes it, for image or text classification."""
+"""A model as transformers' `save_pretrained` writes it, to classify images, texts, pixels or tokens."""
 
 import json
 import warnings
@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.code_digest import code_digest
-from ic_tool.backends.torch.model import Model, TextLimits, named_tensors, running_dtype
+from ic_tool.backends.torch.model import MaskLabels, Model, TextLimits, named_tensors, running_dtype
 from ic_tool.backends.torch.signatures import eager_signature
 from ic_tool.backends.torch.state import locate, running_tensors
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, first_line, listing
-from ic_tool.core.messages import warning
+from ic_tool.core.messages import note, warning
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.image_processor import equivalent_preprocessing
 
@@ -27,7 +27,8 @@ _TASKS = {
     "multi_label_classification": Task.MULTILABEL,
     "regression": Task.REGRESSION,
 }
-_CLASSIFIERS = ("ForImageClassification", "ForSequenceClassification")
+_FOR_TEXT = ("ForSequenceClassification", "ForTokenClassification")
+_CLASSIFIERS = ("ForImageClassification", *_FOR_TEXT, "ForSemanticSegmentation")
 
 
 def load_transformers(
@@ -51,7 +52,7 @@ def load_transformers(
                 "If production loads it with trust_remote_code, add --trust."
             )
             model = replace(model, messages=(*model.messages, warning(doubt)))
-        if "ForSequenceClassification" in name:
+        if any(kind in name for kind in _FOR_TEXT):
             return _with_text_limits(model, trust)
         return _with_images(model, transformers, folder, trust)
 
@@ -116,13 +117,19 @@ def _same(live: Tensor, given: Tensor) -> bool:
 
 
 def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
-    settings = model.module.config
+    settings: Any = model.module.config
     size = getattr(settings, "image_size", 224)
     shape = (getattr(settings, "num_channels", 3), *(size if isinstance(size, Sequence) else (size, size)))
-    model = replace(model, input_shape=shape)
+    void = getattr(settings, "semantic_loss_ignore_index", None)
+    model = replace(
+        model, input_shape=shape, mask_labels=MaskLabels((void,) if void and settings.num_labels > 2 else ())
+    )
     if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
         return model
     processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
+    if getattr(processor, "do_reduce_labels", False):
+        said = note(f"{folder}: as its processor says, 0 in a mask is no label, and 1 is the first class.")
+        model = replace(model, mask_labels=MaskLabels((255,), 1, (said,)))
     if images := equivalent_preprocessing(processor, channels=shape[0]):
         return replace(model, images=images)
     notice = (

@@ -7,6 +7,7 @@ import torch
 from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
+from ic_tool.backends.torch.outputs import Request
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs, TextSettings
 from ic_tool.integrations.tokenizing import has_tokenizer, load_tokenizer
@@ -23,7 +24,7 @@ class UnknownInputError(InputError):
 def study_without_data(model: Model, shape: tuple[int, ...] | None, head: str | None) -> tuple[Network, Inputs]:
     for inputs in _guesses(model, shape):
         try:
-            return study(model, inputs, torch.device("cpu"), head=head, batch_size=None), inputs
+            return study(model, inputs, torch.device("cpu"), Request(head)), inputs
         except InputMismatchError:
             if shape:
                 raise

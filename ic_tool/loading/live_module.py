@@ -74,7 +74,7 @@ def _inner(module: nn.Module) -> nn.Module:
 
 def _copy(module: nn.Module) -> nn.Module:
     # A tensor that a forward pass left behind, as weight norm does, cannot be copied while it is part of a graph.
-    held = (each for layer in module.modules() for each in vars(layer).values() if isinstance(each, Tensor))
+    held = (each for _, layer in module.named_modules() for each in vars(layer).values() if isinstance(each, Tensor))
     try:
         return copy.deepcopy(module, {id(each): each.detach().clone() for each in held if not each.is_leaf})
     except Exception as error:  # it may hold anything

@@ -15,6 +15,7 @@ from ic_tool.core.errors import listing
 from ic_tool.core.user_code import load_callable
 from ic_tool.integrations.timm import TIMM_PREFIX, with_timm_settings
 from ic_tool.integrations.torchvision_classifiers import RESCALE_THEIR_INPUT, build_classifier
+from ic_tool.integrations.torchvision_segmenters import SEGMENTERS, recognise_segmenter, segmenter_factory
 from ic_tool.integrations.torchvision_table import classifiers, modern_name, recognise_classifier
 from ic_tool.loading.architectures import build_architecture, is_user_code
 from ic_tool.networks.catalogue import NETWORKS, input_shape, recognise_network
@@ -45,7 +46,7 @@ def _recognise(checkpoint: Checkpoint, arguments: Arguments) -> str:
     for reading in readings(checkpoint):
         if built_in := recognise_network(reading.shapes):
             return built_in[0]
-        name = recognise_classifier(reading.shapes)
+        name = recognise_classifier(reading.shapes) or recognise_segmenter(reading.shapes)
         if name in RESCALE_THEIR_INPUT and "transform_input" not in arguments:
             raise UnknownArchitectureError(
                 f"{checkpoint.path}: is torchvision's {name}, whose weights do not say whether it rescales its input. "
@@ -76,6 +77,11 @@ def _load_as(checkpoint: Checkpoint, arch: str, arguments: Arguments) -> Model:
     arguments = {key: value for key, value in arguments.items() if key not in _WEIGHT_SOURCES}
     if arch in classifiers():
         return _load_torchvision(checkpoint, arch, arguments)
+    if arch in SEGMENTERS:
+        shapes = next((each for each in readings(checkpoint) if recognise_segmenter(each.shapes)), checkpoint).shapes
+        with Uninitialised():
+            module = construct(arch, segmenter_factory(arch, shapes), arguments)
+        return assemble(module, checkpoint, arch)
     if arch in NETWORKS:
         recognised = (recognise_network(reading.shapes) for reading in readings(checkpoint))
         arguments = {**next((found[1] for found in recognised if found and found[0] == arch), {}), **arguments}

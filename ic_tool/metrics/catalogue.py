@@ -47,6 +47,11 @@ AT_THRESHOLD = (
     Metric("recall", "Recall", Better.HIGHER, _FRACTION, percent=True),
     Metric("specificity", "Specificity", Better.HIGHER, _FRACTION, percent=True),
 )
+BY_CLASS = (
+    Metric("miou", "mIoU", Better.HIGHER, _FRACTION, percent=True),
+    Metric("dice", "Dice", Better.HIGHER, _FRACTION, percent=True),
+    Metric("per_class_ece", "Per-class ECE", Better.LOWER, _FRACTION, has_interval=False),
+)
 INTERVALS = (
     Metric("pinball", "Pinball loss", Better.LOWER, _POSITIVE, headline=True, in_units=True),
     Metric("coverage", "Coverage", Better.NEITHER, _FRACTION, headline=True, percent=True),
@@ -59,4 +64,6 @@ REGRESSION = (
     Metric("mae", "MAE", Better.LOWER, _POSITIVE, in_units=True),
     Metric("slope", "Slope", Better.NEITHER, _ANY),
 )
-METRICS = {metric.name: metric for metric in CLASSIFICATION + POSITIVE_CLASS + AT_THRESHOLD + INTERVALS + REGRESSION}
+METRICS = {
+    metric.name: metric for metric in CLASSIFICATION + POSITIVE_CLASS + AT_THRESHOLD + BY_CLASS + INTERVALS + REGRESSION
+}

@@ -34,6 +34,7 @@ def change_histogram(changes: Floats) -> Histogram:
 
 def confidence_bins(outcomes: Outcomes, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
     places = np.array([equal_width(each, bins) for each in outcomes.confidence], dtype=np.int16)
+    places = places if outcomes.known is None else np.where(outcomes.known, places, bins)  # past the last, so not shown
     found = dict(_bins(places, outcomes.confidence, outcomes.correct, predictions, shares=True))
     empty = Bin(0, 0, 0, math.nan, math.nan, UNKNOWN)
     return tuple(replace(found.get(index, empty), low=index / bins, high=(index + 1) / bins) for index in range(bins))

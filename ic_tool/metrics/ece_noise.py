@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -43,26 +44,29 @@ class BinSums:
 
 
 def ece_noise(outcomes: Outcomes, predictions: Predictions, ece: float, bins: int, seed: int) -> EceNoise:
-    generator, weights = np.random.default_rng(seed % 2**64), predictions.relative_weights
-    if predictions.groups is None:
-        group = pooled(len(outcomes), generator)
-    else:
-        distinct, group = np.unique(predictions.groups.numpy(), return_inverse=True)
-        group = pooled(len(distinct), generator)[group]
-    sizes = np.bincount(group, weights)
+    generator = np.random.default_rng(seed % 2**64)
+    group = pools(predictions, generator)
+    sizes = np.bincount(group, predictions.relative_weights)
 
-    def sums(confidence: Floats, correct: Credit) -> BinSums:
+    def sums(confidence: Floats, correct: Credit, weights: Floats | None) -> BinSums:
         place, doubt = equal_width(confidence, bins), weigh(1 - confidence, weights)
         gaps = np.bincount(group * bins + place, weigh(confidence - correct, weights), len(sizes) * bins)
         doubts = [np.bincount(place, each, bins) for each in (doubt, weigh(doubt, weights), np.square(doubt))]
         return BinSums(np.asarray(gaps, np.float64).reshape(-1, bins), np.array(doubts))
 
-    labels = map(sums, outcomes.confidence, outcomes.correct)
+    labels = starmap(sums, outcomes.by_label(predictions))
     return noise_of_sums(labels, sizes, ece, seed, generator, grouped=predictions.groups is not None)
 
 
-def pooled(count: int, generator: np.random.Generator) -> Integers:
-    """The pool of each of so many independent rows or groups."""
+def pools(rows: Predictions, generator: np.random.Generator) -> Integers:
+    """Each row's pool, which those of its group share."""
+    if rows.groups is None:
+        return _pooled(len(rows), generator)
+    distinct, group = np.unique(rows.groups.numpy(), return_inverse=True)
+    return _pooled(len(distinct), generator)[group]
+
+
+def _pooled(count: int, generator: np.random.Generator) -> Integers:
     return np.arange(count) if count <= _GROUPS else generator.integers(_GROUPS, size=count)
 
 

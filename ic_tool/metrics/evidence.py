@@ -81,7 +81,7 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
             continue
         with np.errstate(invalid="ignore"):  # an infinite loss on both sides
             change = evidence.by_group(evidence.influence[name] - reference.influence[name])
-        if name != "accuracy":
+        if name != "accuracy" or evidence.outcomes is None:
             intervals[name] = mean_interval(differences[name], change)
         elif not change.any() and _differ_by_temperature(evidence.predictions, reference.predictions):
             intervals[name] = Interval(0.0, 0.0)

@@ -18,6 +18,8 @@ _OTHER_NAMES = {
     "log_loss": "nll",
     "logloss": "nll",
     "cross_entropy": "nll",
+    "iou": "miou",
+    "mean_iou": "miou",
     "acc": "accuracy",
     "roc_auc": "auc",
     "auroc": "auc",

@@ -29,6 +29,29 @@ class Outcomes:
     confidence: Floats  # (decisions, rows)
     correct: Credit  # (decisions, rows)
     choice: Integers | Flags  # (decisions, rows): the class, or whether the label was given
+    known: Flags | None = None  # (decisions, rows), where some have no label
+
+    def by_row(self, values: NDArray[Any], rows: Predictions) -> Floats:
+        """From one value a decision, one a row, whose mean is that over the labelled decisions."""
+        if self.known is None:
+            return np.asarray(values.mean(axis=0))
+        return self.over_labelled((values * self.known).mean(axis=0), rows)
+
+    def over_labelled(self, means: Floats, rows: Predictions) -> Floats:
+        """The same, from each row's mean in which a decision with no label counted as 0."""
+        if self.known is None:
+            return means
+        share = rows.mean(shares := self.known.mean(axis=0))
+        mean = rows.mean(means) / share
+        return np.asarray(mean + (means - mean * shares) / share)
+
+    def by_label(self, rows: Predictions) -> Iterator[tuple[Floats, Credit, Floats | None]]:
+        """For each label that has any: its confidences, its credits, and their weights, with a mean of 1."""
+        for place, pair in enumerate(zip(self.confidence, self.correct, strict=True)):
+            if self.known is None:
+                yield *pair, rows.relative_weights
+            elif (weights := weigh(1.0 * self.known[place], rows.relative_weights)).any():
+                yield *pair, weights / weights.mean()
 
     def __len__(self) -> int:
         return len(self.loss)

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
-from ic_tool.metrics.values import Diagrams, Histogram, Measurement, Prior
+from ic_tool.metrics.values import Diagrams, Histogram, Measurement, Prior, WorstRow
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,8 @@ class Results:
     groups: int | None = None  # with a group column
     positive_class: str | None = None  # of two
     prior: Prior | None = None  # that the figures are weighted to
+    positions: int | None = None  # the labelled pixels or tokens of those rows
+    worst_rows: tuple[WorstRow, ...] = ()  # images, under the last result
 
     @property
     def reference(self) -> Result:
@@ -54,6 +56,10 @@ class Results:
     def is_quantity(self) -> bool:
         """Whether the diagrams set predicted against actual values, and not confidence against accuracy."""
         return self.results[0].scatter is not None
+
+
+def reference_place(roles: Sequence[str]) -> int:
+    return next((roles.index(role) for role in ("baseline", "original") if role in roles), 0)
 
 
 def main_places(roles: Sequence[str]) -> list[int]:

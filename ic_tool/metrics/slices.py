@@ -20,8 +20,7 @@ class Part:
     output: int | None = None
 
     def of(self, predictions: Predictions) -> Predictions:
-        if self.rows is not None:
-            return predictions.take(self.rows)
+        predictions = predictions if self.rows is None else predictions.take(self.rows)
         if self.output is None:
             return predictions
         column = slice(None), self.output, None

@@ -84,12 +84,32 @@ class Coverage:
     interval: Interval
 
 
+@dataclass(frozen=True)
+class ClassFigures:
+    """One class of a model with an output for each position."""
+
+    name: str
+    share: float  # of the labelled positions
+    iou: float
+    dice: float
+    ece: float  # among the positions that are predicted as this class
+
+
+@dataclass(frozen=True)
+class WorstRow:
+    place: str
+    loss: float
+    accuracy: float
+    pictures: tuple[bytes, ...]  # PNG: the input, its confidence and its errors
+
+
 @dataclass(frozen=True, kw_only=True)
 class Diagrams:
     reliability: tuple[Bin, ...]
     scatter: Scatter | None = None  # regression only
     positive_reliability: tuple[Bin, ...] = ()  # two classes: the positive one's probability against its rate
     coverage_curve: tuple[Coverage, ...] = ()  # quantiles and Gaussians
+    per_class: tuple[ClassFigures, ...] = ()  # pixels and tokens
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,17 @@
 """One temperature for the mixture of several models."""
 
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from ic_tool.core import ranks
 from ic_tool.core.choices import EnsembleLoss
 from ic_tool.core.errors import InputError
+from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
+from ic_tool.core.predictions import Predictions
+from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
 from ic_tool.fit.methods import TEMPERATURE
 from ic_tool.fit.mixture import growing_mixtures, mixture_temperature
@@ -17,6 +22,7 @@ from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.result import check_result
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry, measure
+from ic_tool.pipeline.positions.stream import Member, Mixture, stream
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import MOVED, check_prior, find_prior, moved_to
 from ic_tool.pipeline.threshold import moved_threshold
@@ -31,7 +37,7 @@ def calibrate_ensemble(
     if splits.validation is None:
         raise InputError(f'{context.dataset.name}: a temperature needs held-out rows. Add "validation" or "test".')
     check_prior(context, members[0].labelling, splits.validation, splits.test, movers=members)
-    held_out = [member.predict(splits.validation, f"Validation rows, {member.name}") for member in members]
+    held_out = _predictions(context, members, splits.validation)
     for member, predictions in zip(members, held_out, strict=True):
         check_predictions(context, member, splits.validation, predictions, fitting=True)
     check_overlap(context, splits)
@@ -54,21 +60,53 @@ def calibrate_ensemble(
             fit, mode="vector" if temperature == 1 else fit.mode, chosen=chosen, reason=f"{fit.reason} {MOVED}"
         )
 
-    before, after = [], []
-    for member, head in zip(members, heads, strict=True):
-        features = member.features(splits.test, f"Test rows, {member.name}")
-        before.append(member.predictions(splits.test, features))
-        after.append(member.predictions_as_stored(splits.test, features, head))
-    name, (*_, old), (*_, new) = f"ensemble of {len(members)}", growing_mixtures(before), growing_mixtures(after)
-    if old.threshold is not None:
-        rows = splits.validation
-        moved = [
-            each.predictions(rows, each.features(rows, "Validation rows"), head)
-            for each, head in zip(members, heads, strict=True)
-        ]
-        (*_, first), (*_, second) = growing_mixtures(held_out), growing_mixtures(moved)
-        new = replace(new, threshold=moved_threshold(first, second, context.messages))
-    entries = [Entry(name, "original", old), Entry(f"{name} + T{' + prior' * bool(prior)}", "final", new)]
+    old = new = members[0].threshold
+    if old is not None:
+        (*_, first), (*_, second) = map(
+            growing_mixtures, (held_out, _predictions(context, members, splits.validation, heads))
+        )
+        new = moved_threshold(first, second, context.messages)
+    name = f"ensemble of {len(members)}"
+    steps = [(name, "original", old), (f"{name} + T{' + prior' * bool(prior)}", "final", new)]
+    entries = _entries(context, members, heads, splits.test, steps)
     measured = measure(context, entries, members[0].labelling, splits.test, splits.in_sample, prior=prior)
     check_result(context, members[0], splits, fit, measured)
     return Calibrated(fit, heads, measured)
+
+
+def _predictions(
+    context: Context, members: Sequence[Predictor], rows: Rows, heads: Sequence[Head] = ()
+) -> list[Predictions]:
+    pairs = list(zip_longest(members, heads))
+    if members[0].labelling.position_axes:  # each must be sampled at the same positions
+        alone = [Mixture(each.name, "model", [Member(each, head)], each.threshold) for each, head in pairs]
+        return [entry.predictions for entry in stream(context, rows, alone)]
+    return [each.predictions(rows, each.features(rows, f"Validation rows, {each.name}"), head) for each, head in pairs]
+
+
+def _entries(
+    context: Context,
+    members: Sequence[Predictor],
+    heads: Sequence[Head],
+    rows: Rows,
+    steps: Sequence[tuple[str, str, float | None]],
+) -> list[Entry]:
+    """Before and after: each step has a name, a role and a threshold."""
+    pairs = list(zip(members, heads, strict=True))
+    if members[0].labelling.position_axes:
+        runs = (
+            [Member(each) for each in members],
+            [Member(each, each.backend.with_head(head)[0]) for each, head in pairs],
+        )
+        return stream(
+            context, rows, [Mixture(name, role, own, at) for (name, role, at), own in zip(steps, runs, strict=True)]
+        )
+    before, after = [], []
+    for member, head in pairs:
+        features = member.features(rows, f"Test rows, {member.name}")
+        before.append(member.predictions(rows, features))
+        after.append(member.predictions_as_stored(rows, features, head))
+    mixtures = (deque(growing_mixtures(each), maxlen=1)[0] for each in (before, after))
+    return [
+        Entry(name, role, replace(own, threshold=at)) for (name, role, at), own in zip(steps, mixtures, strict=True)
+    ]

@@ -1,7 +1,5 @@
 """Capturing the rows that a fit needs, and no more, and checking that they suit the model."""
 
-from dataclasses import replace
-
 from ic_tool.core import ranks
 from ic_tool.core.choices import Solver
 from ic_tool.core.features import Features
@@ -27,8 +25,7 @@ def capture_for_fitting(
     """The features of the training and validation rows, and which training rows those are."""
     validation = held_out = None
     if splits.validation is not None:
-        validation = predictor.features(splits.validation, "Validation rows")
-        validation = replace(validation, groups=splits.validation.groups, times=splits.validation.times)
+        validation = predictor.features(splits.validation, "Validation rows", grouped=True)
         held_out = predictor.predictions(splits.validation, validation)
         check_predictions(context, predictor, splits.validation, held_out, fitting=True)
         if splits.test_is_validation:
@@ -36,7 +33,7 @@ def capture_for_fitting(
 
     wanted = validation is None or needs_training_rows(options, predictor.backend.limit is not None)
     if not wanted or splits.train is None:
-        _warn_if_memorised(context, held_out, None)
+        _warn_if_memorised(context, predictor, held_out, None)
         check_overlap(context, splits)
         return None, validation, None
 
@@ -45,7 +42,7 @@ def capture_for_fitting(
     features = predictor.features(sampled, "A sample of the training rows")
     trained_on = predictor.predictions(sampled, features)
     check_predictions(context, predictor, sampled, trained_on, fitting=True, doubts=held_out is None)
-    _warn_if_memorised(context, held_out, trained_on)
+    _warn_if_memorised(context, predictor, held_out, trained_on)
     wanted_rows = splits.train
     if (
         len(sampled) < len(wanted_rows)
@@ -72,8 +69,12 @@ def capture_for_fitting(
     return features, validation, rows
 
 
-def _warn_if_memorised(context: Context, held_out: Predictions | None, trained_on: Predictions | None) -> None:
-    if held_out is not None and (warning := task_of(held_out).looks_memorised(held_out, trained_on)):
+def _warn_if_memorised(
+    context: Context, predictor: Predictor, held_out: Predictions | None, trained_on: Predictions | None
+) -> None:
+    if held_out is None or predictor.labelling.position_axes:  # most pixels are easy, seen or not
+        return
+    if warning := task_of(held_out).looks_memorised(held_out, trained_on):
         context.messages.warn(warning)
 
 

@@ -10,7 +10,8 @@ from ic_tool.data.rows import Rows
 from ic_tool.fit.mixture import growing_mixtures
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.context import Context
-from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure
+from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure, with_passes
+from ic_tool.pipeline.positions.evaluate import score_positions
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import check_prior, find_prior
 from ic_tool.tasks.table import task_of
@@ -28,6 +29,9 @@ def evaluate(
 ) -> Measured:
     """`passes` are the counts of MC Dropout passes to score, in rising order."""
     check_prior(context, models[-1].labelling, rows)
+    if models[-1].labelling.position_axes:
+        entries, curves = score_positions(context, baselines, models, rows, ensemble, passes)
+        return measure(context, entries, models[-1].labelling, rows, in_sample, curves)
     judges = models if ensemble else models[-1:]
     prior = find_prior(context, judges, [each.backend.head for each in judges], rows, rescale=True)
     entries, curves = [Entry(each.name, "baseline", _predict(context, each, rows)) for each in baselines], []
@@ -36,7 +40,7 @@ def evaluate(
         if not (passes and ensemble):
             entries.append(Entry(model.name, "original" if passes else "model", _predict(context, model, rows)))
         for count in passes[-1:] if ensemble else passes:
-            name = f"{model.name}, {count} {'pass' if count == 1 else 'passes'}"
+            name = with_passes(model.name, count)
             entries.append(Entry(name, "model" if count == passes[-1] else "stage", sampled[count]))
         if len(passes) > 1:
             curves.append(curve_of(model.name, "passes", sampled.items(), context.bins, prior))

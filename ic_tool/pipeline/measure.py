@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
+import torch
+
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Labelling, Predictions
@@ -10,9 +12,11 @@ from ic_tool.data.rows import Rows
 from ic_tool.fit.prior import weighted_to
 from ic_tool.metrics.diagrams import change_histogram
 from ic_tool.metrics.evidence import Evidence, with_intervals
-from ic_tool.metrics.results import Result, Results, Slice, main_places
+from ic_tool.metrics.position_results import position_results
+from ic_tool.metrics.position_sums import PositionSums
+from ic_tool.metrics.results import Result, Results, Slice, main_places, reference_place
 from ic_tool.metrics.slices import Part, parts_by_value
-from ic_tool.metrics.values import Prior
+from ic_tool.metrics.values import Prior, WorstRow
 from ic_tool.pipeline.context import Context
 from ic_tool.tasks.table import task_of
 
@@ -21,7 +25,9 @@ from ic_tool.tasks.table import task_of
 class Entry:
     name: str
     role: str
-    predictions: Predictions
+    predictions: Predictions  # with an output for each position, a weighted sample of them
+    sums: PositionSums | None = None  # and then those over all
+    worst_rows: tuple[WorstRow, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,10 @@ def measure(
 ) -> Measured:
     by = None if context.by is None else (context.by, None if context.by == "class" else rows.column(context.by))
     weighted = [replace(entry, predictions=weighted_to(prior, entry.predictions)) for entry in entries]
-    results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
+    if labelling.position_axes:
+        results = _results_by_position(context, entries, labelling, rows)
+    else:
+        results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
     if prior and prior.intervals and results.positive_class:  # the base rate is then the estimate, and as unsure
         unsure = (
             replace(each, intervals={**each.intervals, "base_rate": prior.intervals[1]}) for each in results.results
@@ -52,6 +61,17 @@ def measure(
     groups = None if rows.group_ids is None else rows.count_groups()
     results = replace(results, in_sample=in_sample, curves=tuple(curves), groups=groups, prior=prior)
     return Measured(results, entries, labelling, rows)
+
+
+def _results_by_position(context: Context, entries: Sequence[Entry], labelling: Labelling, rows: Rows) -> Results:
+    """Each class has its figures anyway, so `--by class` adds none."""
+    empty, groups = torch.empty(len(rows), 0), torch.arange(len(rows)) if rows.groups is None else rows.groups
+    by = (context.by, rows.column(context.by)) if context.by and context.by != "class" else None
+    sums = [(each.name, each.role, each.sums) for each in entries if each.sums]
+    results = position_results(
+        sums, Predictions(labelling.task, empty, empty, groups, rows.weights), labelling, context.seed, by
+    )
+    return replace(results, worst_rows=entries[-1].worst_rows)
 
 
 def results_of(
@@ -64,7 +84,7 @@ def results_of(
 ) -> Results:
     """Entries hold the same rows in the same order. `by` is ("class", None), or a column and its value in each row."""
     task, roles = task_of(labelling), [entry.role for entry in entries]
-    anchor = next((roles.index(role) for role in ("baseline", "original") if role in roles), 0)
+    anchor = reference_place(roles)
     for entry in entries:
         _check_outputs(entry)
 
@@ -86,7 +106,7 @@ def results_of(
 
     def sliced(part: Part) -> Slice:
         measurements = [with_intervals(*pair) for pair in paired(part)]
-        if by and by[1] is None and part.rows is not None:
+        if by and by[1] is None and part.output is None and part.rows is not None:
             # Among rows chosen by their true class, not even a perfect model is calibrated.
             measurements = [replace(each, noise_floor=None) for each in measurements]
         return Slice(part.name, len(part.of(entries[0].predictions)), tuple(measurements))
@@ -107,6 +127,10 @@ def results_of(
         (),
         positive_class=positive,
     )
+
+
+def with_passes(name: str, count: int) -> str:
+    return f"{name}, {count} {'pass' if count == 1 else 'passes'}"
 
 
 def curve_of(

@@ -11,6 +11,7 @@ from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.features.capture import Capturer, refuse_non_finite
+from ic_tool.tasks.table import task_of
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Predictor:
     capturer: Capturer
     labelling: Labelling
     threshold: float | None = None
+    seed: int = 0
 
     @property
     def backend(self) -> Backend:
@@ -27,9 +29,11 @@ class Predictor:
     def name(self) -> str:
         return self.backend.name
 
-    def features(self, rows: Rows, description: str, *, sharded: bool = False) -> Features:
+    def features(self, rows: Rows, description: str, *, sharded: bool = False, grouped: bool = False) -> Features:
+        """With `grouped`, they carry the rows' groups and times, as folds need."""
         targets = self.labelling.in_model_units(self._targets(rows))
-        return replace(self.capturer.capture(rows, targets, description, sharded=sharded), weights=rows.weights)
+        features = replace(self.capturer.capture(rows, targets, description, sharded=sharded), weights=rows.weights)
+        return replace(features, groups=rows.groups, times=rows.times) if grouped else features
 
     def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
         """From features that are not sharded."""
@@ -48,6 +52,14 @@ class Predictor:
 
     def predict(self, rows: Rows, description: str) -> Predictions:
         return self.predictions(rows, self.features(rows, description))
+
+    def typical(self, predictions: Predictions) -> Predictions:
+        """For checks that take no weights."""
+        return predictions
+
+    def row_losses(self, rows: Rows, description: str) -> Tensor:
+        """To compare ways of feeding the model."""
+        return task_of(self.labelling).rescaled_losses(self.predict(rows, description))
 
     def predictions_as_stored(self, rows: Rows, features: Features, head: Head) -> Predictions:
         """With a new head, rounded to the dtype that the model stores it in."""

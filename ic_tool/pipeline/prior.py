@@ -38,6 +38,8 @@ def check_prior(context: Context, labelling: Labelling, *splits: Rows | None, mo
     prior, task = context.prior, task_of(labelling)
     if prior is None:
         return
+    if labelling.position_axes:
+        raise InputError("--prior: is for one class a row, and this model has one for each position. Leave it out.")
     if not task.one_class_a_row:
         raise InputError(f"--prior: is for one class a row, and the task is {labelling.task}. Leave it out.")
     if prior != ESTIMATE and len(prior) != len(labelling.names):

@@ -15,9 +15,11 @@ from ic_tool.report.figures.reliability import draw_reliability
 from ic_tool.report.figures.style import encode, house_style
 from ic_tool.report.report import Report
 from ic_tool.report.summary import glossary, opening
-from ic_tool.report.tables import candidates_table, further_table, positive_class_tables, slices_table, summary_table
+from ic_tool.report.tables import candidates_table, class_tables, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 from ic_tool.version import VERSION
+
+_MAPS = ("Input", "Confidence", "Errors")
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def to_html(report: Report) -> str:
         candidates=candidates_table(summary) if summary and summary.candidates else None,
         changes=changes,
         curves=curves,
+        worst=[(row, [_png(*pair) for pair in zip(_MAPS, row.pictures, strict=True)]) for row in report.worst_rows],
     )
 
 
@@ -77,7 +80,7 @@ def _render(template: str, report: Report, **more: object) -> str:
     )
     return environment.get_template(f"{template}.html.jinja").render(
         report=report,
-        positive=positive_class_tables(report),
+        positive=class_tables(report),
         opening=opening(report),
         summary=summary_table(report),
         diagrams=diagrams,
@@ -87,6 +90,10 @@ def _render(template: str, report: Report, **more: object) -> str:
 
 def _picture(description: str, figure: Figure) -> Picture:
     return Picture(description, f"data:image/svg+xml;base64,{base64.b64encode(encode(figure, 'svg')).decode()}")
+
+
+def _png(description: str, content: bytes) -> Picture:
+    return Picture(description, f"data:image/png;base64,{base64.b64encode(content).decode()}")
 
 
 def _harmless(value: object) -> object:

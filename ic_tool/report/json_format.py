@@ -19,6 +19,7 @@ def to_json(report: Report) -> str:
         "task": report.task,
         "rows": report.rows,
         "groups": report.groups,
+        "positions": report.positions,
         "positive_class": report.positive_class,
         "threshold": report.subjects[-1].threshold,
         "prior": report.prior and asdict(report.prior),
@@ -60,7 +61,7 @@ def _result(report: Report, result: Result, measurement: Measurement) -> dict[st
 
 
 def _diagrams(result: Result) -> dict[str, object]:
-    names = ("reliability", "positive_reliability", "coverage_curve")
+    names = ("reliability", "positive_reliability", "coverage_curve", "per_class")
     return {name: [asdict(each) for each in getattr(result, name)] for name in names}
 
 

@@ -11,8 +11,8 @@ from ic_tool.report.tables import (
     ReportTable,
     Row,
     candidates_table,
+    class_tables,
     further_table,
-    positive_class_tables,
     slices_table,
     summary_table,
 )
@@ -30,7 +30,7 @@ def to_markdown(report: Report) -> str:
     if report.calibration:
         parts.append(f"{_text(sentences.choice(report.calibration))}. {_text(report.calibration.reason)}")
     parts.append(_table(summary_table(report)))
-    parts += [f"### {_text(each.title)}\n\n{_table(each)}" for each in positive_class_tables(report)]
+    parts += [f"### {_text(each.title)}\n\n{_table(each)}" for each in class_tables(report)]
     parts += ["In brackets: 95% intervals.", _bullets(sentences.findings(report))]
     if report.gates:
         parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]

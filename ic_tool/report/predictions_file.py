@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from ic_tool.core.predictions import Labelling
+from ic_tool.metrics.position_sums import PositionSums
 from ic_tool.pipeline.measure import Entry
 from ic_tool.report.text import visible
 from ic_tool.tasks.table import task_of
@@ -39,7 +40,7 @@ def _tables(
     suffixes = [visible(name) + (f"_{i}" if repeats[name] > 1 else "") for i, name in enumerate(labelling.names)]
     step = max(1, _BLOCK_CELLS // max(len(classes), 16))
     for entry in entries:
-        for start in range(0, len(entry.predictions), step):
+        for start in range(0, len(places), step):
             block = slice(start, start + step)
             rows = [spell(place) for place in places[block]]
             columns = {
@@ -47,6 +48,9 @@ def _tables(
                 "role": pa.repeat(entry.role, len(rows)),
                 "row": rows,
             }
+            if entry.sums:
+                yield pa.table(columns | _row_figures(entry.sums, block))
+                continue
             for name, values in task_of(labelling).columns(entry.predictions, block).items():
                 if values.ndim > 1:
                     columns |= zip(
@@ -55,6 +59,14 @@ def _tables(
                 else:
                     columns[name] = values.numpy() if values.is_floating_point() else classes.take(values.numpy())
             yield pa.table(columns)
+
+
+def _row_figures(sums: PositionSums, rows: slice) -> dict[str, pa.Array]:
+    """With an output for each position, a row's figures stand in for its outputs."""
+    size, confidence, right = sums.bins[rows].sum(axis=(1, 2)).T
+    totals = {"nll": sums.losses[rows, 0], "accuracy": right, "mean_confidence": confidence}
+    means = {name: pa.array(each / size.clip(min=1), mask=size == 0) for name, each in totals.items()}
+    return {"positions": pa.array(size.astype(int)), **means}
 
 
 def _exact(text: str) -> str:

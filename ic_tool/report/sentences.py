@@ -19,7 +19,8 @@ def title(report: Report) -> str:
 def scope(report: Report) -> str:
     groups = f" in {counted(report.groups, 'group')}" if report.groups else ""
     weighted = ", weighted to the class shares of production" * (report.prior is not None)
-    sentence = f"{counted(report.rows, 'row')}{groups}, {report.task}{weighted}"
+    positions = f" with {counted(report.positions, 'labelled position')}" if report.positions else ""
+    sentence = f"{counted(report.rows, 'row')}{positions}{groups}, {report.task}{weighted}"
     return f"{sentence}. In-sample: new rows may score worse." if report.in_sample else f"{sentence}."
 
 
@@ -34,7 +35,7 @@ def findings(report: Report) -> list[str]:
             place = "within" if result.within_noise_floor else "above"
             lines.append(f"{whose}ECE is {place} its noise floor (about {floor.mean:.4f}, up to {floor.high:.4f}).")
         if result.comparison and (decisions := result.comparison.decisions):
-            at = " at a probability of 0.5" * (report.positive_class is not None)
+            at = " at p = 0.5" * (report.positive_class is not None)
             lines.append(
                 f"{whose}{counted(decisions.changed, 'decision')} changed{at}: "
                 f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong."

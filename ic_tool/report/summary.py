@@ -15,6 +15,7 @@ _PLAIN_NAMES = {
     "pinball": "pinball loss",
     "coverage": "coverage",
     "accuracy": "accuracy",
+    "miou": "mIoU",
     "ece": "calibration error (ECE)",
 }
 _METHODS = {
@@ -27,6 +28,7 @@ _METHODS = {
     "prior": "A prior moves the last layer's bias to the classes' shares in production.",
     "conformal offset": "A conformal offset widens or narrows the intervals until they hold their stated coverage.",
 }
+_OVERLAP = "mIoU and Dice measure how far the predicted classes overlap the labelled ones, and count each class alike."
 _ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
 
 
@@ -51,6 +53,7 @@ def opening(report: Report) -> str:
 def glossary(report: Report) -> str:
     used = report.calibration.chosen.split(" + ") if report.calibration else []
     terms = [_ECE] * ("ece" in report.reference.metrics)
+    terms += [_OVERLAP] * bool(report.positions)
     return " ".join([*terms, *(text for name, text in _METHODS.items() if name in used)])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ic_tool.metrics.catalogue import AT_THRESHOLD, INTERVALS, METRICS, POSITIVE_CLASS, Better, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, INTERVALS, METRICS, POSITIVE_CLASS, Better, Metric
 from ic_tool.metrics.numbers import figure_text, interval_text
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
@@ -37,14 +37,30 @@ def summary_table(report: Report) -> ReportTable:
     return _results_table("Results", report, _headline(report))
 
 
-def positive_class_tables(report: Report) -> list[ReportTable]:
+def class_tables(report: Report) -> list[ReportTable]:
+    """Of the positive class, or of each class of pixels or tokens."""
     name = f'Class "{report.positive_class}"'
-    titles = {name: POSITIVE_CLASS, f"{name} at the threshold": AT_THRESHOLD}
-    return [_results_table(title, report, each) for title, each in titles.items() if each[0] in _metrics(report)]
+    titles = {name: POSITIVE_CLASS, f"{name} at the threshold": AT_THRESHOLD, "Over the classes": BY_CLASS}
+    shown = {title: [each for each in metrics if each in _metrics(report)] for title, metrics in titles.items()}
+    tables = [_results_table(title, report, each) for title, each in shown.items() if each]
+    return [*tables, _per_class_table(report)] if report.positions else tables
+
+
+def _per_class_table(report: Report) -> ReportTable:
+    """The last main's figures, after the reference's where there is one."""
+    results, rows = list({id(each): each for each in (report.reference, report.subjects[-1])}.values()), []
+    for figures in zip(*(each.per_class for each in results), strict=True):
+        columns = zip(BY_CLASS, zip(*((each.iou, each.dice, each.ece) for each in figures), strict=True), strict=True)
+        cells = [Cell(" → ".join(figure_text(metric, each) for each in values)) for metric, values in columns]
+        rows.append(Row(figures[0].name, (Cell(f"{figures[0].share:.2%}"), *cells)))
+    title = f"Each class: {' → '.join(each.name for each in results)}"
+    return ReportTable(title, ("", "Share", "IoU", "Dice", "ECE"), tuple(rows))
 
 
 def further_table(report: Report) -> ReportTable:
-    metrics = [each for each in _metrics(report) if each not in (*_headline(report), *POSITIVE_CLASS, *AT_THRESHOLD)]
+    metrics = [
+        each for each in _metrics(report) if each not in (*_headline(report), *POSITIVE_CLASS, *AT_THRESHOLD, *BY_CLASS)
+    ]
     return _results_table("Further figures", report, metrics)
 
 

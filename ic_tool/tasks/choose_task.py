@@ -20,7 +20,7 @@ _FEW = 0.05  # of the rows
 def choose_labelling(namer: ClassNamer, task: Task | None, outputs: int | None, activation: Activation) -> Labelling:
     """`task` is the one that the user or the model states, if either does."""
     task = task or (Task.BINARY if namer.spec_classes and outputs == 1 else None)
-    task, is_stated = _suited(namer, task, outputs), task is not None
+    task, is_stated = suited_task(namer, task, outputs), task is not None
     labels = _labels(namer, outputs, task)
     if task is None:
         task = _infer_task(namer.place, labels, outputs, activation)
@@ -49,7 +49,7 @@ def suits_activation(model: str, task: Task, activation: Activation, messages: M
     return task is not Task.REGRESSION
 
 
-def _suited(namer: ClassNamer, task: Task | None, outputs: int | None) -> Task | None:
+def suited_task(namer: ClassNamer, task: Task | None, outputs: int | None) -> Task | None:
     """Two classes may have one logit or two."""
     if task is Task.BINARY and outputs == 2:
         namer.messages.note("The model has a logit for each of its two classes, so the task is reported as multiclass.")

@@ -4,7 +4,6 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -12,11 +11,11 @@ from torch import Tensor
 
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width, maximum_error
-from ic_tool.metrics.catalogue import AT_THRESHOLD, CLASSIFICATION, POSITIVE_CLASS, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, CLASSIFICATION, POSITIVE_CLASS, Metric
 from ic_tool.metrics.diagrams import confidence_bins, positive_class_bins
 from ic_tool.metrics.ece_noise import ece_noise
 from ic_tool.metrics.evidence import Evidence
-from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks
+from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks, weigh
 from ic_tool.metrics.positive_class import positive_class_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
@@ -48,17 +47,22 @@ class Classification(TaskDefinition):
     def outcomes(self, predictions: Predictions) -> Outcomes:
         targets, start, rows = predictions.targets, 0, len(predictions)
         choice = self.reduce(predictions.outputs[:1].detach().double(), targets[:1])[-1].numpy()
-        shape, is_soft = (len(choice), rows), targets.is_floating_point() and bool(targets.frac().max() > 0)
+        shape, is_soft = (len(choice), rows), targets.is_floating_point() and bool((targets.frac() > 0).any())
         correct = np.empty(shape) if is_soft else np.empty(shape, np.bool_)
         outcomes = Outcomes(np.empty(rows), np.empty(rows), np.empty(shape), correct, np.empty(shape, choice.dtype))
         for block in blocks(predictions):
-            for whole, part in zip(vars(outcomes).values(), self.reduce(*block), strict=True):
+            for whole, part in zip(vars(outcomes).values(), self.reduce(*block), strict=False):
                 whole[..., start : start + len(block[0])] = part.numpy()
             start += len(block[0])
-        return outcomes
+        if not targets.sum().isnan():
+            return outcomes
+        outcomes = replace(outcomes, known=~targets.isnan().T.numpy())
+        loss, brier = (outcomes.over_labelled(each, predictions) for each in (outcomes.loss, outcomes.brier))
+        return replace(outcomes, loss=loss, brier=brier)
 
     def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
-        return self.metrics + (POSITIVE_CLASS + AT_THRESHOLD * has_threshold) * self.has_positive_class(labelling)
+        positive = POSITIVE_CLASS[: 2 if labelling.position_axes else None] + AT_THRESHOLD * has_threshold
+        return self.metrics + positive * self.has_positive_class(labelling) + BY_CLASS * bool(labelling.position_axes)
 
     def margins(self, predictions: Predictions) -> tuple[Floats, Floats] | None:
         """With two classes, the log-odds of the second, and whether the row is of it."""
@@ -68,20 +72,24 @@ class Classification(TaskDefinition):
         return _headline(self.outcomes(predictions), predictions, bins)
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        outcomes, weights = self.outcomes(predictions), predictions.relative_weights
+        outcomes = self.outcomes(predictions)
         metrics = _headline(outcomes, predictions, bins) | {
             "brier": predictions.mean(outcomes.brier),
             "equal_mass_ece": _mean(
-                outcomes, lambda each, right: calibration_error(each, right, equal_mass(each, bins, weights), weights)
+                outcomes,
+                predictions,
+                lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w),
             ),
             "classwise_ece": self._classwise_error(predictions, bins),
-            "smooth_ece": _mean(outcomes, partial(smooth_error, weights=weights)),
-            "mce": _mean(outcomes, lambda each, right: maximum_error(each, right, equal_width(each, bins), weights)),
+            "smooth_ece": _mean(outcomes, predictions, smooth_error),
+            "mce": _mean(
+                outcomes, predictions, lambda each, right, w: maximum_error(each, right, equal_width(each, bins), w)
+            ),
         }
         influence = {
             "nll": outcomes.loss,
-            "accuracy": outcomes.correct.mean(axis=0),
-            "mean_confidence": outcomes.confidence.mean(axis=0),
+            "accuracy": outcomes.by_row(outcomes.correct, predictions),
+            "mean_confidence": outcomes.by_row(outcomes.confidence, predictions),
             "brier": outcomes.brier,
         }
         margins = self.margins(predictions)
@@ -101,7 +109,10 @@ class Classification(TaskDefinition):
 
     def doubt(self, predictions: Predictions) -> str | None:
         outcomes = self.outcomes(predictions)
-        loss, guessing = outcomes.loss.mean(), float(self.nll(0 * predictions.outputs[:1], predictions.targets[:1]))
+        loss, guessing = (
+            outcomes.loss.mean(),
+            float(self.nll(0 * predictions.outputs[:1], predictions.targets[:1].nan_to_num())),
+        )
         if loss > _FAR_WORSE * guessing:
             return f"The loss is {loss:.3g}, where an even guess gives {guessing:.2f}. {CHECK_INPUTS}"
         return self.near_chance(predictions, outcomes)
@@ -126,7 +137,12 @@ class Classification(TaskDefinition):
                 probabilities *= torch.from_numpy(predictions.relative_weights[start : start + len(logits), None])
             start += len(logits)
             gaps = gaps + np.bincount(cells.ravel(), probabilities.numpy().ravel(), classes * bins)
-        return float(np.abs(gaps).sum() / (classes * len(predictions)))
+        if not predictions.targets.sum().isnan():
+            return float(np.abs(gaps).sum() / (classes * len(predictions)))
+        sizes = np.tile(
+            weigh(1.0 * ~predictions.targets.isnan().T.numpy(), predictions.relative_weights).sum(axis=1), 2
+        )
+        return float(np.mean(np.abs(gaps).reshape(classes, bins).sum(axis=1)[sizes > 0] / sizes[sizes > 0]))
 
 
 def parts_by_label(labels: Tensor, names: Sequence[str]) -> list[Part]:
@@ -138,8 +154,8 @@ def poor_ranking(scores: Tensor, positives: Tensor, outcomes: Outcomes) -> str |
     """A sound model may never predict a rare class, so judge it by ROC AUC, over the labels that occur both ways."""
     areas = []
     for score, positive in zip(scores.T.numpy(), positives.reshape(scores.shape).T.numpy(), strict=True):
-        if positive.any() and not positive.all():
-            negatives, others = np.sort(score[~positive]), score[positive]
+        negatives, others = np.sort(score[positive == 0]), score[positive == 1]
+        if len(negatives) and len(others):
             beaten = np.searchsorted(negatives, others, "left") + np.searchsorted(negatives, others, "right")
             areas.append(float(beaten.mean()) / (2 * len(negatives)))
     if not areas or (area := sum(areas) / len(areas)) >= 0.5 + max(0.05, 0.6 * luck(len(scores))):
@@ -158,14 +174,12 @@ def _headline(outcomes: Outcomes, rows: Predictions, bins: int) -> dict[str, flo
         return dict.fromkeys(("nll", "accuracy", "ece", "mean_confidence"), np.nan)
     return {
         "nll": rows.mean(outcomes.loss),
-        "accuracy": rows.mean(outcomes.correct.T),
-        "ece": _mean(
-            outcomes, lambda each, right: calibration_error(each, right, equal_width(each, bins), rows.relative_weights)
-        ),
-        "mean_confidence": rows.mean(outcomes.confidence.T),
+        "accuracy": rows.mean(outcomes.by_row(outcomes.correct, rows)),
+        "ece": _mean(outcomes, rows, lambda each, right, w: calibration_error(each, right, equal_width(each, bins), w)),
+        "mean_confidence": rows.mean(outcomes.by_row(outcomes.confidence, rows)),
     }
 
 
-def _mean(outcomes: Outcomes, figure: Callable[[Floats, Credit], float]) -> float:
+def _mean(outcomes: Outcomes, rows: Predictions, figure: Callable[[Floats, Credit, Floats | None], float]) -> float:
     """Over the labels of a multilabel model; other classifiers have just one term."""
-    return float(np.mean([figure(*pair) for pair in zip(outcomes.confidence, outcomes.correct, strict=True)]))
+    return float(np.mean([figure(*label) for label in outcomes.by_label(rows)]))

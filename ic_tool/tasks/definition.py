@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -83,6 +84,10 @@ class TaskDefinition(ABC):
     @abstractmethod
     def blind_loss(self, targets: Tensor) -> float:
         """That of the best constant prediction."""
+
+    def gaps(self, rows: LabelledRows, labelling: Labelling) -> NDArray[np.bool_]:
+        """The labels that are missing and may be: their targets are NaN."""
+        return np.zeros(rows.values.shape, dtype=bool)
 
     def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
         """Those that gates may name."""

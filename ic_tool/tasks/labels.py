@@ -59,6 +59,11 @@ class Labels:
     columns: tuple[str, ...] = ()  # the columns' names, where they have any
     ordered: bool = False  # the file itself gives the words' order
     sets: bool = False  # each row names any number of classes: `values` has a 0/1 column for each word
+    per_position: bool = False  # each row has a mask or tags, and `values` has only a digest of them
+
+    @staticmethod
+    def of_digests(digests: Hashes) -> "Labels":
+        return Labels((digests >> np.uint64(11)).astype(np.int64)[:, None], per_position=True)
 
     @staticmethod
     def blank(rows: int) -> "Labels":

@@ -5,6 +5,7 @@ Targets are (rows, outputs); for the softmax, either such probabilities or (rows
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 from torch import Tensor
 
@@ -35,6 +36,10 @@ class Loss(ABC):
     def size(self, mean_loss: float) -> float:
         """What a relative gain in this loss is relative to."""
         return mean_loss
+
+    def ignoring(self, labels: Sequence[int]) -> "Loss":
+        """Where an output stands for an ignored label, so that having no rows is no reason to protect it."""
+        return self
 
     def of_rows(self, logits: Tensor, targets: Tensor) -> Tensor:
         return self.with_gradient(logits.clone(), targets)[0]

@@ -1,6 +1,7 @@
 """One class a row, from a softmax."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,14 @@ from ic_tool.tasks.reordering import misordered_classes
 from ic_tool.tasks.targets import LabelledRows, classes, in_model_order, soft_labels
 
 
+@dataclass(frozen=True)
 class Softmax(LogLoss):
+    ignored: tuple[int, ...] = ()
+
     ignores_shift = True
+
+    def ignoring(self, labels: Sequence[int]) -> "Softmax":
+        return Softmax(tuple(labels))
 
     def with_gradient(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         own = _own(logits.sub_(logits.amax(0)), targets)
@@ -58,7 +65,9 @@ class Softmax(LogLoss):
         return logits.mean(0) - own, logits.amax(0) - own
 
     def counts(self, targets: Tensor, outputs: int) -> Tensor:
-        return (torch.bincount(targets, minlength=outputs) if targets.ndim == 1 else (targets > 0).sum(0))[None]
+        counts = torch.bincount(targets, minlength=outputs) if targets.ndim == 1 else (targets > 0).sum(0)
+        counts[list(self.ignored)] += 1
+        return counts[None]
 
 
 def _own(logits: Tensor, targets: Tensor) -> Tensor:

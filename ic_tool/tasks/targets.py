@@ -43,13 +43,20 @@ class LabelledRows:
             )
 
 
-def soft_labels(rows: LabelledRows, count: int) -> NDArray[np.float64]:
+def gaps_in(rows: LabelledRows, labelling: Labelling) -> NDArray[np.bool_]:
+    """The entries with no label, of rows that have a column for each."""
+    if rows.labels.words or rows.values.shape[1] == 1:
+        return np.zeros(rows.values.shape, dtype=bool)
+    return np.asarray(np.isnan(rows.values) | np.isin(rows.values, labelling.ignored))
+
+
+def soft_labels(rows: LabelledRows, count: int, gaps: NDArray[np.bool_] | np.bool_ = np.False_) -> NDArray[np.float64]:
     rows.require_columns(count)
     rows.refuse(
-        (rows.values < 0) | (rows.values > 1),
+        ((rows.values < 0) | (rows.values > 1)) & ~gaps,
         lambda value: f"soft label {spell(value)} is not between 0 and 1. Fix the row, or check --task.",
     )
-    return rows.values.astype(np.float64)
+    return np.where(gaps, np.nan, rows.values.astype(np.float64))
 
 
 def classes(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
@@ -62,14 +69,14 @@ def classes(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
         return np.asarray(present.argmax(axis=1), dtype=np.int64)
     if _matched_by_name(rows.labels, labelling.names):
         places = class_places(rows.labels.words, labelling.names)[rows.values]
-        rows.refuse(places < 0, lambda code: _unknown(rows.labels.words[code], labelling))
+        rows.refuse(places < 0, lambda code: unknown_label(rows.labels.words[code], labelling))
         return np.asarray(places[:, 0], dtype=np.int64)
     return _classes_of_numbers(rows, labelling)
 
 
 def _classes_of_numbers(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
     """A number is a class's name where all the names are numbers, and otherwise its place."""
-    numbers = _as_numbers(labelling.names)
+    numbers = class_numbers(labelling.names)
     order = np.argsort(numbers)
     places = order[np.searchsorted(numbers[order], rows.values).clip(max=len(numbers) - 1)]
     if np.array_equal(numbers, np.arange(len(numbers))):
@@ -93,16 +100,16 @@ def memberships(rows: LabelledRows, labelling: Labelling) -> NDArray[np.float64]
         places = class_places(rows.labels.words, names)
         for word, place, has in zip(rows.labels.words, places, rows.values.T != 0, strict=True):
             if place < 0 and has.any():
-                raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {_unknown(word, labelling)}")
+                raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {unknown_label(word, labelling)}")
             present[has, place] = 1
         return present
     if rows.values.shape[1] == 1 and len(labelling.names) > 1:
         present[np.arange(len(present)), classes(rows, labelling)] = 1
         return present
     rows.require_columns(len(labelling.names))
-    values = numbers_of(rows)
+    values = np.where(gaps := gaps_in(rows, labelling), np.nan, numbers_of(rows))
     rows.refuse(
-        (values != 0) & (values != 1),
+        (values != 0) & (values != 1) & ~gaps,
         lambda value: f"label {spell(value)} is neither 0 nor 1. {_remedy_for(value, labelling)}",
     )
     return in_model_order(values, rows.labels, labelling)
@@ -129,22 +136,27 @@ def _matched_by_name(labels: Labels, names: tuple[str, ...]) -> bool:
     return bool(labels.words) and not (labels.numbered and (class_places(labels.words, names) < 0).any())
 
 
-def _as_numbers(names: Sequence[str]) -> NDArray[np.float64]:
+def class_numbers(names: Sequence[str]) -> NDArray[np.float64]:
     numbers = np.array([as_number(name) for name in names])
     by_value = np.isfinite(numbers).all() and not any(fold(name) in YES_AND_NO for name in names)
     return numbers if by_value else np.arange(len(names), dtype=np.float64)
 
 
+def ignored_outputs(labelling: Labelling) -> list[int]:
+    numbers = class_numbers(labelling.names) + labelling.first_label
+    return list(map(int, np.flatnonzero(np.isin(numbers, labelling.ignored))))
+
+
 def _remedy_for(value: float, labelling: Labelling) -> str:
     if value in NO_LABEL:
-        return "If it marks a missing label, remove the row; for quantities, pass --task regression."
+        return f"If it marks a missing label, pass --ignore {spell(value)}; for quantities, --task regression."
     if 0 < value < 1 and labelling.task is not Task.MULTICLASS:
         return f"For soft labels, pass --task {labelling.task}; for quantities, --task regression."
     loss = "" if float(value).is_integer() or len(labelling.names) > 20 else " (for quantiles or a Gaussian, --loss)"
     return f"Fix or remove the row; for quantities, pass --task regression{loss}."
 
 
-def _unknown(word: str, labelling: Labelling) -> str:
+def unknown_label(word: str, labelling: Labelling) -> str:
     if class_places((word,), labelling.names)[0] == AMBIGUOUS:
         return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or set "classes".'
     return (

@@ -33,7 +33,7 @@ class Learner:
         if not is_user_code(config.arch):
             self.network.to(memory_format=torch.channels_last)
         self.optimizer = _optimizer(config, [each for each in network.parameters() if each.requires_grad])
-        self.concrete_layers = [layer for layer in network.modules() if isinstance(layer, ConcreteDropout)]
+        self.concrete_layers = [layer for _, layer in network.named_modules() if isinstance(layer, ConcreteDropout)]
 
     def steps(self, examples: Examples) -> int:
         """In an epoch. Rows that do not fill a batch sit it out: BatchNorm cannot take a batch of one."""

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from ic_tool.core.choices import FitSplit, Split
+from ic_tool.core.deployment import Deployment
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.dataset import open_dataset
-from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.splits import plan_splits, sample
 from tests.command import save_rows
 
@@ -111,8 +111,8 @@ def test_rows_that_training_held_out_choose_and_never_fit():
     assert numbers(lone.train) == list(range(30, 100))
 
 
-def test_weights_follow_their_rows(monkeypatch):
-    monkeypatch.setattr(ArraySource, "weights", lambda self, positions: positions + 0.5)
-    dataset = open_dataset(str(save_rows("rows.npz", np.arange(20)[:, None], [0] * 20)))
+def test_weights_follow_their_rows():
+    np.savez("rows.npz", x=np.arange(20.0)[:, None], y=[0] * 20, w=np.arange(20) + 0.5)
+    dataset = open_dataset("rows.npz", stated=Deployment(sample_weight="w"))
     rows = plan_splits(dataset, fit_split=None, seed=0, limit=None).test
     assert rows.weights.tolist() == (next(rows.batches(20, Preprocessing()))[:, 0] + 0.5).tolist()

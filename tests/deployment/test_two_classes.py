@@ -63,7 +63,7 @@ def test_without_a_threshold_the_report_says_that_one_would_have_moved(ictool):
 
     printed = ictool("calibrate", "model.pt", "--data", "rows.npz", "--mode", "T").stdout
 
-    assert "No decision changed at a probability of 0.5." in printed
+    assert "No decision changed at p = 0.5." in printed
     assert "--threshold" in printed
 
 

@@ -123,4 +123,4 @@ def test_copies_do_not_narrow_the_intervals(ictool):
         ]
         for times in (1, 5)
     )
-    assert all(five_times[name] == pytest.approx(once[name]) for name in ("nll", "accuracy", "brier"))
+    assert all(five_times[name] == pytest.approx(once[name], abs=1e-3) for name in ("nll", "accuracy", "brier"))

@@ -81,7 +81,9 @@ def test_sigmoid_figures_are_the_mean_of_each_labels(ictool, task):
         classifier_figures(np.stack([1 - probability, probability], axis=1), truth.astype(int))
         for probability, truth in zip(special.expit(2 * rows.outputs.numpy().T), rows.targets.numpy().T, strict=True)
     ]
-    assert measured == pytest.approx({name: np.mean([each[name] for each in labels]) for name in labels[0]}, abs=1e-6)
+    assert {name: measured[name] for name in labels[0]} == pytest.approx(
+        {name: np.mean([each[name] for each in labels]) for name in labels[0]}, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("outputs", [1, 3])

@@ -1,9 +1,11 @@
 """Whether an output holds logits or probabilities: read from the model's last operations."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from ic_tool.backends.torch.operations import ACTIVATIONS, ARITHMETIC, MERGES, POOLS, REARRANGEMENTS
+from ic_tool.backends.torch.operations import ACTIVATIONS, ARITHMETIC, MERGES, POOLS, REARRANGEMENTS, RESIZES
 from ic_tool.backends.torch.trace import Call, Value, upstream
 from ic_tool.core.choices import Activation
 
@@ -13,13 +15,16 @@ _BEFORE = {
 }
 
 
-def find_activation(output: Value) -> tuple[Activation, Value | None]:
-    """The activation, and the logits that went into it. Those are None where the output mixes or crops several."""
+def find_activation(output: Value, by_class: Callable[[Tensor], Tensor]) -> tuple[Activation, Value | None]:
+    """The activation, and the logits that went into it. Those are None where the output mixes or crops several.
+
+    `by_class` gives some of an output's vectors, as (vectors, outputs).
+    """
     call = _past_rearrangements(output)
     if call is None:
         return Activation.NONE, output
     if call.name in ("exp", "log"):
-        inner, logits = find_activation(call.arguments[0])
+        inner, logits = find_activation(call.arguments[0], by_class)
         if (call.name, inner) in _BEFORE:
             return _BEFORE[call.name, inner], logits
     if call.name in ACTIVATIONS:
@@ -27,7 +32,7 @@ def find_activation(output: Value) -> tuple[Activation, Value | None]:
         if call.name != "sigmoid" and output.tensor[0].numel() == 1:
             return Activation.SIGMOID, None  # one class's column of a softmax
         return ACTIVATIONS[call.name], logits
-    if mixed := _averaged_activation(output):
+    if mixed := _averaged_activation(output, by_class):
         return mixed, None
     return Activation.NONE, output
 
@@ -46,7 +51,7 @@ def activate(logits: Tensor, activation: Activation) -> Tensor:
 def logits_of(output: Tensor, activation: Activation) -> Tensor:
     """Undo the activation, as far as the output's precision allows. In float64, on the CPU."""
     precision = torch.finfo(output.dtype)
-    values = output.cpu().double().reshape(len(output), -1)
+    values = output.cpu().double()
     if activation is Activation.SOFTMAX:
         return values.clamp(min=precision.tiny).log()
     if activation is Activation.SIGMOID:
@@ -66,14 +71,14 @@ def _past_rearrangements(value: Value) -> Call | None:
     return value.maker
 
 
-def _averaged_activation(output: Value) -> Activation | None:
+def _averaged_activation(output: Value, by_class: Callable[[Tensor], Tensor]) -> Activation | None:
     """An ensemble inside one module, or test-time augmentation: a mean of probabilities is a probability."""
-    averaging = REARRANGEMENTS | POOLS | ARITHMETIC | MERGES
+    averaging = REARRANGEMENTS | POOLS | ARITHMETIC | MERGES | RESIZES
     calls = upstream(output, stop=lambda call: call.name not in averaging)
     sources = {call.name for call in calls} - averaging
-    if sources == {"softmax"} and sums_to_one(output.tensor):
+    if sources == {"softmax"} and (output.tensor.is_meta or sums_to_one(by_class(output.tensor))):
         return Activation.SOFTMAX
-    is_mean = any(call.name == "mean" or (call.name == "add" and len(call.varying) > 1) for call in calls)
-    if sources == {"sigmoid"} and is_mean and not (output.tensor > 1).any():
+    is_mean = any(call.name in RESIZES | {"mean"} or (call.name == "add" and len(call.varying) > 1) for call in calls)
+    if sources == {"sigmoid"} and is_mean and (output.tensor.is_meta or not (output.tensor > 1).any()):
         return Activation.SIGMOID
     return None

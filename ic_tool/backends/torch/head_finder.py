@@ -1,78 +1,131 @@
 """Finding the head: read it off a trace, then prove it by running the model with other values in its place."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
 from ic_tool.backends.batches import close
-from ic_tool.backends.torch.activations import activate, logits_of
-from ic_tool.backends.torch.interception import Substitution
-from ic_tool.backends.torch.layers import Layer, NoHeadError, count_uses, is_layer, layer_of, stored_origin
+from ic_tool.backends.torch.activations import activate
+from ic_tool.backends.torch.layers import (
+    Layer,
+    NoHeadError,
+    count_outputs,
+    is_layer,
+    layer_of,
+    stored_origin,
+    takes_transpose,
+)
 from ic_tool.backends.torch.operations import (
     ARITHMETIC,
+    BATCH_NORMS,
     CONVOLUTIONS,
     LAYERS,
     MERGES,
     POOLS,
     REARRANGEMENTS,
+    RESIZES,
     SCALE_PRESERVING,
 )
-from ic_tool.backends.torch.readouts import Layout, LinearReadout, OutputReadout, Pooling, Readout
-from ic_tool.backends.torch.runner import Runner
-from ic_tool.backends.torch.taps import InterceptingTap
-from ic_tool.backends.torch.trace import Call, Trace, Value, upstream
-from ic_tool.core.choices import Activation
-from ic_tool.core.errors import listing
-from ic_tool.core.head import Head
-from ic_tool.core.preprocessing import Inputs
+from ic_tool.backends.torch.output_layout import probed
+from ic_tool.backends.torch.probe import Probe, input_of
+from ic_tool.backends.torch.readouts import LinearReadout, LogitReadout, OutputReadout, Readout
+from ic_tool.backends.torch.scale_finder import scaled_layers, stored_scale
+from ic_tool.backends.torch.tail import record_tail
+from ic_tool.backends.torch.tail_readout import TailOutputs, measure_tail
+from ic_tool.backends.torch.taps import InterceptingTap, Layout, Pooling, TailTap
+from ic_tool.backends.torch.trace import Call, Value, upstream
+
+_AFFINE = REARRANGEMENTS | POOLS | ARITHMETIC | MERGES | RESIZES | BATCH_NORMS
+_MOST_POSITION_FEATURES = 2048
 
 
-@dataclass(frozen=True)
-class Probe:
-    """A few rows, and what the model did with them."""
-
-    runner: Runner
-    inputs: Inputs
-    trace: Trace
-    output: str
-    activation: Activation
-
-    @property
-    def outputs(self) -> int:
-        return self.trace.outputs[self.output].tensor.numel() // self.trace.rows
-
-
-def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, InterceptingTap | None]:
+def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, InterceptingTap | TailTap | None]:
+    if logits is None:
+        reason = "its output is mixed or picked from probabilities, after its last layer"
+        return OutputReadout((), probe.layout.outputs, reason), None
+    calls = upstream(logits, stop=is_layer)
+    tail = [call for call in calls if not is_layer(call)]
     try:
-        if logits is None:
-            raise NoHeadError("its output is mixed or picked from probabilities, after its last layer")
-        calls = upstream(logits, stop=is_layer)
-        tail = [call for call in calls if not is_layer(call)]
         layers = _changeable_layers(probe, [call for call in calls if is_layer(call)], tail)
-        if len(layers) == 1:
-            ((call, layer),) = layers.items()
+        if len(layers) == 1 and not probe.layout.position_axes:
+            (call,) = layers
             for layout in _layouts(call):
-                if found := _linear_readout(probe, call, layer, layout, tail):
+                if found := _linear_readout(probe, call, _with_added_bias(probe, call, tail), layout, tail):
                     return found
-        return _scale_only_readout(probe, layers, tail), None
+        if tap := _tail_tap(probe, layers, tail):
+            is_wide = probe.layout.position_axes and sum(tap.widths) > _MOST_POSITION_FEATURES
+            return LogitReadout(tap.readout) if is_wide else tap.readout, tap
+        return scaled_layers(probe, {call: _with_added_bias(probe, call, tail) for call in layers}, tail), None
     except NoHeadError as reason:
-        return OutputReadout((), probe.outputs, str(reason)), None
+        return stored_scale(probe, logits, str(reason)) or OutputReadout((), probe.layout.outputs, str(reason)), None
 
 
 def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dict[Call, Layer]:
     if not calls:
         raise NoHeadError("its output comes from no floating-point Linear or convolution layer")
-    allowed = REARRANGEMENTS | POOLS | ARITHMETIC | MERGES | SCALE_PRESERVING
-    if others := [call.name for call in tail if call.name not in allowed]:
+    if others := [call.name for call in tail if call.name not in _AFFINE | SCALE_PRESERVING]:
         raise NoHeadError(f"{others[0]} stands between its last layer and its output")
-    layers = {call: _with_added_bias(probe, call, tail) for call in calls}
-    for name in (name for layer in layers.values() for name in layer.tensor_names):
-        if sharers := probe.runner.model.sharers(name):
-            raise NoHeadError(f"{name} is tied to {listing(sharers)}, which would change with it")
-        if count_uses(probe.trace, name) > 1:
-            raise NoHeadError(f"{name} is used more than once in a forward pass: it is tied, or its layer runs twice")
+    layers = {call: layer_of(call) for call in sorted(calls, key=probe.trace.calls.index)}
+    names = Counter(name for call in calls for name in _with_added_bias(probe, call, tail).tensor_names)
+    for name, uses in names.items():
+        probe.require_own(name, uses)
+    if any(each in layers for call in calls for source in call.sources for each in upstream(source)):
+        raise NoHeadError("the output of one of its last layers is also an input of the network")
     return layers
+
+
+def _tail_tap(probe: Probe, calls: Mapping[Call, Layer], tail: list[Call]) -> TailTap | None:
+    live, layout = probe.runner.model.live_tensors(), probe.layout
+    layers = list(dict.fromkeys(calls.values()))
+    if not all(map(_is_affine, tail)) or not all(_is_plain_layer(each, layout.outputs) for each in calls):
+        return None
+    recorded = record_tail(probe.runner, probe.inputs, layers, probe.output, layout)
+    if not (measured := measure_tail(recorded, layers, _spare_biases(probe, tail), live)):
+        return None
+    readout, base = measured
+    widths = tuple(layer.read(live).width for layer in layers)
+    stand_ins: dict[str, Tensor] = {}
+    for call, layer in calls.items():
+        place = layers.index(layer)
+        stand_ins |= probe.random_tensors(call, readout.layers[place], float(readout.scales[place].abs().max()))
+    outputs, head = TailOutputs(recorded, readout, widths, base), readout.head(stand_ins)
+    by_features = sum(widths) <= _MOST_POSITION_FEATURES or not layout.position_axes
+    logits = head.logits(outputs.features(probed)) if by_features else probed(outputs.logits(head))
+    if not close(probe.outputs_with(stand_ins), activate(logits, probe.activation)):
+        return None
+    return TailTap(probe.runner, readout, widths, base, probe.output, layout)
+
+
+def _is_affine(call: Call) -> bool:
+    """And the same map for every row. A sum over positions is not: it takes the bias once for each."""
+    if call.name == "sum":
+        return all(each.maker and each.maker.name in MERGES for each in call.sources)
+    return call.name in _AFFINE and not (call.name in ("mul", "div", "true_divide") and len(call.varying) > 1)
+
+
+def _is_plain_layer(call: Call, outputs: int) -> bool:
+    """Each output sees every channel, which is not so in a grouped convolution."""
+    weight = call.arguments[LAYERS[call.name][1]].tensor
+    channels = weight.shape[1 - takes_transpose(call.name, call.arguments)]
+    return bool(
+        count_outputs(call) == outputs and channels == input_of(call).shape[1 if call.name in CONVOLUTIONS else -1]
+    )
+
+
+def _spare_biases(probe: Probe, tail: list[Call]) -> list[str]:
+    """A BatchNorm's bias or else its mean, or whatever else is added."""
+    values = [call.argument(place) for call in tail if call.name in BATCH_NORMS for place in (2, 3)]
+    values += [each for call in tail if call.name in ("add", "sub") for each in call.operands if not each.varies]
+    names = [stored_origin(each)[0] for each in values if each and each.tensor.numel() == probe.layout.outputs]
+    own = []
+    for name, uses in Counter(filter(None, names)).items():
+        with suppress(NoHeadError):
+            probe.require_own(name, uses)
+            own.append(name)
+    return own
 
 
 def _with_added_bias(probe: Probe, call: Call, tail: list[Call]) -> Layer:
@@ -98,25 +151,25 @@ def _layouts(call: Call) -> tuple[Layout, ...]:
 def _linear_readout(
     probe: Probe, call: Call, layer: Layer, layout: Layout, tail: list[Call]
 ) -> tuple[LinearReadout, InterceptingTap] | None:
-    source = _source(call)
+    source = input_of(call)
     stored = layer.read(probe.runner.model.checkpoint.tensors)
     affine = _constant_affine(tail, layer, stored.outputs)
     shapes_fit = (
-        stored.outputs == probe.outputs and stored.width == source.shape[1 if call.name in CONVOLUTIONS else -1]
+        stored.outputs == probe.layout.outputs and stored.width == source.shape[1 if call.name in CONVOLUTIONS else -1]
     )
     if affine is None or not shapes_fit or source.numel() % (probe.trace.rows * stored.width):
         return None
     names = {each.name for each in tail}
     several = source.numel() > probe.trace.rows * stored.width
-    pooling: Pooling = "mean" if names & POOLS or not several else "pick"
-    readout = LinearReadout(layer, layout, pooling, *affine)
+    pooling = Pooling(layout, picks=several and not names & POOLS)
+    readout = LinearReadout((layer,), affine[0][None], affine[0][None], affine[1])
 
     later = probe.trace.calls[probe.trace.calls.index(call) + 1 :]
-    stand_in = _random_head(stored, source, float(readout.scale.abs().max()))
-    tensors = layer.as_stored(stand_in, probe.runner.model.live_tensors())
+    tensors = probe.random_tensors(call, layer, float(readout.scales.abs().max()))
     tap = InterceptingTap(
         probe.runner,
         readout,
+        pooling,
         probe.output,
         probe.activation,
         call.name,
@@ -152,41 +205,3 @@ def _constant_affine(tail: list[Call], layer: Layer, outputs: int) -> tuple[Tens
             scale, offset = scale * factor, offset * factor
     storable = scale.all() and (layer.bias is not None or not offset.any())
     return (scale, offset) if storable else None
-
-
-def _scale_only_readout(probe: Probe, layers: dict[Call, Layer], tail: list[Call]) -> OutputReadout:
-    live = probe.runner.model.live_tensors()
-    stand_ins: dict[str, Tensor] = {}
-    for call, layer in layers.items():
-        stand_ins |= layer.as_stored(_random_head(layer.read(live), _source(call), 1.0), live)
-    once, twice = (
-        probe.runner.run(
-            probe.runner.place(probe.inputs),
-            Substitution([(live[name], value * factor) for name, value in stand_ins.items()]),
-        )[probe.output]
-        for factor in (1, 2)
-    )
-    if not close(twice, activate(2 * logits_of(once, probe.activation), probe.activation)):
-        raise NoHeadError("its output is not proportional to that of its last layer")
-    if len(layers) > 1:
-        limit = f"its output combines {len(layers)} heads"
-    elif bends := [call.name for call in tail if call.name in SCALE_PRESERVING]:
-        limit = f"{bends[0]} stands between its head and its output"
-    else:
-        limit = "its output is not a plain linear map of one feature vector"
-    return OutputReadout(tuple(sorted(layers.values(), key=lambda layer: layer.weight)), probe.outputs, limit)
-
-
-def _source(call: Call) -> Tensor:
-    value: Value = call.arguments[LAYERS[call.name][0]]
-    return value.tensor
-
-
-def _random_head(like: Head, source: Tensor, gain: float) -> Head:
-    """Its logits are near 1 in size, so that no activation saturates. A model's own head may be all zeros."""
-    generator = torch.Generator().manual_seed(0)
-    size = float(source.cpu().double().nan_to_num(0, 0, 0).square().mean().sqrt()) or 1.0
-    size = max(size, 4 / torch.finfo(source.dtype).max ** 0.5)
-    weight = torch.randn(like.weight.shape, generator=generator).double() / (size * like.width**0.5 * gain)
-    bias = torch.randn(like.outputs, generator=generator).double() / gain
-    return Head(weight, None if like.bias is None else bias)

@@ -1,6 +1,6 @@
 """Seeing, and altering, the operations of any model: eager, scripted, traced, frozen or exported."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from torch import Tensor
@@ -18,6 +18,20 @@ def identity(tensor: Tensor) -> Identity:
 def is_plain(value: object) -> bool:
     """Sparse, nested and packed tensors have no single block of memory to be known by."""
     return isinstance(value, Tensor) and str(value.layout) == "torch.strided" and not value.is_nested
+
+
+def tensors_in(value: object) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for each in value:
+            yield from tensors_in(each)
+
+
+def map_tensors(change: Callable[[Tensor], object], value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return type(value)(map_tensors(change, each) for each in value)
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def operation_name(operation: OpOverload) -> str:

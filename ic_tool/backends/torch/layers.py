@@ -1,11 +1,13 @@
 """A linear layer's tensors in a checkpoint, seen as a Head."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import torch
 from torch import Tensor
 
-from ic_tool.backends.torch.operations import CONVOLUTIONS, COPIES, LAYERS, TRANSPOSES
+from ic_tool.backends.torch.operations import CONVOLUTIONS, COPIES, LAYERS, TRANSPOSES, is_transposed_convolution
 from ic_tool.backends.torch.trace import Call, Trace, Value
 from ic_tool.core.head import Head
 
@@ -18,7 +20,7 @@ class NoHeadError(Exception):
 class Layer:
     weight: str
     bias: str | None
-    transposed: bool = False  # stored as (width, outputs)
+    transposed: bool = False  # stored with the outputs second: (width, outputs), or as a transposed convolution is
 
     @property
     def name(self) -> str:
@@ -29,13 +31,17 @@ class Layer:
         return (self.weight,) if self.bias is None else (self.weight, self.bias)
 
     def read(self, tensors: Mapping[str, Tensor]) -> Head:
-        weight = tensors[self.weight].detach().cpu().double().flatten(1)
+        weight = torch.atleast_1d(tensors[self.weight].detach().cpu().double())
+        weight = weight.transpose(0, 1) if self.transposed else weight
         bias = None if self.bias is None else tensors[self.bias].detach().cpu().double().flatten()
-        return Head(weight.T if self.transposed else weight, bias)
+        return Head(weight.reshape(len(weight), -1), bias)
 
     def as_stored(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The head in the shapes and dtypes that this layer has among `tensors`."""
-        values = {self.weight: head.weight.T if self.transposed else head.weight}
+        weight = head.weight
+        if self.transposed:
+            weight = weight.reshape(len(weight), len(tensors[self.weight]), -1).transpose(0, 1)
+        values = {self.weight: weight}
         if self.bias is not None and head.bias is not None:
             values[self.bias] = head.bias
         return {
@@ -58,8 +64,16 @@ def layer_of(call: Call) -> Layer:
     bias = None if bias_value is None else stored_origin(bias_value)[0]
     if weight is None or (bias_value is not None and bias is None):
         raise NoHeadError("its last layer is computed from other tensors, as by weight norm, or is changed as it loads")
-    takes_transpose = call.name != "linear" and call.name not in CONVOLUTIONS
-    return Layer(weight, bias, transposed=flipped != takes_transpose)
+    return Layer(weight, bias, transposed=flipped != takes_transpose(call.name, call.arguments))
+
+
+def takes_transpose(name: str, arguments: Sequence[Any]) -> bool:
+    """Whether the operation takes its weight with the outputs second."""
+    return is_transposed_convolution(name, arguments) if name in CONVOLUTIONS else name != "linear"
+
+
+def count_outputs(call: Call) -> int:
+    return int(call.arguments[LAYERS[call.name][1]].tensor.shape[int(takes_transpose(call.name, call.arguments))])
 
 
 def stored_origin(value: Value) -> tuple[str | None, bool]:

@@ -43,7 +43,7 @@ def require_dropout(runner: Runner, switch: DropoutOn) -> None:
 def _concrete_layers(runner: Runner) -> list[nn.Module]:
     return [
         layer
-        for layer in runner.model.module.modules()
+        for _, layer in runner.model.module.named_modules()
         if getattr(layer, "original_name", type(layer).__name__) == ConcreteDropout.__name__
         and hasattr(layer, "sampling")
     ]
@@ -53,7 +53,7 @@ def _concrete_layers(runner: Runner) -> list[nn.Module]:
 def sampling(runner: Runner, seed: int) -> Iterator[DropoutOn]:
     device, switch = runner.device, DropoutOn()
     layers: list[Any] = _concrete_layers(runner)
-    attention = [layer for layer in runner.model.module.modules() if isinstance(layer, nn.MultiheadAttention)]
+    attention = [layer for _, layer in runner.model.module.named_modules() if isinstance(layer, nn.MultiheadAttention)]
     fast_path = torch.backends.mha.get_fastpath_enabled()
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
         torch.manual_seed(seed)

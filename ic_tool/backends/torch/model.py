@@ -32,6 +32,15 @@ class TextLimits:
     trusted: bool = False  # its tokenizer may run code of its own
 
 
+@dataclass(frozen=True)
+class MaskLabels:
+    """What a segmentation model's configuration says about its masks."""
+
+    ignored: tuple[int, ...] = ()
+    first: int = 0  # the label of the first class
+    messages: tuple[Message, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     checkpoint: Checkpoint
@@ -50,6 +59,7 @@ class Model:
     task: Task | None = None
     images: ImagePreprocessing | None = None
     text_limits: TextLimits = TextLimits()
+    mask_labels: MaskLabels = MaskLabels()
     training: TrainingRecord | None = None
     messages: tuple[Message, ...] = ()  # the checkpoint's too
     image_messages: tuple[Message, ...] = ()  # for a run in which ictool preprocesses the images

@@ -3,36 +3,41 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import combinations, islice
+from itertools import combinations, count, islice
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
 from ic_tool.backends.batches import close, count_rows, cycled, rows_of
+from ic_tool.backends.positions import LogitsAsFeatures, PositionOutputs
 from ic_tool.backends.torch.activations import find_activation, logits_of, sums_to_one
 from ic_tool.backends.torch.devices import is_out_of_memory
-from ic_tool.backends.torch.head_finder import Probe, find_readout
+from ic_tool.backends.torch.head_finder import find_readout
 from ic_tool.backends.torch.interception import Interception, Substitution
 from ic_tool.backends.torch.mc_dropout import require_dropout, sampling
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.operations import CONVOLUTIONS
-from ic_tool.backends.torch.outputs import choose_output
-from ic_tool.backends.torch.readouts import LinearReadout, OutputReadout, Readout, refuse_overflow
+from ic_tool.backends.torch.output_layout import OutputLayout, probed
+from ic_tool.backends.torch.outputs import Request, choose_output, spellings_of
+from ic_tool.backends.torch.probe import Probe
+from ic_tool.backends.torch.readouts import LinearReadout, LogitReadout, OutputReadout, Readout, refuse_overflow
 from ic_tool.backends.torch.runner import Runner
-from ic_tool.backends.torch.taps import InterceptingTap, Tap, direct_taps
+from ic_tool.backends.torch.taps import InterceptingTap, TailTap, Tap
 from ic_tool.backends.torch.trace import Trace, record
 from ic_tool.backends.torch.train_mode import refuse_train_mode
-from ic_tool.backends.torch.unpadding import run_unpadded
+from ic_tool.backends.torch.unpadding import by_length
 from ic_tool.core.choices import Activation
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.model_facts import ModelFacts
-from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
+from ic_tool.core.preprocessing import Inputs
 
+Result = TypeVar("Result")
 _MOST_CASTS = 32
 # The widest activation of a batch: a CPU is fastest when it stays in cache, a GPU when it is kept busy.
 _BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
@@ -42,6 +47,8 @@ _BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
 class Network:
     runner: Runner
     output: str
+    head_names: tuple[str, ...]  # each value of --head that chooses it; "" if none is needed
+    layout: OutputLayout
     activation: Activation
     readout: Readout
     tap: Tap | None  # None where the features are the logits
@@ -69,7 +76,13 @@ class Network:
     def facts(self) -> ModelFacts:
         model, weights = self.model, sum(each.numel() for each in self.model.live_tensors().values())
         return ModelFacts(
-            model.signature, model.classes or (), model.text_limits.pad_id, weights, bool(self.dropout_rates)
+            model.signature,
+            model.classes or (),
+            model.text_limits.pad_id,
+            weights,
+            bool(self.dropout_rates),
+            self.layout.position_axes,
+            self.layout.class_axis == -1,
         )
 
     @property
@@ -78,8 +91,25 @@ class Network:
 
     def features(self, inputs: Inputs) -> Tensor:
         """(rows, width), on the CPU."""
-        features = self._in_batches(self.tap, inputs) if self.tap else self.logits(inputs)
-        return features.to(self.feature_dtype)
+        tap = partial(_probed_logits, self.tap) if isinstance(self.readout, LogitReadout) else self.tap
+        return (self._in_batches(tap, inputs) if tap else self.logits(inputs)).to(self.feature_dtype)
+
+    def at_positions(self, inputs: Inputs, dropout_seed: int | None = None) -> Iterator[tuple[Tensor, PositionOutputs]]:
+        def run(batch: Inputs) -> PositionOutputs:
+            if isinstance(self.tap, TailTap) and dropout_seed is None:
+                outputs = self.tap.outputs(batch)
+                return outputs if isinstance(self.readout, LinearReadout) else LogitsAsFeatures(outputs.logits())
+            with nullcontext() if dropout_seed is None else sampling(self.runner, dropout_seed + next(runs)) as switch:
+                output = self.runner.run(self.runner.place(batch), switch)[self.output]
+            if switch:
+                require_dropout(self.runner, switch)
+            output = self.layout.by_position(output, count_rows(batch))
+            return LogitsAsFeatures(
+                output if self.activation is Activation.NONE else logits_of(output, self.activation)
+            )
+
+        runs = count()
+        return self._batches(run, inputs)
 
     def outputs(self, inputs: Inputs, interception: Interception | None = None) -> Tensor:
         """What the model itself returns, (rows, outputs)."""
@@ -88,7 +118,9 @@ class Network:
             interception = Substitution([(live[name], value) for name, value in self.stand_ins.items()])
 
         def run(batch: Inputs) -> Tensor:
-            return self.runner.run(self.runner.place(batch), interception)[self.output].reshape(count_rows(batch), -1)
+            return self.layout.probed(
+                self.runner.run(self.runner.place(batch), interception)[self.output], count_rows(batch)
+            )
 
         return self._in_batches(run, inputs)
 
@@ -105,7 +137,8 @@ class Network:
         changes = self.changes(head)
         if isinstance(self.readout, LinearReadout):
             return self.readout.head(changes), None
-        if all(tensor.dtype in (torch.float32, torch.float64) for tensor in changes.values()):
+        is_fine = all(tensor.dtype in (torch.float32, torch.float64) for tensor in changes.values())
+        if is_fine or self.layout.position_axes:
             return head, None
         return self.head, replace(self, stand_ins=changes)  # the rounding is below the logits
 
@@ -121,7 +154,8 @@ class Network:
 
     def digest(self) -> str | None:
         """Of the network below the head, so that a model and its calibrated copy share their features."""
-        model, head = self.model, self.readout.layer.tensor_names if isinstance(self.readout, LinearReadout) else ()
+        model, layers = self.model, self.readout.layers if isinstance(self.readout, LinearReadout) else ()
+        head = tuple(name for layer in layers for name in layer.tensor_names)
         code = (str(torch.__version__), model.code_digest, model.input_dtype, self.runner.device.type)
         if (weights := model.checkpoint.digest(leaving_out=head)) is None:
             return None
@@ -151,60 +185,68 @@ class Network:
         return replace(self, runner=replace(self.runner, model=copy), tap=None)
 
     def _in_batches(self, run: Tap, inputs: Inputs) -> Tensor:
-        if not isinstance(inputs, Tensor) and TOKEN_COUNTS in inputs:
-            return run_unpadded(partial(self._in_batches, run), inputs)
-        parts: list[Tensor] = []
-        done, fixed = 0, self.model.fixed_batch
-        while done < count_rows(inputs):
-            batch = rows_of(inputs, slice(done, done + self.batch_size))
-            rows = count_rows(batch)
-            try:
-                # A copy, or a view would keep a whole activation alive.
-                parts.append(run(cycled(batch, fixed or rows))[:rows].to("cpu", copy=True))
-            except (RuntimeError, MemoryError) as error:
-                if not is_out_of_memory(error):
-                    raise
-                if fixed or rows == 1:
-                    raise InputError(
-                        f"{self.name}: {self.runner.device} has no memory for the smallest batch. "
-                        "Free some, or choose another --device."
-                    ) from error
-                self.batch_size = rows // 2
-            else:
-                done += rows
-        return torch.cat(parts)
+        def by_row(batch: Inputs) -> Tensor:
+            values = run(batch).to("cpu", copy=True)  # a view would keep a whole activation alive
+            return values.reshape(count_rows(batch), -1, values.shape[-1])
+
+        places, parts = zip(*((rows, each[: len(rows)]) for rows, each in self._batches(by_row, inputs)), strict=True)
+        values = torch.cat(parts)
+        return (values if isinstance(inputs, Tensor) else values[torch.cat(places).argsort()]).flatten(0, 1)
+
+    def _batches(self, run: Callable[[Inputs], Result], inputs: Inputs) -> Iterator[tuple[Tensor, Result]]:
+        """With each one's places. A batch of a fixed size may have further rows."""
+        fixed = self.model.fixed_batch
+        for places, alike in by_length(inputs):
+            done = 0
+            while done < len(places):
+                batch = rows_of(alike, slice(done, done + self.batch_size))
+                rows = count_rows(batch)
+                try:
+                    yield places[done : done + rows], run(cycled(batch, fixed or rows))
+                except (RuntimeError, MemoryError) as error:
+                    if not is_out_of_memory(error):
+                        raise
+                    if fixed or rows == 1:
+                        raise InputError(
+                            f"{self.name}: {self.runner.device} has no memory for the smallest batch. "
+                            "Free some, or choose another --device."
+                        ) from error
+                    self.batch_size = rows // 2
+                else:
+                    done += rows
 
 
 def study(
     model: Model,
     sample: Inputs,
     device: torch.device,
+    request: Request,
     *,
-    head: str | None,
-    batch_size: int | None,
+    batch_size: int | None = None,
     ragged: bool = False,
 ) -> Network:
     """With `ragged`, other rows may be far longer than these."""
     device = device if model.movable else torch.device("cpu")
     model.module.to(device)
-    inputs = cycled(sample, model.fixed_batch or PROBE_ROWS)
+    inputs = cycled(sample, model.fixed_batch or (2 if request.per_position else PROBE_ROWS))
     runner, trace = _first_run(Runner(model, device), inputs)
     refuse_train_mode(runner, inputs, trace)
-    output = choose_output(trace, runner.name, head)
-    activation, logits = find_activation(trace.outputs[output])
-    _check_softmax(runner.name, trace.outputs[output].tensor, activation)
-    probe = Probe(runner, inputs, trace, output, activation)
-    readout, intercepting = find_readout(probe, logits)
-    tap = _fastest_tap(probe, intercepting) if intercepting else None
+    output, layout = choose_output(trace, runner.name, request)
+    by_class = partial(layout.probed, rows=trace.rows)
+    activation, logits = find_activation(trace.outputs[output], by_class)
+    _check_softmax(runner.name, by_class(trace.outputs[output].tensor), activation)
+    probe = Probe(runner, inputs, trace, output, layout, activation)
+    readout, sure_tap = find_readout(probe, logits)
+    tap = sure_tap and _fastest_tap(probe, sure_tap)
     rates = tuple(rate for call in trace.calls if (rate := call.dropout[0]))
-    size = model.fixed_batch or batch_size or _batch_size(trace, device, ragged)
-    return Network(runner, output, activation, readout, tap, rates, size)
+    size = model.fixed_batch or batch_size or _batch_size(trace, device, ragged, 1 if layout.position_axes > 1 else 8)
+    return Network(runner, output, spellings_of(trace, output, request), layout, activation, readout, tap, rates, size)
 
 
 def _first_run(runner: Runner, inputs: Inputs) -> tuple[Runner, Trace]:
     """Whole numbers may be token ids, or features that happen to be whole."""
     whole = [key for key, tensor in runner.place(inputs).items() if not tensor.is_floating_point()]
-    casts = (each for count in range(len(whole) + 1) for each in combinations(whole, count))
+    casts = (each for size in range(len(whole) + 1) for each in combinations(whole, size))
     refusals = []
     for keys in islice(casts, _MOST_CASTS):
         try:
@@ -225,21 +267,29 @@ def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:
             )
 
 
-def _fastest_tap(probe: Probe, intercepting: InterceptingTap) -> Tap:
-    readout: LinearReadout = intercepting.readout
-    expected = intercepting(probe.inputs)
+def _fastest_tap(probe: Probe, sure: InterceptingTap | TailTap) -> Tap:
+    def result(tap: Tap) -> Tensor:  # a position's features are dear, and follow from what its logits do
+        return _probed_logits(tap, probe.inputs) if probe.layout.position_axes else tap(probe.inputs)
+
     runners = [probe.runner]
     if probe.runner.device.type == "cpu" and any(call.name in CONVOLUTIONS for call in probe.trace.calls):
         runners.insert(0, replace(probe.runner, channels_last=True))
+    expected = result(sure)
     for runner in runners:
         # A guess may fail in any way: `view` refuses channels-last, a head sits inside a branch of the graph.
         with suppress(Exception):
-            for tap in direct_taps(runner, readout, intercepting.operation):
-                if close(tap(probe.inputs), expected):
-                    return tap
-    return intercepting
+            for tap in sure.shortcuts(runner):
+                with suppress(Exception):
+                    if close(result(tap), expected):
+                        return tap
+    return sure
 
 
-def _batch_size(trace: Trace, device: torch.device, ragged: bool) -> int:
+def _probed_logits(tap: Tap | None, inputs: Inputs) -> Tensor:
+    assert isinstance(tap, TailTap)
+    return probed(tap.outputs(inputs).logits())
+
+
+def _batch_size(trace: Trace, device: torch.device, ragged: bool, least: int) -> int:
     rows = _BATCH_BYTES.get(device.type, _BATCH_BYTES["other"]) // trace.widest_row_bytes
-    return min(max(8, 1 << max(0, rows.bit_length() - 1)), 32 if ragged else 8192)
+    return min(max(least, 1 << max(0, rows.bit_length() - 1)), 32 if ragged else 8192)

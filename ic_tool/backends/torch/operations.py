@@ -12,8 +12,12 @@ def _names(text: str) -> frozenset[str]:
 
 DROPOUTS = _names("dropout feature_dropout alpha_dropout feature_alpha_dropout native_dropout")
 RECURRENT = _names("lstm gru rnn_tanh rnn_relu")
-BATCH_NORMS = _names("batch_norm native_batch_norm native_batch_norm_legit native_batch_norm_legit_functional")
-CONVOLUTIONS = _names("conv1d conv2d conv3d convolution")
+BATCH_NORMS = _names("batch_norm native_batch_norm native_batch_norm_legit native_batch_norm_legit_functional") | {
+    "native_batch_norm_legit_no_training"
+}
+CONVOLUTIONS = _names("convolution convolution_mode") | {
+    f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)
+}
 # Where the input, the weight and the bias stand among a layer's arguments.
 LAYERS: dict[str, tuple[int, int, int | None]] = {
     "linear": (0, 1, 2),
@@ -32,10 +36,13 @@ REARRANGEMENTS = (
     | TRANSPOSES
     | DROPOUTS
     | _names("view unsafe_view view_as reshape flatten unflatten squeeze unsqueeze expand")
-    | _names("select slice narrow index index_select gather")
+    | _names("select slice narrow index index_select gather flip rot90 roll movedim unbind split chunk")
 )
 POOLS = _names("mean sum") | {f"{kind}avg_pool{axes}d" for kind in ("", "adaptive_") for axes in (1, 2, 3)}
 ARITHMETIC = _names("add sub mul div true_divide")
+RESIZES = _names("upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d pad") | {
+    f"upsample_nearest{kind}{axes}d" for kind in ("", "_exact") for axes in (1, 2, 3)
+}
 MERGES = _names("stack cat")
 # f(c x) = c f(x) for c > 0, so a temperature passes through them though a refit does not.
 SCALE_PRESERVING = _names("relu leaky_relu amax max maximum neg") | {
@@ -44,6 +51,10 @@ SCALE_PRESERVING = _names("relu leaky_relu amax max maximum neg") | {
     for axes in (1, 2, 3)
     for indices in ("", "_with_indices")
 }
+
+
+def is_transposed_convolution(name: str, arguments: Sequence[Any]) -> bool:
+    return name.startswith("conv_transpose") or (name == "convolution" and bool(arguments[6]))
 
 
 def dropout_arguments(name: str, arguments: Sequence[Any]) -> tuple[int, int] | None:

@@ -1,8 +1,9 @@
 """How a model's logits follow from its last layers: what to capture, and what a new head changes in the file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,47 +12,58 @@ from ic_tool.backends.torch.layers import Layer
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 
-# How the head's outputs at several positions (pixels, tokens) become one for the row.
-Pooling: TypeAlias = Literal["mean", "pick"]
-# The axes of the head's input.
-Layout: TypeAlias = Literal["rows, positions, width", "positions, rows, width", "rows, width, positions"]
-
 
 @dataclass(frozen=True, eq=False)
 class LinearReadout:
-    """logits = scale * layer(pooled input) + offset. Any new head can be stored exactly."""
+    """logits = Σ (scale × weight) features + Σ bias_scale × bias + offset. Any new head can be stored exactly.
 
-    layer: Layer
-    layout: Layout
-    pooling: Pooling
-    scale: Tensor  # (outputs,)
-    offset: Tensor  # (outputs,); zero where the layer has no bias
+    The features of several layers lie side by side.
+    """
+
+    layers: tuple[Layer, ...]
+    scales: Tensor  # (layers, outputs)
+    bias_scales: Tensor  # (layers, outputs)
+    offset: Tensor  # (outputs,); zero where no layer has a bias
+
+    def head(self, tensors: Mapping[str, Tensor]) -> Head:
+        stored = [layer.read(tensors) for layer in self.layers]
+        weight = torch.cat([each.weight * scale[:, None] for each, scale in zip(stored, self.scales, strict=True)], 1)
+        biases = [
+            each.bias * scale for each, scale in zip(stored, self.bias_scales, strict=True) if each.bias is not None
+        ]
+        return Head(weight, sum(biases, self.offset) if biases else None)
+
+    def changes(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The first layer that has a bias takes the whole change of the bias."""
+        stored, old = [layer.read(tensors) for layer in self.layers], self.head(tensors)
+        shift = None if head.bias is None or old.bias is None else head.bias - old.bias
+        changes: dict[str, Tensor] = {}
+        for place, weight in enumerate(head.weight.split([each.width for each in stored], 1)):
+            bias = stored[place].bias
+            if bias is not None and shift is not None:
+                bias, shift = bias + shift / self.bias_scales[place], None
+            changes |= self.layers[place].as_stored(Head(weight / self.scales[place, :, None], bias), tensors)
+        return changes
+
+
+@dataclass(frozen=True, eq=False)
+class LogitReadout:
+    """For a head with too many features to refit: the logits stand in for them, and a head is a map of those."""
+
+    inner: LinearReadout
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return (self.layer,)
+        return self.inner.layers
 
     def head(self, tensors: Mapping[str, Tensor]) -> Head:
-        stored = self.layer.read(tensors)
-        bias = None if stored.bias is None else stored.bias * self.scale + self.offset
-        return Head(stored.weight * self.scale[:, None], bias)
+        ones = torch.ones_like(self.inner.offset)
+        return Head(ones.diag(), 0 * ones if any(layer.bias for layer in self.layers) else None)
 
     def changes(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        bias = None if head.bias is None else (head.bias - self.offset) / self.scale
-        return self.layer.as_stored(Head(head.weight / self.scale[:, None], bias), tensors)
-
-    def by_position(self, layer_input: Tensor, rows: int) -> Tensor:
-        """(rows, positions, width)"""
-        if self.layout == "positions, rows, width":
-            return layer_input.reshape(-1, rows, layer_input.shape[-1]).transpose(0, 1)
-        if self.layout == "rows, width, positions":
-            return layer_input.reshape(rows, layer_input.shape[1], -1).transpose(1, 2)
-        return layer_input.reshape(rows, -1, layer_input.shape[-1])
-
-    def pooled(self, layer_input: Tensor, rows: int) -> Tensor:
-        """(rows, width). Not for "pick", where only the model knows the position."""
-        positions = self.by_position(layer_input, rows)
-        return positions[:, 0] if positions.shape[1] == 1 else positions.mean(1)
+        old = self.inner.head(tensors)
+        new = Head(head.weight @ old.weight, None if old.bias is None else head.logits(old.bias))
+        return self.inner.changes(new, tensors)
 
 
 @dataclass(frozen=True)
@@ -61,17 +73,22 @@ class OutputReadout:
     layers: tuple[Layer, ...]
     outputs: int
     limit: str  # why no more can be done
+    logarithmic: bool = False  # the layer's weight is the logarithm of a scale
 
     def head(self, tensors: Mapping[str, Tensor]) -> Head:
         return Head(torch.ones(self.outputs, dtype=torch.float64), None)
 
     def changes(self, head: Head, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         factor = float(head.weight[0])
-        stored = (layer.as_stored(layer.read(tensors).scaled(factor), tensors) for layer in self.layers)
-        return {name: value for each in stored for name, value in each.items()}
+        changes: dict[str, Tensor] = {}
+        for layer in self.layers:
+            old = layer.read(tensors)
+            new = Head(old.weight + math.log(factor), None) if self.logarithmic else old.scaled(factor)
+            changes |= layer.as_stored(new, tensors)
+        return changes
 
 
-Readout: TypeAlias = LinearReadout | OutputReadout
+Readout: TypeAlias = LinearReadout | LogitReadout | OutputReadout
 
 
 def refuse_overflow(model: str, changes: Mapping[str, Tensor]) -> None:

@@ -1,7 +1,7 @@
 """One forward pass, recorded as a graph of calls."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,15 +10,25 @@ from torch._ops import OpOverload
 
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import count_rows, input_tensors
-from ic_tool.backends.torch.interception import Interception, identity, is_plain, operation_name
-from ic_tool.backends.torch.operations import REARRANGEMENTS, dropout_arguments
+from ic_tool.backends.torch.interception import (
+    Interception,
+    identity,
+    is_plain,
+    map_tensors,
+    operation_name,
+    tensors_in,
+)
+from ic_tool.backends.torch.operations import LAYERS, REARRANGEMENTS, dropout_arguments
 from ic_tool.backends.torch.runner import Runner
 from ic_tool.core.preprocessing import Inputs
+
+_KEPT_BYTES = 2**19
+_MARK = "_ictool_value"
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor at one point of the pass."""
+    """A tensor at one point of the pass. A large one that varies keeps only its shape, unless it is an output."""
 
     tensor: Tensor
     varies: bool  # with the model's input
@@ -32,6 +42,7 @@ class Call:
     arguments: tuple[Any, ...]  # a Value for each tensor
     operands: tuple[Value, ...]  # every tensor that went in, those in lists and keywords too
     random: bool
+    input_size: float = 0.0  # for a layer: the root mean square of its input
 
     @property
     def varying(self) -> list[Value]:
@@ -74,7 +85,7 @@ def record(runner: Runner, inputs: Inputs) -> Trace:
     except InputMismatchError:
         runner.run(runner.place(inputs))  # under interception, TorchScript loses the error's message
         raise
-    values = {name: recorder.value_of(tensor) for name, tensor in outputs.items()}
+    values = {name: replace(recorder.value_of(tensor), tensor=tensor) for name, tensor in outputs.items()}
     return Trace(tuple(recorder.calls), values, count_rows(inputs))
 
 
@@ -93,32 +104,42 @@ class _Recorder(Interception):
     def __init__(self, stored: Mapping[str, Tensor], inputs: Sequence[Tensor]) -> None:
         super().__init__()
         self.calls: list[Call] = []
+        self._large: list[Value] = []
         self._names = {identity(tensor): name for name, tensor in stored.items() if is_plain(tensor)}
         self._values = {id(tensor): Value(tensor, varies=True) for tensor in inputs}
 
     def value_of(self, tensor: Tensor) -> Value:
+        mark: tuple[object, int] = getattr(tensor, _MARK, (None, 0))
+        if mark[0] is self._large:
+            return self._large[mark[1]]
         if id(tensor) not in self._values:
             name = self._names.get(identity(tensor)) if is_plain(tensor) else None
             self._values[id(tensor)] = Value(tensor, varies=False, stored_as=name)
         return self._values[id(tensor)]
 
     def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        name = operation_name(operation)
         call = Call(
-            operation_name(operation),
-            tuple(self.value_of(each) if isinstance(each, Tensor) else each for each in arguments),
-            tuple(map(self.value_of, _tensors_in([arguments, list(keywords.values())]))),
-            random=torch.Tag.nondeterministic_seeded in operation.tags,
+            name,
+            map_tensors(self.value_of, tuple(arguments)),
+            tuple(map(self.value_of, tensors_in([arguments, list(keywords.values())]))),
+            torch.Tag.nondeterministic_seeded in operation.tags,
+            _size_of(arguments[LAYERS[name][0]]) if name in LAYERS else 0.0,
         )
         result = operation(*arguments, **keywords)
         self.calls.append(call)
-        for tensor in _tensors_in(result):
-            self._values[id(tensor)] = Value(tensor, bool(call.varying), call)
+        for tensor in tensors_in(result):
+            if call.varying and is_plain(tensor) and not tensor.is_quantized and tensor.nbytes > _KEPT_BYTES:
+                # Its id may go to another tensor once it is freed, so it carries its own place.
+                setattr(tensor, _MARK, (self._large, len(self._large)))
+                self._large.append(Value(torch.empty(tensor.shape, dtype=tensor.dtype, device="meta"), True, call))
+            else:
+                self._values[id(tensor)] = Value(tensor, bool(call.varying), call)
         return result
 
 
-def _tensors_in(value: object) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _tensors_in(each)
+def _size_of(tensor: Tensor) -> float:
+    if not is_plain(tensor) or not tensor.is_floating_point() or not tensor.numel():
+        return 0.0
+    some = tensor.flatten()[:: tensor.numel() // 2**14 | 1]
+    return float(some.cpu().double().nan_to_num(0, 0, 0).square().mean().sqrt())

@@ -3,18 +3,22 @@
 Tokenizers and models differ on which token pads and on which side, and some models attend to it regardless.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
-from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key
+from ic_tool.backends.batches import count_rows
+from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs
 
 
-def run_unpadded(run: Callable[[Inputs], Tensor], inputs: Mapping[Key, Tensor]) -> Tensor:
-    """Rows of one length run together. The result is in the order given."""
-    counts, parts = inputs[TOKEN_COUNTS], []
+def by_length(inputs: Inputs) -> Iterator[tuple[Tensor, Inputs]]:
+    """The rows of each length, with their places."""
+    if isinstance(inputs, Tensor) or TOKEN_COUNTS not in inputs:
+        yield torch.arange(count_rows(inputs)), inputs
+        return
+    counts = inputs[TOKEN_COUNTS]
     for count in counts.unique().tolist():
-        rows = {key: tensor[counts == count] for key, tensor in inputs.items() if key != TOKEN_COUNTS}
-        parts.append(run({key: each[:, :count] if key in TOKEN_INPUTS else each for key, each in rows.items()}))
-    return torch.cat(parts)[counts.argsort(stable=True).argsort()]
+        places = (counts == count).nonzero()[:, 0]
+        rows = {key: tensor[places] for key, tensor in inputs.items() if key != TOKEN_COUNTS}
+        yield places, {key: each[:, :count] if key in TOKEN_INPUTS else each for key, each in rows.items()}

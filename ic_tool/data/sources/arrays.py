@@ -16,7 +16,7 @@ from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_rows, has
 from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs, Key, Preprocessing
 from ic_tool.core.signature import Signature
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
-from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
+from ic_tool.data.source import LABEL_NAMES, MASK_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import Array, Arrays
 from ic_tool.tasks.labels import Labels, fold, name_key
 
@@ -46,11 +46,26 @@ class ArraySource(Source):
     def labels(self) -> Labels:
         if not self.is_labelled:
             return Labels.blank(len(self))
-        values = np.array(self._per_row(self._label_name))
+        if is_label_map(self._label_array.shape[1:]):
+            return Labels.of_digests(_row_hashes(self._label_array))
+        values = np.array(self._label_array)
         if self._named_classes:
             names = self._arrays["classes"]()
             return Labels(values[:, None], tuple(_texts(names)), numbered=True)
         return labels_of_array(self.name, values)
+
+    @property
+    def has_label_maps(self) -> bool:
+        return self.is_labelled and is_label_map(self._label_array.shape[1:])
+
+    def label_map(self, position: int) -> NDArray[Any]:
+        values, image = np.asarray(self._label_array[position]), self.image_shape(np.array([position]))
+        require_size_of_image(self.place(position), values, image)
+        return values
+
+    @cached_property
+    def _label_array(self) -> Array:
+        return self._per_row(self._label_name)
 
     @property
     def reading(self) -> str:
@@ -122,12 +137,7 @@ class ArraySource(Source):
 
     @cached_property
     def _hashes(self) -> dict[Key, Hashes]:
-        def of_rows(array: Array) -> Hashes:
-            step = max(1, _HASHED_BYTES // (math.prod(array.shape[1:]) * array.dtype.itemsize))
-            blocks = (np.arange(start, min(start + step, len(self))) for start in range(0, len(self), step))
-            return np.concatenate([hash_rows(array[block]) for block in blocks])
-
-        return {key: of_rows(self._inputs[key]) for key in sorted(self._inputs, key=str)}
+        return {key: _row_hashes(self._inputs[key]) for key in sorted(self._inputs, key=str)}
 
     @cached_property
     def _arrays(self) -> Arrays:
@@ -140,6 +150,7 @@ class ArraySource(Source):
             names = names[1:] if "y" in self._signature.required else names[:1]
         if len(names) > 1:
             raise InputError(f'{self.name}: {listing(names)} could each be the labels. Name the right one "y".')
+        names = names or [name for name in MASK_NAMES if name in self._arrays and not self._signature.takes(name)]
         if not names and self.is_labelled:
             raise self._misnamed()
         return names[0] if names else ""
@@ -223,6 +234,24 @@ class ArraySource(Source):
             except ValueError as error:
                 raise InputError(f"{self.name}: {error}. Check --resize and --crop.") from error
         return normalise(rows, steps)
+
+
+def is_label_map(shape: Sequence[int]) -> bool:
+    """From one row's label."""
+    return sum(length > 1 for length in shape) > 1
+
+
+def require_size_of_image(place: str, mask: NDArray[Any], image: ImageShape | None) -> None:
+    if image and is_label_map(mask.shape) and image[1:] not in (mask.shape[:2], mask.shape[-2:]):
+        raise InputError(
+            f"{place}: its mask has the shape {mask.shape}, but its image is {image[1]} high and {image[2]} wide. "
+            "Give each mask the size of its image."
+        )
+
+
+def _row_hashes(array: Array) -> Hashes:
+    step = max(1, _HASHED_BYTES // (math.prod(array.shape[1:]) * array.dtype.itemsize))
+    return np.concatenate([hash_rows(array[start : start + step]) for start in range(0, len(array), step)])
 
 
 def _image_shape(array: Array) -> ImageShape | None:

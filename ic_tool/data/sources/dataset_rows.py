@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ic_tool.core.preprocessing import Key
 from ic_tool.core.signature import Signature
+from ic_tool.data.source import MASK_NAMES
 from ic_tool.tasks.labels import name_key
 
 TUPLE_ITEM = "each row's item "
@@ -39,7 +40,8 @@ def row_parts(row: Any, signature: Signature, columns: Collection[str] = ()) -> 
     given: Mapping[Any, Any]
     unused: dict[str, Any] = {}
     if isinstance(row, Mapping):
-        key = next((key for key in _LABEL_KEYS if key in row), "label")
+        keys = (*_LABEL_KEYS, *(name for name in MASK_NAMES if not signature.takes(name)))
+        key = next((key for key in keys if key in row), "label")
         given, label = {name: value for name, value in row.items() if name != key}, row[key]
     else:
         count = _count_inputs(row, signature)

@@ -27,11 +27,13 @@ MOST_FILE_BYTES = 2**30
 
 
 class ImageFiles:
-    def __init__(self, name: str, paths: Sequence[str], place: Callable[[int], str], messages: Messages) -> None:
+    def __init__(
+        self, name: str, paths: Sequence[str], place: Callable[[int], str], messages: Messages, one_size: bool = True
+    ) -> None:
         self._name, self._messages = name, messages
         self._paths = paths
         self._place = place
-        self._one_size = OneSize(place)
+        self._one_size = OneSize(place) if one_size else None
         self._hashes = np.zeros(len(paths), dtype=np.uint64)  # 0: not read yet
 
     @property
@@ -43,7 +45,7 @@ class ImageFiles:
         def sample() -> Iterator[Image.Image]:
             for position in range(0, len(self._paths), max(1, len(self._paths) // IMAGES_SAMPLED)):
                 # A file that is at fault is named if its row is ever read.
-                with suppress(InputError), self._opened(position) as image:
+                with suppress(InputError), self.opened(position) as image:
                     yield image.copy() if image.mode.startswith("I") else image
 
         return uses_16_bits(self._name, sample(), self._messages)
@@ -56,20 +58,20 @@ class ImageFiles:
     def read(self, positions: Positions, steps: ImagePreprocessing) -> Tensor:
         images, deep = [], self._deep
         for position in positions.tolist():
-            with self._opened(position) as image:
+            with self.opened(position) as image:
                 images.append(to_pixels(image, steps, deep))
-        return self._one_size.batch(images, positions.tolist(), steps)
+        return (self._one_size or OneSize(self._place)).batch(images, positions.tolist(), steps)
 
     def shape(self, positions: Positions) -> ImageShape | None:
         channels, sizes = 1, set()
         for position in positions.tolist():
-            with self._opened(position) as image:
+            with self.opened(position) as image:
                 channels = max(channels, channels_of(image))
                 sizes.add((image.height, image.width))
         return (channels, *sizes.pop()) if len(sizes) == 1 else None
 
     @contextmanager
-    def _opened(self, position: int) -> Iterator[Image.Image]:
+    def opened(self, position: int) -> Iterator[Image.Image]:
         content = self._content(position)
         try:
             image = Image.open(io.BytesIO(content), formats=_FORMATS)

@@ -79,7 +79,7 @@ class ImageFolder(Source):
 
     @cached_property
     def _files(self) -> ImageFiles:
-        return ImageFiles(self.name, self.paths, self.place, self._messages)
+        return ImageFiles(self.name, self.paths, self.place, self._messages, one_size=not self.has_label_maps)
 
 
 def is_image(name: str) -> bool:

@@ -21,6 +21,7 @@ from ic_tool.data.tables.cells import Cells, texts
 from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
+from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, holds_lists, read_words
 from ic_tool.tasks.labels import Labels, distinct, fold, name_key
 
 
@@ -38,7 +39,34 @@ class TableSource(Source):
     def labels(self) -> Labels:
         if not self.is_labelled:
             return Labels.blank(len(self))
+        if self.has_label_maps:
+            return self._tags.digests()
         return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.model.classes)
+
+    @cached_property
+    def has_label_maps(self) -> bool:
+        table, roles = self._cells.table, self._tables.roles
+        if not self.is_labelled or len(roles.texts) != 1:
+            return False
+        is_named = name_key(roles.texts[0]) in USUAL_WORDS and holds_lists(table.cells(roles.targets[0]))
+        return is_named or holds_lists(table.cells(roles.texts[0]))
+
+    def label_map(self, position: int) -> NDArray[Any]:
+        return self._tags.of_row(position) if self.has_label_maps else super().label_map(position)
+
+    @cached_property
+    def tags(self) -> Labels | None:
+        are_words = self.has_label_maps and self._tags.values.dtype.kind == "U"
+        stored = self._cells.table.stored_categories(self._tables.roles.targets[0])
+        return Labels.of_words(self._tags.values.tolist(), stored) if are_words else None
+
+    @cached_property
+    def _words(self) -> list[list[str]]:
+        return read_words(self._cells.table, self._tables.roles.texts[0])
+
+    @cached_property
+    def _tags(self) -> Tags:
+        return Tags.read(self._cells.table, self._tables.roles.targets[0], self._words)
 
     @property
     def reading(self) -> str:
@@ -89,6 +117,8 @@ class TableSource(Source):
         ]
 
     def texts(self, positions: Positions) -> Texts:
+        if self.has_label_maps:
+            return [[self._words[row] for row in positions.tolist()]]
         return [[self._texts[name][row] for row in positions.tolist()] for name in self._tables.roles.texts]
 
     def ids(self, positions: Positions) -> Hashes:
@@ -199,6 +229,8 @@ class TableSource(Source):
     @cached_property
     def _texts(self) -> dict[str, list[str]]:
         roles = self._tables.roles
+        if self.has_label_maps:
+            return {roles.texts[0]: ["\t".join(words) for words in self._words]}
         columns = {name: texts(self._cells.table, name).to_pylist() for name in (*roles.texts, *roles.images)}
         for name, cells in columns.items():
             for position, cell in enumerate(cells):

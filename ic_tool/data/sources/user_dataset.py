@@ -27,10 +27,12 @@ from ic_tool.core.user_code import load_callable
 from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_steps, to_pixels, uses_16_bits
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
-from ic_tool.data.sources.arrays import labels_of_array
+from ic_tool.data.sources.arrays import is_label_map, labels_of_array, require_size_of_image
 from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts, with_blank_label
+from ic_tool.data.sources.masked_images import grey_mask
 from ic_tool.tasks.labels import Labels, name_key
 
+_LABELS_COMPARED = 64
 MOST_STREAMED_ROWS = 10_000_000
 MOST_STREAMED_BYTES = 2 * 2**30
 
@@ -47,7 +49,7 @@ class _Row(NamedTuple):
     input_hash: int
     stored_hash: int  # for its id: of every tensor beside the label, whether or not the model takes it
     value_hash: int
-    label: np.ndarray
+    label: np.ndarray | int  # of a mask, only its digest
     cells: Mapping[str, object] | None  # what else it holds, where that is one value
 
 
@@ -115,6 +117,21 @@ class UserDataset(Source):
 
     def value_hashes(self, positions: Positions) -> Hashes:
         return np.array([row.value_hash for row in self._rows(positions.tolist())], dtype=np.uint64)
+
+    @cached_property
+    def has_label_maps(self) -> bool:
+        """Tags show by their lengths."""
+        labels = [row.label for row in self._rows(range(min(len(self), _LABELS_COMPARED)))]
+        shapes = {None if isinstance(each, int) else each.shape for each in labels}
+        return None in shapes or (len(shapes) > 1 and all(shapes))
+
+    def label_map(self, position: int) -> NDArray[Any]:
+        with self._blaming(self.place(position)):
+            parts = self._parts(self._item(position))
+            values = as_array(parts.label if self.kind == "images" else parts.label[0])
+        values = grey_mask(self.place(position), values) if isinstance(parts.label, Image.Image) else values
+        require_size_of_image(self.place(position), values, self.image_shape(np.array([position])))
+        return values
 
     def label_hashes(self, positions: Positions) -> Hashes:
         return self._labels_of(positions.tolist()).hashes()
@@ -197,8 +214,10 @@ class UserDataset(Source):
 
     def _labels_of(self, positions: Sequence[int]) -> Labels:
         values = [row.label for row in self._rows(positions)]
+        if self.has_label_maps:
+            return Labels.of_digests(np.array([_digest(each) for each in values], dtype=np.uint64))
         for position, label in zip(positions, values, strict=True):
-            if label.shape != values[0].shape:
+            if np.shape(label) != np.shape(values[0]):
                 raise InputError(
                     f"{self.place(position)}: the label's shape is not that of row {positions[0]}. Make all alike."
                 )
@@ -230,7 +249,8 @@ class UserDataset(Source):
             own = self._hash(position, parts.inputs)
             values = int(hash_values(as_array(each).reshape(1, -1) for each in parts.inputs.values())[0])
             stored = self._hash(position, {**parts.inputs, **spare}) if spare else own
-            return _Row(own, stored, values, label.copy(), _single_values(parts.unused) or None)
+            kept = _digest(label) if is_label_map(label.shape) else label.copy()
+            return _Row(own, stored, values, kept, _single_values(parts.unused) or None)
 
     def _hash(self, position: int, inputs: Mapping[Any, Any]) -> int:
         content = hashlib.sha256()
@@ -268,7 +288,9 @@ class UserDataset(Source):
             return torch.as_tensor(data.default_collate([row[key] for row in rows]))
         steps = image_steps(self.name, preprocessing)
         images = [to_pixels(row[key], steps, self._deep) for row in rows]
-        return self._sizes[key].batch(images, positions.tolist(), steps)
+        return (OneSize(self.place) if self.has_label_maps else self._sizes[key]).batch(
+            images, positions.tolist(), steps
+        )
 
     @cached_property
     def _deep(self) -> bool:
@@ -301,6 +323,10 @@ class UserDataset(Source):
                 f"{place}: reading raised {type(error).__name__}: {first_line(error)}. A callable takes no "
                 'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
             ) from error
+
+
+def _digest(label: np.ndarray | int) -> int:
+    return label if isinstance(label, int) else hash_bytes(label.tobytes())
 
 
 def _single_values(parts: Mapping[str, Any]) -> dict[str, object]:

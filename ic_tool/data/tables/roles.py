@@ -11,6 +11,7 @@ from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.table import DataTable
+from ic_tool.data.tables.word_lists import USUAL_WORDS, holds_lists
 from ic_tool.tasks.labels import name_key
 
 USUAL_TEXTS = ("text", "sentence")
@@ -81,6 +82,8 @@ def _stated_roles(table: DataTable, spec: Spec, targets: tuple[str, ...], texts:
 
 
 def _usual_roles(table: DataTable, inputs: tuple[str, ...], spec: Spec, targets: tuple[str, ...]) -> Roles:
+    if words := [name for name in inputs if name_key(name) in USUAL_WORDS and holds_lists(table.cells(targets[0]))]:
+        return Roles(targets, texts=(words[0],))
     images = tuple(name for name in inputs if _lists_images(table.cells(name)))
     if len(images) == 1 and (len(inputs) == 1 or not spec.table.features):
         return Roles(targets, images=images)

@@ -1,6 +1,7 @@
 """The tables of one dataset, which share their columns' roles and one encoding."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -8,17 +9,22 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
+from ic_tool.data.source import CONLL_SUFFIXES
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
+from ic_tool.data.tables.conll import looks_like_conll, read_conll
 from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
 from ic_tool.data.tables.roles import Roles, find_roles
 from ic_tool.data.tables.table import DataTable
 from ic_tool.data.tables.typed_files import read_json_lines, read_parquet
+from ic_tool.data.tables.word_lists import USUAL_TAGS, holds_lists
 from ic_tool.tasks.labels import name_key
 
-_READERS = {".jsonl": read_json_lines, ".ndjson": read_json_lines, ".parquet": read_parquet}
+_READERS = {".jsonl": read_json_lines, ".ndjson": read_json_lines, ".parquet": read_parquet} | dict.fromkeys(
+    CONLL_SUFFIXES, read_conll
+)
 _USUAL_TARGETS = ("label", "labels", "target", "y", "class")
 
 
@@ -78,6 +84,8 @@ class TableSet:
         if path not in self._tables:
             is_labelled = path in self.paths.values()
             read = _READERS.get(path.suffix.lower(), partial(read_delimited, fewest_columns=1 + is_labelled))
+            if path.suffix.lower() in (".txt", ".tsv") and looks_like_conll(_start_of(path)):
+                read = read_conll
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += () if is_labelled else self.roles.inputs
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)
@@ -91,9 +99,18 @@ class TableSet:
             )
             return (table.names[-1],)
         usual = tuple(name.strip() for name in table.names if name_key(name) in _USUAL_TARGETS)
+        lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
+        usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
         if len(usual) != 1:
             raise InputError(
                 f"{table.name}: which column is the target? It has {listing(table.names, 20)}. Pass --data a YAML spec "
                 f"with the lines `test: {Path(table.name).name}` and `table: {{target: COLUMN, features: [...]}}`."
             )
         return usual
+
+
+def _start_of(path: Path) -> str:
+    """Enough to tell its layout; the reader reports any fault."""
+    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(20_000)
+    return ""

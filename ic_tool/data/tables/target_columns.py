@@ -12,14 +12,19 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.cells import Cells, describe_gap, looks_missing, texts
 from ic_tool.data.tables.encoder import category_key
+from ic_tool.tasks.choose_task import NO_LABEL
 from ic_tool.tasks.labels import Labels, as_number, spell
 
 _REMEDY = 'Fix the cell; if the labels are words, list them under "classes" in a spec.'
 
 
 def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: Sequence[str]) -> Labels:
+    is_multilabel = spec.task is Task.MULTILABEL
     if len(names) > 1:
-        return Labels(np.stack([_numbers(cells, name) for name in names], axis=1), columns=tuple(names))
+        values = np.stack([_numbers(cells, name, gaps=True) for name in names], axis=1)
+        if not is_multilabel and not np.isin(values[~np.isnan(values)], (0, 1, *NO_LABEL)).all():
+            values = np.stack([_numbers(cells, name) for name in names], axis=1)
+        return Labels(values, columns=tuple(names))
     (name,) = names
     if pa.types.is_nested(cells.table.cells(name).type):
         return _lists(cells, name)
@@ -29,7 +34,7 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: S
         )
     known, stored = spec.classes or _spelt_with_care(model_classes), cells.table.stored_categories(name)
     words = cells.words(name, known or stored, missing=("",)) if known or not cells.is_numeric(name) else None
-    if spec.task is Task.MULTILABEL and not cells.is_numeric(name):
+    if is_multilabel and not cells.is_numeric(name):
         return Labels.of_sets(cells.table.name, [_split(cell) for cell in texts(cells.table, name).to_pylist()])
     if spec.task is Task.REGRESSION or words is None or _all_numbers(words.distinct, known):
         return Labels(_numbers(cells, name)[:, None], columns=(name,))
@@ -50,13 +55,14 @@ def _all_numbers(words: Sequence[str], known: Sequence[str]) -> bool:
     )
 
 
-def _numbers(cells: Cells, name: str) -> np.ndarray:
+def _numbers(cells: Cells, name: str, *, gaps: bool = False) -> np.ndarray:
     if not cells.is_numeric(name):
         words = cells.words(name)
-        if np.isfinite(numbers := np.array([as_number(word) for word in words.distinct])).all():  # yes and no
+        numbers = np.array([as_number(word) for word in words.distinct])
+        if np.isfinite(numbers[[bool(word) or not gaps for word in words.distinct]]).all():  # yes and no
             return numbers[words.codes]
     numbers = cells.numbers(name, _REMEDY)
-    _refuse_gaps(cells, name, np.isnan(numbers))
+    _refuse_gaps(cells, name, np.isnan(numbers) & (not gaps))
     return numbers
 
 
@@ -70,13 +76,16 @@ def _lists(cells: Cells, name: str) -> Labels:
     rows = cells.table.cells(name).to_pylist()
     _refuse_gaps(cells, name, np.array([row is None for row in rows]))
     for place, row in enumerate(rows):
-        if not isinstance(row, list) or not all(isinstance(each, str | int | float) for each in row):
+        if not isinstance(row, list) or not all(isinstance(each, str | int | float | None) for each in row):
             raise InputError(f'{cells.table.place(place)}: "{name}" is not a plain list of labels or numbers. Fix it.')
     if any(isinstance(each, str) for row in rows for each in row):
-        return Labels.of_sets(cells.table.name, [list(map(str, row)) for row in rows])
+        return Labels.of_sets(cells.table.name, [list(map(str, filter(None, row))) for row in rows])
     if len({len(row) for row in rows}) == 1 and rows[0]:
         return Labels(np.array(rows, dtype=np.float64))
-    return replace(Labels.of_sets(cells.table.name, [[spell(each) for each in row] for row in rows]), numbered=True)
+    return replace(
+        Labels.of_sets(cells.table.name, [[spell(each) for each in row if each is not None] for row in rows]),
+        numbered=True,
+    )
 
 
 def _refuse_gaps(cells: Cells, name: str, gaps: np.ndarray) -> None:

@@ -51,7 +51,7 @@ class _Repair:
 
 def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | None:
     """The fault and its remedy. Only flat rows of floats are checked."""
-    if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS:
+    if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS or predictor.labelling.position_axes:
         return None
     rows, preprocessing = sample(rows, _MOST_ROWS, seed), predictor.capturer.preprocessing
     first = by_key(next(rows.batches(1, preprocessing)))

@@ -29,7 +29,7 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     """The capturer to go on with: one whose rows depend on their batch caches nothing."""
     list_unused(context, rows)
     _count_cut_texts(context, capturer, rows)
-    few = sample(rows, _ROWS_COMPARED, context.seed)
+    few = sample(rows, 2 if capturer.backend.facts.position_axes > 1 else _ROWS_COMPARED, context.seed)
     batches = list(few.batches(_ROWS_COMPARED, capturer.preprocessing))
     _check_arguments(context, capturer, batches[0])
     together = torch.cat([capturer.backend.features(batch) for batch in batches])
@@ -94,11 +94,11 @@ def _features_alone(capturer: Capturer, row: Inputs) -> Tensor:
     try:
         return capturer.backend.features(row)
     except (InputMismatchError, IndexError, RuntimeError):  # `squeeze()` takes a batch of one for no batch
-        return capturer.backend.features(cycled(row, 2))[:1]
+        return capturer.backend.features(cycled(row, 2)).chunk(2)[0]
 
 
 def _count_cut_texts(context: Context, capturer: Capturer, rows: Rows) -> None:
-    if tokenizer := capturer.preprocessing.tokenizer:
+    if (tokenizer := capturer.preprocessing.tokenizer) and not rows.sources[0].has_label_maps:
         measured = sample(rows, _TEXTS_MEASURED, context.seed)
         if count := sum(map(tokenizer.count_cut, measured.texts())):
             context.messages.note(

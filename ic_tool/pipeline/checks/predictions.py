@@ -15,7 +15,7 @@ def check_predictions(
     context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, *, fitting: bool, doubts: bool = True
 ) -> None:
     """A refit would absorb a mismatch and report it as a gain, so for rows that are fitted on it is refused."""
-    predictions, task = _without_outliers(context, rows, predictions), task_of(predictions)
+    predictions, task = _without_outliers(context, rows, predictor.typical(predictions)), task_of(predictions)
     if mismatch := task.mismatch(predictions, predictor.labelling):
         message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
         if fitting and not context.allow_mismatch:

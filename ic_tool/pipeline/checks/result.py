@@ -19,7 +19,7 @@ from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
 # Below these, a loss of accuracy or a rise in ECE is a fair price for a lower loss, however sure it is.
-_LEAST_HARM = {"accuracy": 0.01, "ece": 0.01}
+_LEAST_HARM = {"accuracy": 0.01, "ece": 0.01, "miou": 0.005, "dice": 0.005}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 50, 10_000
@@ -49,8 +49,10 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
         )
     if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
-    before, after = (measured.entries[each].predictions.thinned(_MOST_ROWS) for each in (0, len(fit.stages) or -1))
-    if context.prior:  # the user has said that the shares differ, so what offsets gain is no surprise
+    compared = (predictor.typical(measured.entries[each].predictions) for each in (0, len(fit.stages) or -1))
+    before, after = (each.thinned(_MOST_ROWS) for each in compared)
+    # What offsets gain is no surprise if the shares are known to differ, or training is likely to have weighted them.
+    if context.prior or (predictor.labelling.position_axes and task_of(before).one_class_a_row):
         before, after = map(_with_best_offsets, (before, after))
     if (
         fit.mode != TEMPERATURE
@@ -67,8 +69,9 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
 
 def _with_best_offsets(predictions: Predictions) -> Predictions:
     rows = task_of(predictions).by_class(predictions)
-    if not (shares := class_shares(rows)).all():
-        return predictions
+    present = class_shares(rows) > 0
+    rows = replace(rows, outputs=rows.outputs[:, present], targets=present.cumsum(0)[rows.targets] - 1)
+    shares = class_shares(rows)
     return replace(rows, outputs=balance(rows, rescale=True).logits(rows.outputs, shares))
 
 

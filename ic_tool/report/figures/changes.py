@@ -21,7 +21,9 @@ def draw_changes(report: Report, results: Sequence[Result]) -> Figure:
         axes.axvline(0, color=GREY, linewidth=0.6)
         label = f"Mean {mean:+,.0f}" if abs(mean) >= 100 else f"Mean {mean:+.3g}"
         axes.axvline(mean, color=RED, linestyle=(0, (3, 2)), linewidth=1.1, label=label)
-        axes.set(xlabel=f"Change in {what}", ylabel="Rows", xlim=(edges[0], edges[-1]))
+        axes.set(
+            xlabel=f"Change in {what}", ylabel="Positions" if report.positions else "Rows", xlim=(edges[0], edges[-1])
+        )
         axes.set_title(f"{short_name(result.name)}\nminus {short_name(report.reference.name, 30)}")
         axes.xaxis.set_major_locator(MaxNLocator(6, symmetric=True, steps=[1, 2, 2.5, 5, 10]))
         axes.xaxis.set_major_formatter(tick_format(edges[-1]))

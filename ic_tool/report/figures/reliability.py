@@ -82,7 +82,7 @@ def _draw_histogram(axes: Axes, result: Result, tallest: float) -> None:
     for name, colour, dashes in (("accuracy", BLUE, "-"), ("mean_confidence", RED, "--")):
         label = f"{METRICS[name].label} {result.metrics[name]:.1%}"
         axes.axvline(result.metrics[name], color=colour, linestyle=dashes, linewidth=1.1, label=label, clip_on=False)
-    axes.set(xlabel="Confidence", ylabel="Rows", ylim=(0, tallest * 1.05))
+    axes.set(xlabel="Confidence", ylabel="Positions" if result.per_class else "Rows", ylim=(0, tallest * 1.05))
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.yaxis.set_major_formatter(percent_ticks())
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, borderaxespad=0, borderpad=0.2)

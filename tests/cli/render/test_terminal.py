@@ -87,7 +87,7 @@ def test_markup_and_control_characters_do_nothing(capsys):
 
 
 def test_the_diagram_shows_an_over_confident_bin_even_in_ascii(monkeypatch):
-    logits = torch.tensor([[4.0, 1.0]] * 100).double()
+    logits = torch.tensor([[4.0, 1.0, -20]] * 100).double()
     rows = Predictions(Task.MULTICLASS, logits, torch.arange(100) % 2)
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding="ascii"))
     print_reliability(compare(rows, rows, messages=Messages([note("猫")])))

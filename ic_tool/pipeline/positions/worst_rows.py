@@ -1,0 +1,64 @@
+"""The few images with the highest loss, as small pictures."""
+
+import io
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ic_tool.core import ranks
+from ic_tool.metrics.values import WorstRow
+from ic_tool.pipeline.positions.alignment import LabelledRow
+
+_KEPT, _SIDE = 4, 320
+_UNSURE, _SURE = (22, 44, 92), (255, 247, 200)
+_RIGHT, _WRONG, _UNLABELLED = (244, 246, 248), (213, 94, 0), (170, 178, 189)
+
+
+class WorstRows:
+    def __init__(self) -> None:
+        self._rows: list[WorstRow] = []
+
+    def consider(self, row: LabelledRow, logits: Tensor, loss: float, accuracy: float) -> None:
+        if row.targets.ndim > 2 and (len(self._rows) < _KEPT or loss > self._rows[-1].loss):
+            self._rows = _worst(
+                [*self._rows, WorstRow(row.place, float(loss), float(accuracy), _pictures(row, logits))]
+            )
+
+    def of_all_ranks(self) -> tuple[WorstRow, ...]:
+        return tuple(_worst([row for own in ranks.gather(self._rows) for row in own]))
+
+
+def _worst(rows: list[WorstRow]) -> list[WorstRow]:
+    return sorted(rows, key=lambda row: -row.loss)[:_KEPT]
+
+
+def _pictures(row: LabelledRow, logits: Tensor) -> tuple[bytes, ...]:
+    """Of a volume, the slice with the most errors."""
+    targets, image = row.targets, row.inputs.float()
+    logits = logits.view(-1, *targets.shape[1:])
+    if len(logits) > len(targets):
+        top, choice = logits.max(0)
+        confidence, wrong = (top - logits.logsumexp(0)).exp(), choice != targets[0]
+    else:
+        confidence, wrong = logits.abs().amin(0).sigmoid(), (((logits > 0) != targets) & (targets >= 0)).any(0)
+    states = torch.where((targets >= 0).any(0), wrong.long(), 2)
+    image = image[None] if image.ndim == states.ndim else image
+    image = image.movedim(-1, 0) if image.shape[:-1] == states.shape != image.shape[1:] else image
+    if states.ndim == 3:
+        depth = int((states == 1).sum((1, 2)).argmax())
+        image, confidence, states = image[:, depth * image.shape[1] // len(states)], confidence[depth], states[depth]
+    image = image[:3] if len(image) in (3, 4) else image[:1].expand(3, *image.shape[1:])
+    image = 255 * (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
+    colours = torch.tensor(_UNSURE).float().lerp(torch.tensor(_SURE).float(), confidence.float()[..., None])
+    pictures = image.movedim(0, -1), colours, torch.tensor([_RIGHT, _WRONG, _UNLABELLED])[states]
+    scale = _SIDE / max(states.shape)
+    return tuple(
+        _png(each, (max(1, round(states.shape[1] * scale)), max(1, round(len(states) * scale)))) for each in pictures
+    )
+
+
+def _png(pixels: Tensor, size: tuple[int, int]) -> bytes:
+    buffer, picture = io.BytesIO(), Image.fromarray(pixels.reshape(len(pixels), -1, 3).byte().contiguous().numpy())
+    picture.resize(size, Image.Resampling.BOX).save(buffer, "PNG", compress_level=3)
+    return buffer.getvalue()
