@@ -37,7 +37,9 @@ def test_each_label_or_output_is_a_slice(task, alone):
     worst = compare(rows, worse, by=("class", None)).slices[0]
     assert (worst.name, worst.rows) == ("class 1", 200)
     expected = score(Predictions(alone, worse.outputs[:, 1:2], rows.targets[:, 1:2]))
-    assert worst.measurements[1].metrics == pytest.approx({name: expected[name] for name in report.results[0].metrics})
+    assert worst.measurements[1].metrics == pytest.approx(
+        {name: expected[name] for name in worst.measurements[1].metrics}
+    )
 
 
 def test_a_column_of_identifiers_is_refused():

@@ -16,6 +16,11 @@ from tests.release.make_fixtures import CALIBRATIONS, TABULAR
 FIXTURES = Path(__file__).with_name("0.1.0")
 
 
+def figures_of(report, release):
+    """Those that the release had."""
+    return {name: report["results"][-1]["metrics"][name] for name in release["results"][-1]["metrics"]}
+
+
 @pytest.fixture(autouse=True)
 def _copied(_isolated):
     shutil.copytree(FIXTURES, ".", dirs_exist_ok=True)
@@ -44,7 +49,7 @@ def test_a_calibration_still_knows_the_rows_that_it_reported_on(ictool, name):
     old = released(name)
     new = ictool("evaluate", *old["outputs"], *without_fitting_flags(CALIBRATIONS[name]), "--json").json
     assert (new["rows"], new["in_sample"]) == (old["rows"], False)
-    assert new["results"][-1]["metrics"] == pytest.approx(old["results"][-1]["metrics"], abs=1e-5)
+    assert figures_of(new, old) == pytest.approx(figures_of(old, old), abs=1e-5)
 
 
 @pytest.mark.parametrize("name", ["arrays", "table", "images"])
@@ -68,7 +73,7 @@ def test_a_calibration_is_carried_over_whole(ictool, name):
 def test_calibrate_gives_every_json_field_and_the_same_figures(ictool):
     new, old = ictool("calibrate", *CALIBRATIONS["arrays"], "--json").json, released("arrays")
     assert fields(old) <= fields(new)
-    assert new["results"][-1]["metrics"] == pytest.approx(old["results"][-1]["metrics"], abs=1e-5)
+    assert figures_of(new, old) == pytest.approx(figures_of(old, old), abs=1e-5)
 
 
 def test_a_settings_file_gives_the_same_report(ictool):
