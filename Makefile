@@ -1,8 +1,9 @@
-# Each target sets up what it needs in .venv. Needs Python 3.11 or later.
+# Each target sets up what it needs in .venv. Needs Python 3.10 or later.
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 
-.PHONY: demo test lint bench reproduce
+.PHONY: demo test test-oldest lint bench reproduce
 
 demo: .venv/.base
 	$(BIN)/ictool calibrate demo/poker.pt --data poker --mode O -o runs/demo/poker.pt --force --report runs/demo/report.html
@@ -10,6 +11,10 @@ demo: .venv/.base
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
+
+# On the oldest versions that ictool takes.
+test-oldest: .venv-oldest/.dev
+	OMP_NUM_THREADS=1 .venv-oldest/bin/pytest -n auto --maxprocesses 4
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -34,3 +39,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/.base
+
+.venv-oldest/.dev: pyproject.toml tests/oldest.txt
+	$(OLDEST_PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install -e '.[dev]' -c tests/oldest.txt
+	touch $@

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import chdir
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,16 @@ class Timing:
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.peak:,.0f} MiB"
+
+
+@contextmanager
+def chdir(folder: str):
+    before = Path.cwd()
+    os.chdir(folder)
+    try:
+        yield
+    finally:
+        os.chdir(before)
 
 
 def timed(*command):

@@ -92,7 +92,7 @@ def compare(model, outputs, flags, pairs_of):
 @torch.inference_mode()
 def camvid():
     folder, weights = data_root() / "CamVid", data_root() / "ESPNet/pretrained/decoder/espnet_p_2_q_8_camvid.pth"
-    Path("net.py").write_text(ESPNET.format(folder=str(data_root() / "ESPNet/test")))
+    Path("net.py").write_text(ESPNET.format(folder=str(data_root() / "ESPNet/train")))
     spec = {
         split: {"images": str(folder / name), "masks": f"{folder / name}annot"}
         for split, name in (("validation", "val"), ("test", "test"))

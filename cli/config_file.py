@@ -8,6 +8,7 @@ import typer
 
 from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError
+from ic_tool.core.hub_names import is_hub_name
 
 DEFAULT_PATH = Path("ictool.yaml")
 _PATH_KEYS = ("model", "baseline", "cache_dir", "report", "predictions", "curves", "changes")
@@ -52,10 +53,12 @@ def load_config(context: typer.Context, path: Path | None) -> Path | None:
 
 def _as_typed(name: str, value: Any, folder: Path) -> Any:
     """As it would be written on the command line, with a path made relative to the file."""
-    if name in ("mc_dropout", "prior") and isinstance(value, tuple):
+    if name in ("mc_dropout", "prior", "ignore") and isinstance(value, tuple):
         return ",".join(map(str, value))
     if isinstance(value, tuple):
         return [_as_typed(name, each, folder) for each in value]
+    if name in ("model", "baseline") and is_hub_name(str(value), folder):
+        return str(value)
     if name in _PATH_KEYS or (name == "tokenizer" and (folder / Path(value).expanduser()).is_dir()):
         return str(folder / Path(value).expanduser())
     if name in ("data", "unlabeled", "arch") and _is_file_reference(str(value), folder, may_be_plain=name != "arch"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import sys
 import traceback
@@ -94,7 +95,9 @@ def run_command(arguments: Sequence[str]) -> int:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a polite kill removes its drafts too
+    for name in ("SIGTERM", "SIGBREAK"):  # so that a polite kill removes its drafts too; Windows sends the second
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.default_int_handler)
     tune_process()
     status = run_command(sys.argv[1:])
     skip_last_collection()
@@ -103,7 +106,7 @@ def main() -> None:
 
 def _explain_fault(error: Exception) -> str:
     cause = f"{type(error).__name__}: {first_line(error)}"
-    if "TORCHELASTIC_RUN_ID" in os.environ and "gloo" in str(error):
+    if "TORCHELASTIC_RUN_ID" in os.environ and re.search("gloo|by peer", str(error)):
         return f"Another rank of this job has stopped, so nothing was written ({cause})."
     return f"ictool itself failed ({cause}). Your files are as they were. Run again with -v, and report the traceback."
 

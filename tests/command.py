@@ -46,15 +46,18 @@ def run(capsys, *arguments):
     return Outcome(status, *capsys.readouterr())
 
 
-def torchrun(ranks, *arguments, device="cpu"):
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        return probe.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, device="cpu"):
     launcher = [
         "torch.distributed.run",
         f"--nproc-per-node={ranks}",
         "--master-addr=127.0.0.1",
-        f"--master-port={port}",
+        f"--master-port={free_port()}",
     ]
     command = [sys.executable, "-m", *launcher, "-m", "ictool_cli", *arguments, "--device", device]
     environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

@@ -19,6 +19,8 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ICTOOL_DATA_ROOT", str(tmp_path_factory.mktemp("data")))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("COLUMNS", "80")
+    if torch.__version__ < "2.9":
+        monkeypatch.setattr(torch.export, "export", lambda *_, **__: pytest.skip("ictool reads .pt2 from torch 2.9 on"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
 

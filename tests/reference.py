@@ -40,3 +40,13 @@ def warned(outcome):
 
 def noted(outcome):
     return " ".join(outcome.json["notes"])
+
+
+def word_pieces(pieces, **settings):
+    """A BERT tokenizer, in any version of transformers."""
+    import transformers
+
+    if transformers.__version__ >= "5":
+        return transformers.BertTokenizer(vocab={piece: at for at, piece in enumerate(pieces)}, **settings)
+    Path("vocab.txt").write_text("\n".join(pieces))
+    return transformers.BertTokenizerFast("vocab.txt", **settings)

@@ -30,11 +30,12 @@ def print_warning(text: str) -> None:
     _print_message("Warning:", "bold yellow", text)
 
 
-def safe(text: str) -> str:
+def safe(text: str, *, stderr: bool = False) -> str:
     """With no control characters, and nothing that the terminal's encoding lacks."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    encoding = getattr(sys.stderr if stderr else sys.stdout, "encoding", None) or "utf-8"
     return visible(text).encode(encoding, errors="backslashreplace").decode(encoding)
 
 
 def _print_message(label: str, style: str, text: str) -> None:
-    output(stderr=True).print(Text.assemble((label, style), " ", "\n  ".join(map(safe, text.split("\n")))))
+    lines = (safe(line, stderr=True) for line in text.split("\n"))
+    output(stderr=True).print(Text.assemble((label, style), " ", "\n  ".join(lines)))

@@ -15,6 +15,7 @@ from ic_tool.checkpoints.pickled_module import PickledModule
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.errors import InputError
+from ic_tool.core.hub_names import hub_name_of
 from ic_tool.core.messages import Message
 
 EXTRA_STATE = "_extra_state"
@@ -29,12 +30,18 @@ class Checkpoint:
     others: Mapping[str, StoredTensor] = field(default_factory=dict)  # the rest: other copies, optimiser state
     duplicates: tuple[Mapping[str, StoredTensor], ...] = ()  # a folder's other files of the same weights
     messages: tuple[Message, ...] = ()
-    holds: Literal["weights", "script", "exported"] = "weights"
+    holds: Literal["weights", "script", "exported", "adapter"] = "weights"
     pickled_module: PickledModule | None = None
     module_versions: Mapping[str, int] = field(default_factory=dict)  # a state dict's `_metadata`
     extra_state: Mapping[str, object] = field(default_factory=dict)  # of `get_extra_state`, under the file's own keys
     arch_entry: str | None = None  # the network's name, as timm's training script records it
     training: TrainingRecord | None = None
+
+    data_files: tuple[Path, ...] = ()  # beside a file, which holds its weights there. A copy has one: `data_path`
+
+    @property
+    def name(self) -> str:
+        return hub_name_of(self.path) or str(self.path)
 
     @cached_property
     def tensors(self) -> Mapping[str, Tensor]:
@@ -86,6 +93,10 @@ class Checkpoint:
             for name, values in changes.items():
                 tensor = tensors[name]
                 tensor.write(values, destination / tensor.region.file.path.relative_to(self.path))
+
+
+def data_path(model: Path) -> Path:
+    return model.with_name(f"{model.name}.data")
 
 
 def _copy(source: Path, destination: Path, above: tuple[Path, ...] = ()) -> None:

@@ -37,11 +37,7 @@ def reading(path: Path) -> Iterator[BinaryIO]:
 
 def unknown_file(path: Path, start: bytes, expected: str) -> InputError:
     """The refusal of a file whose first bytes are those of no format that was expected."""
-    what = (
-        "an ONNX model. Give the PyTorch checkpoint that it was made from."
-        if path.suffix == ".onnx"
-        else identify(start)
-    )
+    what = identify(start)
     if what is None and len(start) < 9 and (b"\0" in start or b"PK\x03\x04".startswith(start)):
         what = f"cut off after {len(start)} bytes. Copy or download it again."
     return InputError(f"{path}: is {what or f'not {expected}'}")

@@ -10,6 +10,7 @@ from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.stored import MappedFile, Region, StoredTensor
 from ic_tool.core.errors import InputError
 
+OLDEST_TORCH = "2.9"  # that writes and reads this layout
 PROGRAM = "models/model.json"
 _PAYLOADS = {"data/weights": "model_weights_config.json", "data/constants": "model_constants_config.json"}
 # The numbers of torch's export schema; importing that takes seconds.
@@ -28,8 +29,8 @@ def open_exported(archive: Archive) -> Checkpoint:
         )
     if PROGRAM not in archive or any(f"{folder}/{index}" not in archive for folder, index in _PAYLOADS.items()):
         raise InputError(
-            f"{archive.path}: is not one program in the layout that torch {torch.__version__} exports. "
-            "Load it with torch.export.load, and save it again with torch.export.save."
+            f"{archive.path}: is not one program in the .pt2 layout of torch {OLDEST_TORCH} and later. Calibrate the "
+            "state dict, then export that; or load it with such a torch, and save it again with torch.export.save."
         )
     file = MappedFile(archive.path)
     tensors = {

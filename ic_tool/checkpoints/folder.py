@@ -21,7 +21,8 @@ WEIGHT_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_ADAPTER = "adapter_config.json"
+ADAPTER = "adapter_config.json"
+_ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 _MODEL_SUFFIXES = (".safetensors", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".gguf")
 _LARGEST_JSON = 2**27
 
@@ -30,13 +31,18 @@ def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoi
     named = read_json(path / CONFIGURATION).get("transformers_weights") if (path / CONFIGURATION).is_file() else None
     names = dict.fromkeys([*([Path(str(named)).name] if named else []), *WEIGHT_FILES])
     present = [path / name for name in names if (path / name).exists() or (path / name).is_symlink()]
+    if (
+        not present
+        and (path / ADAPTER).exists()
+        and (own := [name for name in _ADAPTER_FILES if (path / name).exists()])
+    ):
+        return Checkpoint(path, f"PEFT adapter ({own[0]})", open_file(path / own[0]).stored, holds="adapter")
     if not present:
         raise InputError(f"{path}: is a folder with no model.safetensors or pytorch_model.bin. {_remedy(path)}")
-    if (path / _ADAPTER).exists():
+    if (path / ADAPTER).exists():
         raise InputError(
             f"{path}: holds a PEFT adapter beside whole weights. from_pretrained puts the adapter, and any head saved "
-            "with it, over those. Merge it (merge_and_unload) and save the result in a new folder, or move "
-            f"{_ADAPTER} and its weights away."
+            "with it, over those. Keep the adapter and the whole model in separate folders."
         )
     stored = _weights(present[0], open_file)
     duplicates = [each for file in present[1:] if (each := _duplicate(file, stored, open_file))]
@@ -90,7 +96,7 @@ def _duplicate(
 
 
 def _remedy(path: Path) -> str:
-    if (path / _ADAPTER).exists():
-        return "It holds a PEFT adapter: merge that into its base model (merge_and_unload), and save the result."
+    if (path / ADAPTER).exists():
+        return f"It describes a PEFT adapter, but lacks {_ADAPTER_FILES[0]}. Save or download it again."
     files = sorted(file.name for file in path.glob("*") if file.suffix in (".pt", ".pth", ".ckpt", ".safetensors"))
     return f"Give one of its files: {listing(files)}." if files else "Give a checkpoint, or a save_pretrained folder."

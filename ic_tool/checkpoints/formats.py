@@ -12,9 +12,10 @@ from ic_tool.checkpoints.folder import open_folder
 _FORMATS = (
     "safetensors_file",
     "torch_archive",
+    "onnx_file",
     "torch_save",
 )
-_EXPECTED = "a checkpoint. Give a model folder, or a file such as torch.save, safetensors or torch.export writes."
+_EXPECTED = "a checkpoint. Give a model folder, or a file such as torch.save, safetensors or an ONNX export writes."
 
 
 def open_checkpoint(path: Path, *, trust: bool = False, weights: str | None = None) -> Checkpoint:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
+from ic_tool.backends.torch.devices import joined_job
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import warn_of_older_outputs
 from ic_tool.commands.global_state import keeping_global_state
@@ -34,6 +35,7 @@ from ic_tool.report.report import CalibrationSummary, Report
 
 
 @keeping_global_state()
+@joined_job()
 def calibrate(
     models: Given,
     data: object,

@@ -7,9 +7,11 @@ from pathlib import Path
 from ic_tool.checkpoints.calibration_file import calibration_path
 from ic_tool.core.drafts import clear_abandoned_drafts
 from ic_tool.core.errors import InputError
+from ic_tool.core.hub_names import hub_name_of, is_hub_name
 from ic_tool.core.messages import Messages
+from ic_tool.integrations.hub import download
 
-TELLING_SUFFIXES = {".safetensors", ".pt2"}  # loaders go by these
+TELLING_SUFFIXES = {".safetensors", ".pt2", ".onnx"}  # loaders go by these
 
 
 def as_paths(models: Path | str | Sequence[Path | str]) -> list[Path]:
@@ -19,8 +21,16 @@ def as_paths(models: Path | str | Sequence[Path | str]) -> list[Path]:
     return [path.resolve() if path.name in ("", "..") else path for path in paths]
 
 
+def model_path(model: Path | str) -> Path:
+    """A hub name becomes its folder in the hub's cache."""
+    name = Path(model).as_posix()
+    return download(name) if is_hub_name(name) else as_paths(model)[0]
+
+
 def calibrated_path(model: Path) -> Path:
     """model.pt becomes model.calibrated.pt, and model.pth.tar model.calibrated.pth.tar."""
+    if name := hub_name_of(model):  # in the working folder: the cache is not ours to write to
+        return Path(f"{name.rpartition('/')[2]}.calibrated")
     if model.is_dir():
         return model.with_name(f"{model.name}.calibrated")
     suffix = "".join(model.suffixes[-2:]) if model.name.endswith((".pth.tar", ".pt.tar")) else model.suffix

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ic_tool.backends.torch.devices import joined_job
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, as_list, files_among, open_models
@@ -49,6 +50,7 @@ def reliability(
 
 
 @keeping_global_state()
+@joined_job()
 def _score(
     command: str,
     models: Given,

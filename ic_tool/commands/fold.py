@@ -15,7 +15,12 @@ from ic_tool.backends.torch.readouts import LogitReadout, OutputReadout, Readout
 from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
-from ic_tool.commands.destinations import as_paths, model_destinations, refuse_overwriting, warn_of_older_outputs
+from ic_tool.commands.destinations import (
+    model_destinations,
+    model_path,
+    refuse_overwriting,
+    warn_of_older_outputs,
+)
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of, layers_holding
 from ic_tool.commands.run import model_options
@@ -51,7 +56,7 @@ def fold(
     trust: bool = False,
 ) -> Folded:
     """`calibration` is a `.ictool` file, or a safetensors file with `d` and `b`. `undo` takes the former out again."""
-    settings, (path,) = settings or Settings(), as_paths(model)
+    settings, path = settings or Settings(), model_path(model)
     if (calibration is None) == (temperature is None):
         raise InputError("Give one thing to fold: a calibration file, or --temperature.")
     if temperature is not None and not (math.isfinite(temperature) and temperature > 0):

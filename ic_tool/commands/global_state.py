@@ -10,9 +10,9 @@ import torch
 
 @contextmanager
 def keeping_global_state() -> Iterator[None]:
-    """A user's Dataset or model may draw from any generator, and a run on CUDA sets the device and turns TF32 off."""
+    """A user's Dataset or model may draw from any generator, and a run on CUDA sets the device."""
     on_cuda = torch.cuda.is_initialized()
-    python, numpy, tf32 = random.getstate(), np.random.get_state(), torch.backends.cudnn.allow_tf32
+    python, numpy = random.getstate(), np.random.get_state()
     current = torch.cuda.current_device() if on_cuda else -1
     with torch.random.fork_rng(range(torch.cuda.device_count() * on_cuda)), torch.cuda.device(current):
         try:
@@ -20,4 +20,3 @@ def keeping_global_state() -> Iterator[None]:
         finally:
             random.setstate(python)
             np.random.set_state(numpy)
-            torch.backends.cudnn.allow_tf32 = tf32

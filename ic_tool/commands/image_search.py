@@ -65,7 +65,7 @@ def image_capturer(
     if len(pool) < _LEAST_ROWS:
         raise InputError(
             f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
-            "Give what production uses, such as --normalize imagenet --resize 256 --crop 224."
+            "Give what production uses: --normalize (none, for pixels from 0 to 1), and any --resize and --crop."
         )
     sized, *other_sizes = _narrow_down(starts, pool, run.settings.seed, losses)
     images = _images(sized)

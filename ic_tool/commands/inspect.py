@@ -1,6 +1,8 @@
 """`inspect`: what a checkpoint is, and what can be done with it."""
 
+import os
 import shlex
+import subprocess
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +10,7 @@ from pathlib import Path
 
 from ic_tool.backends.torch.model import stored_dtype
 from ic_tool.backends.torch.readouts import OutputReadout, Readout
-from ic_tool.commands.destinations import as_paths
+from ic_tool.commands.destinations import model_path
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
 from ic_tool.commands.image_settings import pinning_flags
@@ -16,6 +18,7 @@ from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task
+from ic_tool.core.errors import listing
 from ic_tool.core.messages import Messages
 from ic_tool.fit.calibrate_head import modes_for
 from ic_tool.fit.methods import METHODS, MODES
@@ -59,7 +62,7 @@ def inspect(
     model: Path | str, settings: Settings | None = None, *, data: Path | str | None = None, trust: bool = False
 ) -> Inspection:
     """Needs `data` only for a model whose input shape can be neither read nor guessed."""
-    settings, (path,) = settings or Settings(), as_paths(model)
+    settings, path = settings or Settings(), model_path(model)
     messages = Messages()
     lookup = look_up(path, data, settings, model_options(settings, trust), messages)
     checkpoint, loaded, network = lookup.checkpoint, lookup.model, lookup.network
@@ -77,8 +80,13 @@ def inspect(
             f"{path}: its preprocessing was a guess, in the run that calibrated it. Check it against production's."
         )
     head = _head_facts(lookup, readout) if readout else None
+    if network and network.layout.position_axes:
+        messages.note(f"{checkpoint.name}: gives scores at each position, so its data needs masks or tags.")
+    if calibration and calibration.others:
+        names = listing([each.changes[0].name.removesuffix(".weight") for each in calibration.others])
+        messages.note(f"{checkpoint.name}: has other heads that are calibrated: {names}.")
     return Inspection(
-        model=str(path),
+        model=checkpoint.name,
         format=checkpoint.format,
         architecture=loaded.architecture if loaded else None,
         dtype=str(stored_dtype(checkpoint)).removeprefix("torch."),
@@ -132,10 +140,10 @@ def _next_command(
     trust: bool,
 ) -> str:
     command = "evaluate" if (calibration and calibration.changes) or (head and not head.layers) else "calibrate"
-    words = ["ictool", command, str(lookup.checkpoint.path), "--data", str(data or "DATA")]
+    words = ["ictool", command, lookup.checkpoint.name, "--data", str(data or "DATA")]
     record = lookup.checkpoint.training
     arch = settings.arch or (None if lookup.model else record.architecture if record else "file.py:MyNetwork")
     flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
     flags += [("--weights", settings.weights), ("--head", settings.head)]
     words += [word for flag, value in flags if value for word in (flag, value)]
-    return shlex.join([*words, *(["--trust"] if trust else [])])
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, *(["--trust"] if trust else [])])

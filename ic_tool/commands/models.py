@@ -6,7 +6,7 @@ from typing import Protocol, TypeAlias
 
 from torch import Tensor, nn
 
-from ic_tool.commands.destinations import as_paths
+from ic_tool.commands.destinations import model_path
 from ic_tool.commands.networks import Networks
 from ic_tool.commands.run import Run, model_options
 from ic_tool.commands.saved_scores import ScoreMaps
@@ -57,7 +57,7 @@ def as_list(given: Given, settings: Settings) -> list[Path | nn.Module]:
         raise InputError(
             'No model was given. Name one, or set "model" in ictool.yaml. For saved outputs, pass --scores.'
         )
-    return [each if isinstance(each, nn.Module) else as_paths(str(each))[0] for each in several]
+    return [each if isinstance(each, nn.Module) else model_path(str(each)) for each in several]
 
 
 def files_among(given: Sequence[Path | nn.Module]) -> list[Path]:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
+from ic_tool.backends.torch.placement import CPU
 from ic_tool.commands.destinations import model_destinations
 from ic_tool.commands.history import calibration_of, holds
 from ic_tool.commands.prepare import network_of, prepare
@@ -49,7 +50,7 @@ class Networks:
                 self.calibrations.append(
                     known.for_head(head) if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
                 )
-        self.names = [str(model.checkpoint.path) for model in self._models]
+        self.names = [model.checkpoint.name for model in self._models]
         self.held_out = [model.training.validation_rows for model in self._models if model.training]
         classes = next((model.classes for model in self._models if model.classes), ())
         self.facts = ModelFacts(Signature.union([model.signature for model in self._models]), classes)
@@ -69,7 +70,7 @@ class Networks:
             if fitting and not network.readout.layers:
                 raise InputError(
                     f"{network.name}: cannot be calibrated, since {network.limit}. ictool needs a last Linear "
-                    "layer or convolution with weights of its own. `ictool evaluate` still measures this model."
+                    "layer or convolution with floating-point weights of its own. `ictool evaluate` still measures it."
                 )
         return predictors
 
@@ -90,8 +91,9 @@ class Networks:
         if not isinstance(weights := network_of(predictor.capturer).model.checkpoint, ModuleWeights):
             return None
         network, changes, record, inputs = _with_head(predictor, head, record, rows)
-        verify_behaviour(network, changes, inputs, load_live(module := weights.changed(changes), network.name))
-        _RECORDS[module] = record
+        verify_behaviour(network, changes, inputs, load_live(weights.changed(changes, on_cpu=True), network.name))
+        network.model.on(CPU)  # to make room for the copy
+        _RECORDS[module := weights.changed(changes)] = record
         return module
 
 

@@ -77,7 +77,18 @@ def _studied(run: Run, model: Model, rows: Rows, preprocessing: Preprocessing) -
     columns = 1 if source.has_label_maps or task not in (None, "binary") else source.labels.values.shape[1]
     request = Request(settings.head, source.has_label_maps, columns)
     network = study(model, sample, run.device, request, batch_size=settings.batch_size, ragged=ragged)
+    _describe_device(run, model)
     return run.capturer(network, preprocessing)
+
+
+def _describe_device(run: Run, model: Model) -> None:
+    name, cause = model.checkpoint.name, model.failed_on.get(run.device)
+    if cause and run.settings.device != "auto":
+        raise InputError(f"{name}: runs on the CPU, but not on {run.device}: {cause} Pass --device cpu, or fix that.")
+    if cause:
+        run.messages.note(f"{name}: runs on the CPU, since it failed on {run.device}: {cause}")
+    elif model.cpu_only and run.device.type != "cpu":
+        run.messages.note(f"{name}: runs on the CPU, and not on {run.device}, since {model.cpu_only}.")
 
 
 def _predictor(run: Run, capturer: Capturer, labelling: Labelling) -> Predictor:
@@ -135,7 +146,7 @@ def _for_images(
     images = capturer.preprocessing.images
     if recorded and recorded != images:
         run.messages.warn(
-            f"{model.checkpoint.path}: its calibration was fitted with {pinning_flags(recorded)}, {_CALIBRATE_AGAIN}"
+            f"{model.checkpoint.path}: the calibration was fitted with {pinning_flags(recorded)}, {_CALIBRATE_AGAIN}"
         )
     elif images and not recorded and model.images:
         run.messages.note(f"{model.checkpoint.path}: with its own settings, its images get {pinning_flags(images)}.")

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.backends.backend import Backend
-from ic_tool.backends.torch.devices import choose_device, joined_job
+from ic_tool.backends.torch.devices import choose_device
 from ic_tool.commands.deployment import recorded_deployment, settled, stated_deployment
 from ic_tool.commands.notation import parse_argument
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
@@ -59,30 +59,27 @@ def start_run(
         choose_device(settings.device),
         ChunkStore(memory_share(settings), feature_cache(settings).directory),
     )
-    with joined_job(settings.device):
-        stated, recorded = stated_deployment(settings), recorded_deployment(calibrations)
-        unlabeled = str(settings.unlabeled) if settings.unlabeled else None
-        if isinstance(data, Path | str):
-            dataset = open_dataset(
-                str(data),
-                model=facts,
-                progress=progress,
-                messages=messages,
-                stated=stated,
-                recorded=recorded,
-                unlabeled=unlabeled,
-            )
-        elif unlabeled:
-            raise InputError(
-                'unlabeled: names a file, and the data is in memory. Give those rows as data["unlabeled"].'
-            )
-        else:
-            dataset = dataset_in_memory(data, facts, progress, messages, stated.over(recorded))
-        dataset = settled(dataset, stated, recorded)
-        if unlabeled and dataset.deployment.prior != ESTIMATE:
-            messages.warn(f"{unlabeled}: is not used. Add --prior estimate, or leave --unlabeled out.")
-        shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit)
-        yield Run(dataset, messages, progress, *shared, settings, device, store)
+    stated, recorded = stated_deployment(settings), recorded_deployment(calibrations)
+    unlabeled = str(settings.unlabeled) if settings.unlabeled else None
+    if isinstance(data, Path | str):
+        dataset = open_dataset(
+            str(data),
+            model=facts,
+            progress=progress,
+            messages=messages,
+            stated=stated,
+            recorded=recorded,
+            unlabeled=unlabeled,
+        )
+    elif unlabeled:
+        raise InputError('unlabeled: names a file, and the data is in memory. Give those rows as data["unlabeled"].')
+    else:
+        dataset = dataset_in_memory(data, facts, progress, messages, stated.over(recorded))
+    dataset = settled(dataset, stated, recorded)
+    if unlabeled and dataset.deployment.prior != ESTIMATE:
+        messages.warn(f"{unlabeled}: is not used. Add --prior estimate, or leave --unlabeled out.")
+    shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit)
+    yield Run(dataset, messages, progress, *shared, settings, device, store)
 
 
 def model_options(settings: Settings, trust: bool) -> ModelOptions:

@@ -1,5 +1,6 @@
 """Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
 
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,8 +15,10 @@ from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.readouts import refuse_overflow
 from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
-from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.checkpoint import Checkpoint, data_path
+from ic_tool.commands.destinations import check_new
 from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.drafts import Draft
 from ic_tool.core.files import Output
 from ic_tool.core.preprocessing import Inputs
 
@@ -33,9 +36,17 @@ def model_outputs(
     def write(draft: Path) -> None:
         checkpoint.write(changes, draft)
         verify(draft)
+        gc.collect()  # the model that was verified maps the draft, and Windows renames no such file
+
+    def take_from_the_draft(name: str, draft: Path) -> None:
+        Draft(destination).path.with_name(name).rename(draft)
 
     record = partial(write_calibration, calibration) if calibration else None
-    return [Output(calibration_path(destination), record, force), Output(destination, write, force)]
+    beside = []
+    if checkpoint.data_files:
+        check_new(data := data_path(destination), checkpoint.data_files, force)
+        beside.append(Output(data, partial(take_from_the_draft, data.name), force))
+    return [Output(calibration_path(destination), record, force), *beside, Output(destination, write, force)]
 
 
 def head_changes(
@@ -58,6 +69,6 @@ def verify_tensors(written: Checkpoint, changes: Mapping[str, Tensor]) -> None:
 def verify_behaviour(network: Network, changes: Mapping[str, Tensor], inputs: Inputs, written: Model) -> None:
     """The written model's own outputs must be those that the new head gives on the old model's features."""
     verify_tensors(written.checkpoint, changes)
-    actual = network.running(written).outputs(inputs)
+    actual = network.outputs_of(written, inputs)
     if not close(actual, activate(network.logits_with(changes, inputs), network.activation)):
         raise RuntimeError("the written model does not give the outputs of its new head, so nothing was kept")

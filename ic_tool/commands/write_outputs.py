@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.backends.torch.devices import choose_device
+from ic_tool.checkpoints.archive import blocks
 from ic_tool.commands.destinations import check_writable, refuse_overwriting, refuse_repeats
 from ic_tool.commands.image_settings import pinning_flags
 from ic_tool.commands.run import Run
@@ -67,6 +68,7 @@ def check_files(
 def provenance(run: Run, predictor: Predictor) -> dict[str, str]:
     images, tokenizer = predictor.capturer.preprocessing.images, predictor.capturer.preprocessing.tokenizer
     facts = {
+        "device": run.device.type,
         **predictor.backend.describe(),
         "data": run.dataset.name,
         "preprocessing": images and pinning_flags(images),
@@ -80,7 +82,6 @@ def provenance(run: Run, predictor: Predictor) -> dict[str, str]:
         },
         "seed": str(run.seed),
         "limit": run.settings.limit and str(run.settings.limit),
-        "device": run.device.type,
         "versions": f"ictool {VERSION}, torch {torch.__version__}, Python {platform.python_version()}",
     }
     return {name: value for name, value in facts.items() if value}
@@ -122,6 +123,7 @@ def write_outputs(
     if settings.predictions and ranks.index() == 0:
         outputs.insert(0, predictions_output(measured, Path(settings.predictions)))
     write_together(outputs, when_drafted=lambda: ranks.gather(None))
+    ranks.gather(None)  # so that a failure to rename fails every rank
     return with_hashes() if settings.report and ranks.index() == 0 else report
 
 
@@ -144,8 +146,11 @@ def _weight_files(name: Path, path: Path) -> list[tuple[Path, Path]]:
 
 
 def _sha256(path: Path) -> str:
+    digest = hashlib.sha256()
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        for block in blocks(file, 0, path.stat().st_size):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def _figures(settings: Settings, figure: Path | None) -> Mapping[str, Path]:

@@ -1,6 +1,13 @@
 """The closed sets of words that users type. Free of torch, so that `--help` can list them."""
 
-from enum import StrEnum
+from enum import Enum
+
+
+class StrEnum(str, Enum):
+    """As in Python 3.11."""
+
+    def __str__(self) -> str:
+        return str(self.value)
 
 
 class Task(StrEnum):

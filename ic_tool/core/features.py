@@ -32,6 +32,7 @@ class Features:
     groups: Tensor | None = None  # (rows,): for each row, the position of the first of its group
     weights: Tensor | None = None  # (rows,) float64
     times: Tensor | None = None  # (rows,) int64
+    images: int | None = None  # or sentences, where the rows are positions in those
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

@@ -16,7 +16,7 @@ _STARTS = {
     rb"\x93NUMPY": "a NumPy array. Rows go after --data, as an .npz file.",
     rb"\x89HDF": f"an HDF5 file, as Keras writes. {_CONVERT}",
     rb"GGUF": f"a GGUF file. {_CONVERT}",
-    rb"(?s)\x08.\x12\x07pytorch": f"an ONNX model. {_CONVERT}",
+    rb"(?s)\x08.\x12\x07pytorch": "an ONNX model. Give it as MODEL.",
     rb"\0+\Z": "filled with zeros, as an interrupted download leaves it. Copy or download it again.",
     rb"\Z": "empty. Copy or download it again.",
 }

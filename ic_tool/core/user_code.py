@@ -61,11 +61,11 @@ def _search_also(folder: Path) -> None:
         sys.path.append(str(folder))
 
 
-def import_extra(library: str, needed_for: str) -> ModuleType:
+def import_extra(library: str, needed_for: str, packages: str = "") -> ModuleType:
     try:
         return importlib.import_module(library)
     except ImportError as error:
         raise InputError(
             f"{needed_for}: needs {library}, which cannot be imported ({first_line(error)}). "
-            f"Install it: pip install {library}"
+            f"Install it: pip install {packages or library.partition('.')[0]}"
         ) from error

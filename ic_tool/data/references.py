@@ -15,7 +15,7 @@ from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
-from ic_tool.data.source import CONLL_SUFFIXES, Source
+from ic_tool.data.source import CONLL_SUFFIXES, DATASET_STATE, Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.sources.class_folders import ClassFolders, split_folders
@@ -106,7 +106,9 @@ class Resolver:
             f"a table ({listing(TABLE_SUFFIXES)}) or file.py:callable."
         )
 
-    def _folder(self, path: Path) -> Source:
+    def _folder(self, path: Path) -> Source | Path:
+        if (path / DATASET_STATE).is_file():
+            return path
         pair = masked_folders(path)
         return MaskedImages(*pair, self.messages) if pair else ClassFolders(path, self.messages)
 

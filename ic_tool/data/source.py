@@ -21,6 +21,7 @@ ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
+DATASET_STATE = "state.json"  # marks a split that Hugging Face's `datasets` has saved
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -66,7 +66,7 @@ class Scale(_Section):
     std: OneOrMore[Positive]
 
     @model_validator(mode="after")
-    def _paired(self) -> Self:
+    def _paired(self) -> "Scale":
         if len(self.mean) != len(self.std) or not self.mean:
             raise ValueError(f"mean has {len(self.mean)} values and std has {len(self.std)}. Give each column both")
         return self
@@ -80,7 +80,7 @@ class ImagesSpec(_Section):
     std: OneOrMore[Positive] | None = None
 
     @model_validator(mode="after")
-    def _paired(self) -> Self:
+    def _paired(self) -> "ImagesSpec":
         if (self.mean, self.std) != (None, None) and not len(self.mean or ()) == len(self.std or ()) in (1, 3, 4):
             raise ValueError("give both mean and std, each with one value for a grey model or three for RGB")
         return self
@@ -124,7 +124,7 @@ class TableSpec(_Section):
             raise ValueError(f'"{name}" is unknown. Use a name such as utf-8, utf-16 or windows-1252') from None
 
     @model_validator(mode="after")
-    def _target_apart(self) -> Self:
+    def _target_apart(self) -> "TableSpec":
         targets = {fold(name) for name in self.target or ()}
         if self.features and self.inputs:
             raise ValueError('"inputs" names the columns already. Remove "features"')
@@ -167,7 +167,7 @@ class Spec(_Section):
         return RowColumns(self.group, self.time, self.sample_weight)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self) -> "Spec":
         if not (self.dataset or self.train or self.validation or self.test):
             raise ValueError('names no data. Add "test", "validation" or "train" with a path, or "dataset" with a name')
         if self.text and (self.table.features or (self.text.target and self.table.target)):

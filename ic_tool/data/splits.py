@@ -151,9 +151,10 @@ def divide(name: str, rows: Rows, seed: int, share: float = 0.5) -> tuple[Rows, 
 
 def require_several_groups(name: str, rows: Rows) -> None:
     if rows.group_ids is not None and rows.count_groups() == 1:
+        part = " on one side of the split" * (len(rows) < sum(map(len, rows.sources)))
         raise InputError(
-            f'{name}: all {len(rows):,} rows have one value of "{rows.sources[0].row_columns.group}", and one group '
-            "says nothing about others. Check --group, or give rows of more groups."
+            f'{name}: all {len(rows):,} rows{part} have one value of "{rows.sources[0].row_columns.group}", and one '
+            "group says nothing about others. Check --group, or give rows of more groups."
         )
 
 

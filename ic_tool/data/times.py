@@ -4,7 +4,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from ic_tool.data.row_columns import Place
 
 _ISO = "Write dates as 2024-03-31, or 2024-03-31 14:05."
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d{1,2})[./-] ?(\d{1,2})[./-] ?(\d{4}|\d{2})(?![\d:])")
+_DAYS_FIRST = re.compile(r"[0-3]?\d[0-3]\d(19|20)\d\d"), re.compile(r"[0-3]\d\.(0[1-9]|1[0-2])")
+_YEAR_FIRST = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d")
 _MONTH_AND_YEAR = re.compile(r"(0?[1-9]|1[0-2])[./-]((?:19|20)\d\d)")
 
 
@@ -38,6 +40,7 @@ def time_order(name: str, columns: Sequence[NDArray[Any]], place: Place) -> NDAr
 def _read(texts: Sequence[str], place: Place) -> NDArray[Any]:
     if all(months := [_MONTH_AND_YEAR.fullmatch(text) for text in texts]):
         return np.array([12 * int(each[2]) + int(each[1]) for each in months if each])
+    _refuse_dates_as_numbers(texts, place)
     for dtype in (np.int64, np.float64):
         with suppress(ValueError, OverflowError):
             if np.isfinite(numbers := np.array(texts).astype(dtype)).all():
@@ -57,6 +60,16 @@ def _read(texts: Sequence[str], place: Place) -> NDArray[Any]:
     return seconds
 
 
+def _refuse_dates_as_numbers(texts: Sequence[str], place: Place) -> None:
+    """As numbers, they would be in the order of their days."""
+    if "" in texts:
+        raise InputError(f"{place(texts.index(''))} is missing. Fill it in.")
+    if any(all(map(pattern.fullmatch, texts)) for pattern in _DAYS_FIRST) and not all(
+        map(_YEAR_FIRST.fullmatch, texts)
+    ):
+        raise InputError(f"{place(0)} looks like a date that does not start with its year. {_ISO}")
+
+
 def _seconds(texts: Sequence[str], day_first: Sequence[bool], place: Place) -> NDArray[np.float64]:
     moments = []
     for index, (text, is_day_first) in enumerate(zip(texts, day_first, strict=True)):
@@ -66,7 +79,7 @@ def _seconds(texts: Sequence[str], day_first: Sequence[bool], place: Place) -> N
             raise InputError(f"{place(index)} is no number, and no date with a year. {_ISO}") from None
         if (moments[-1].tzinfo is None) != (moments[0].tzinfo is None):
             raise InputError(f'{place(index)} and "{texts[0]}" cannot be compared. Give every time a zone, or none.')
-    return np.array([each.replace(tzinfo=each.tzinfo or UTC).timestamp() for each in moments])
+    return np.array([each.replace(tzinfo=each.tzinfo or timezone.utc).timestamp() for each in moments])
 
 
 def _moment(text: str, day_first: bool) -> datetime:

@@ -114,8 +114,8 @@ def calibrate_head(
     training = prepared(train if needs_training_rows(options, scale_only) else None, TRAINING)
     held_out = prepared(validation, VALIDATION)
     fitting, dependence = training or held_out, design_effect(held_out, head) if held_out else 1.0
-    keeps_overlap = bool(labelling.position_axes) and mode == AUTO
-    scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence, keeps_overlap)
+    keeps_overlap, images = bool(labelling.position_axes) and mode == AUTO, validation.images if validation else None
+    scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence, keeps_overlap, images)
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode == TEMPERATURE:

@@ -115,14 +115,14 @@ class Refit:
         On training rows it must gain a nat, and enough to be worth a refit. On the validation rows themselves,
         it must gain a nat for each unit by which the penalty, read as a prior, lets a logit move.
         """
-        nat = self._scorer.noise(score.mean(), len(score.losses))
+        nat = self._scorer.price(score.mean(), len(score.losses))
         if not self.rows.is_validation:
             return max(nat, WORTH_A_REFIT * self.rows.loss.size(score.mean())) / math.sqrt(1 + 3 * penalty)
         if self.rows.loss.is_regression:
             return 0.0
         table = self._whole.table
         freedom = float(self._problem.form.stiffness.reciprocal().sum()) / table.outputs
-        variance = freedom * self._scorer.noise(score.mean(), table.rows) / penalty
+        variance = freedom * self._scorer.price(score.mean(), table.rows) / penalty
         return math.sqrt(variance) * nat
 
     def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:

@@ -36,6 +36,7 @@ class Scorer:
     temperature: bool
     design_effect: float = 1.0  # how many times less the validation rows tell than as many independent ones
     keeps_overlap: bool = False
+    images: int | None = None  # as in Features
 
     def score(self, parts: Sequence[tuple[Layer, FeatureBlocks]], *, temperature: bool = True) -> Score:
         """Each layer predicts rows that it was not fitted on; together they have the draws from 0 up."""
@@ -49,6 +50,12 @@ class Scorer:
         weights = [block.weights.double() for block in logits if block.weights is not None]
         overlaps = _overlaps(logits, self.loss.ignores_shift) if self.keeps_overlap else ()
         return Score(torch.cat(losses).double() + charge, scale, torch.cat(weights) if weights else None, overlaps)
+
+    def price(self, mean_loss: float, rows: int) -> float:
+        """A nat, as what a refit pays for its freedom. It can learn what an image's pixels share, however many they
+        are, so each image counts as one row, with its mean loss for a squared error.
+        """
+        return max(self.noise(mean_loss, rows), 2 * mean_loss / self.images if self.images else 0.0)
 
     def noise(self, mean_loss: float, rows: int) -> float:
         """One nat of held-out log likelihood, as a gain in the mean loss of that many rows.

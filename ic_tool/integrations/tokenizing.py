@@ -28,7 +28,7 @@ def has_tokenizer(folder: Path) -> bool:
 def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) -> Tokenizer:
     """With `by_word`, each text is a list of words."""
     name, limits = model.checkpoint.path, model.text_limits
-    source = settings.tokenizer or str(name)
+    source = settings.tokenizer or str(limits.home or name)
     if not (has_tokenizer(Path(source)) if Path(source).exists() else settings.tokenizer):
         raise InputError(
             f"{source}: has no tokenizer, and the data is text. Name the one that production uses with "

@@ -26,7 +26,7 @@ class Classifier:
 
 @cache
 def classifiers() -> Mapping[str, Classifier]:
-    table = json.loads(files(__package__).joinpath("torchvision_table.json").read_text())
+    table = json.loads(files(__package__).joinpath("torchvision_table.json").read_text("utf-8"))
     return {name: Classifier(**entry) for name, entry in table.items()}
 
 

@@ -5,11 +5,13 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from ic_tool.backends.torch.code_digest import code_digest
 from ic_tool.backends.torch.model import MaskLabels, Model, TextLimits, named_tensors, running_dtype
@@ -36,7 +38,7 @@ def load_transformers(
 ) -> Model:
     folder = checkpoint.path
     transformers = import_extra("transformers", str(folder))
-    name = _class_name(configuration, folder)
+    name = class_name(configuration, folder)
     own_code = [each for each in configuration.get("auto_map", {}).values() if str(each).endswith(f".{name}")]
     if not hasattr(transformers, name) and not (own_code and trust):
         remedy = "If you trust it, add --trust." if own_code else "Upgrade transformers, or give --arch."
@@ -52,12 +54,25 @@ def load_transformers(
                 "If production loads it with trust_remote_code, add --trust."
             )
             model = replace(model, messages=(*model.messages, warning(doubt)))
-        if any(kind in name for kind in _FOR_TEXT):
-            return _with_text_limits(model, trust)
-        return _with_images(model, transformers, folder, trust)
+        return with_preprocessing(model, transformers, folder, trust)
 
 
-def _class_name(configuration: Mapping[str, Any], folder: Path) -> str:
+def with_preprocessing(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
+    if any(kind in str(model.architecture) for kind in _FOR_TEXT):
+        return _with_text_limits(model, folder, trust)
+    return _with_images(model, transformers, folder, trust)
+
+
+def from_pretrained(kind: Any, folder: Path | None, dtype: torch.dtype, **arguments: object) -> tuple[Any, list[str]]:
+    """The module, and the tensors that transformers has filled at random, for want of weights of their shape."""
+    is_old = TorchVersion(import_module("transformers").__version__) < "4.56"
+    arguments |= {"torch_dtype" if is_old else "dtype": dtype}
+    module, outcome = kind.from_pretrained(folder, ignore_mismatched_sizes=True, output_loading_info=True, **arguments)
+    misshapen = (each if isinstance(each, str) else each[0] for each in outcome["mismatched_keys"])
+    return module, sorted([*outcome["missing_keys"], *misshapen])
+
+
+def class_name(configuration: Mapping[str, Any], folder: Path) -> str:
     names = [str(name) for name in configuration.get("architectures") or ()]
     if not (names and any(kind in names[0] for kind in _CLASSIFIERS)):
         raise InputError(
@@ -75,16 +90,8 @@ def _remote_class(reference: str, folder: Path) -> Any:
 
 def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
     tensors, dtype = running_tensors(checkpoint), running_dtype(checkpoint)
-    module, outcome = kind.from_pretrained(
-        None,
-        config=settings,
-        state_dict=dict(tensors),
-        dtype=dtype,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-    )
-    # transformers would fill these at random, and carry on.
-    if unfilled := sorted([*outcome["missing_keys"], *(each[0] for each in outcome["mismatched_keys"])]):
+    module, unfilled = from_pretrained(kind, None, dtype, config=settings, state_dict=dict(tensors))
+    if unfilled:
         raise InputError(
             f"{checkpoint.path}: has no weights for {listing(unfilled, 4)} in the shapes that config.json gives. "
             "Save the model again with save_pretrained."
@@ -93,6 +100,14 @@ def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
     live = named_tensors(module)
     # transformers renames, and sometimes splits or joins, tensors as it loads them.
     attributes = {key: path for key, path in locate(module, tensors).items() if _same(live[path], tensors[key])}
+    return as_model(checkpoint, module, attributes, dtype)
+
+
+def as_model(
+    checkpoint: Checkpoint, module: Any, attributes: Mapping[str, str], dtype: torch.dtype, below: str = ""
+) -> Model:
+    """`below` is a digest of any weights that are not the checkpoint's."""
+    settings = module.config
     labels = tuple(str(label) for _, label in sorted(settings.id2label.items()))
     is_named = labels != tuple(f"LABEL_{index}" for index in range(len(labels))) and len(labels) > 1
     task = _TASKS.get(settings.problem_type)
@@ -101,8 +116,8 @@ def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
         checkpoint,
         module,
         "eager",
-        kind.__name__,
-        code_digest(module, module.state_dict().keys(), settings=described),
+        type(module).__name__,
+        code_digest(module, module.state_dict().keys(), settings=described + below),
         attributes,
         eager_signature(module),
         input_dtype=dtype,
@@ -139,10 +154,10 @@ def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> 
     return replace(model, image_messages=(warning(notice),))
 
 
-def _with_text_limits(model: Model, trust: bool) -> Model:
+def _with_text_limits(model: Model, folder: Path, trust: bool) -> Model:
     settings: Any = model.module.config
     pad_id, vocabulary = (getattr(settings, name, None) for name in ("pad_token_id", "vocab_size"))
-    limits = TextLimits(_longest_input(model.module, settings), None, vocabulary, pad_id, trust)
+    limits = TextLimits(_longest_input(model.module, settings), None, vocabulary, pad_id, trust, folder)
     # With no padding token, as GPT-2 has by default, transformers refuses a batch of several rows.
     return replace(model, text_limits=limits, fixed_batch=1 if pad_id is None else None)
 

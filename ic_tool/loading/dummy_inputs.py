@@ -36,7 +36,7 @@ def study_without_data(model: Model, shape: tuple[int, ...] | None, head: str | 
 
 def _guesses(model: Model, stated: tuple[int, ...] | None) -> Iterator[Inputs]:
     generator = torch.Generator().manual_seed(0)
-    if not stated and model.text_limits.vocabulary and has_tokenizer(model.checkpoint.path):
+    if not stated and model.text_limits.vocabulary and has_tokenizer(model.text_limits.home or model.checkpoint.path):
         texts = ["One row.", "Another, which is a little longer.", "A third"]
         yield load_tokenizer(model, TextSettings()).encode([texts])
     for shape in [stated] if stated else dict.fromkeys(_shapes(model)):

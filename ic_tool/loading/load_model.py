@@ -7,10 +7,13 @@ from ic_tool.backends.torch.model import Model
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.folder import CONFIGURATION, read_json
 from ic_tool.checkpoints.formats import open_checkpoint
+from ic_tool.checkpoints.onnx_file import OnnxCheckpoint
 from ic_tool.core.user_code import load_callable
+from ic_tool.integrations.peft_adapter import load_adapter
 from ic_tool.integrations.timm import load_timm
 from ic_tool.loading.architectures import is_user_code
 from ic_tool.loading.exported import load_exported
+from ic_tool.loading.onnx_model import load_onnx
 from ic_tool.loading.scripted import load_script
 from ic_tool.loading.state_dict import load_weights
 from ic_tool.loading.unpickle_module import unpickle_module
@@ -31,6 +34,10 @@ def load_model(path: Path, options: ModelOptions) -> Model:
         return load_script(checkpoint)
     if checkpoint.holds == "exported":
         return load_exported(checkpoint)
+    if isinstance(checkpoint, OnnxCheckpoint):
+        return load_onnx(checkpoint)
+    if checkpoint.holds == "adapter":
+        return load_adapter(checkpoint, dict(options.arch_arguments), options.trust)
     model = _as_pickled(checkpoint, options) or _as_configured(checkpoint, options)
     return model or load_weights(checkpoint, options.arch, dict(options.arch_arguments), options.trust)
 

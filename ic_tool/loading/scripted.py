@@ -3,12 +3,15 @@
 import hashlib
 import warnings
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ic_tool.backends.torch.internals import argument_names, script_methods
 from ic_tool.backends.torch.model import Model, attribute, running_dtype, stored_dtype
+from ic_tool.backends.torch.placement import CPU
 from ic_tool.backends.torch.signatures import script_signature
 from ic_tool.checkpoints.archive import Archive
 from ic_tool.checkpoints.checkpoint import Checkpoint
@@ -19,13 +22,13 @@ from ic_tool.core.errors import InputError, first_line
 _HALF_CODES = (5, 15)  # float16 and bfloat16, as graphs number them
 
 
-def load_script(checkpoint: Checkpoint) -> Model:
+def load_script(checkpoint: Checkpoint, device: torch.device = CPU) -> Model:
     with reading(checkpoint.path) as file:
         archive = Archive(checkpoint.path, file)
         names = [name for name in archive if name in ("data.pkl", "constants.pkl") or name.endswith(".py")]
         program = b"".join(archive.read(name) for name in sorted(names))
         input_shape = traced_input_shape(archive)
-    module = _load(checkpoint, needs_torchvision=b"ops.torchvision." in program)
+    module = _load(checkpoint, device, needs_torchvision=b"ops.torchvision." in program)
     nodes = list(_nodes(module.inlined_graph))
     values = [node.output().toIValue() for node in nodes if node.kind() == "prim::Constant"]
     built_in = [value for value in values if isinstance(value, Tensor)]
@@ -37,6 +40,7 @@ def load_script(checkpoint: Checkpoint) -> Model:
     loose = [*built_in, *(attribute(module, name) for name in attributes if name not in owned)]
     if dtype.itemsize < 4 and not any(each.dtype == dtype for each in loose) and not any(map(_casts_to_half, nodes)):
         module, dtype = module.float(), running_dtype(checkpoint)
+    is_bound = any(each.ndim for each in loose) or any(isinstance(each, torch.device) for each in values)
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     return Model(
@@ -48,27 +52,32 @@ def load_script(checkpoint: Checkpoint) -> Model:
         attributes,
         script_signature(module),
         constants=_match_constants(checkpoint, built_in),
-        movable=not any(each.ndim for each in loose) and not any(isinstance(each, torch.device) for each in values),
+        load_on=cache(partial(load_script, checkpoint)) if is_bound and device == CPU else None,
         input_dtype=dtype,
         input_shape=input_shape,
         messages=checkpoint.messages,
     )
 
 
-def _load(checkpoint: Checkpoint, needs_torchvision: bool) -> Any:
+def _load(checkpoint: Checkpoint, device: torch.device, needs_torchvision: bool) -> Any:
     if needs_torchvision:
         import torchvision  # noqa: F401 (registers its operators)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # that TorchScript is deprecated
-            module = torch.jit.load(checkpoint.path, map_location="cpu")
+            module = torch.jit.load(checkpoint.path, map_location=device)
     except Exception as error:
         raise InputError(
             f"{checkpoint.path}: torch cannot load this TorchScript ({first_line(error)}). Save it again as scripted, "
             "traced or frozen, with no custom operators and without optimize_for_inference."
         ) from error
-    if not module._c._has_method("forward"):
+    if "forward" not in script_methods(module):
         raise InputError(f"{checkpoint.path}: has no forward method. Script or trace a module that has one.")
+    # A trace names the device that it ran on, which `map_location` leaves as it is.
+    graphs = (method.graph for _, each in module.named_modules() for method in script_methods(each).values())
+    for node in (node for graph in graphs for node in _nodes(graph)):
+        if node.kind() == "prim::Constant" and node.hasAttribute("value") and str(node.output().type()) == "Device":
+            node.s_("value", str(device))
     return module
 
 
@@ -82,8 +91,8 @@ def _nodes(block: Any) -> Iterator[Any]:
 def _casts_to_half(node: Any) -> bool:
     if not node.kind().startswith("aten::") or "dtype" not in node.schema():
         return False
-    arguments = zip(torch._C.parse_schema(node.schema()).arguments, node.inputs(), strict=False)
-    return any(argument.name == "dtype" and value.toIValue() in _HALF_CODES for argument, value in arguments)
+    arguments = zip(argument_names(node), node.inputs(), strict=False)
+    return any(name == "dtype" and value.toIValue() in _HALF_CODES for name, value in arguments)
 
 
 def _has_tensor(module: Any, path: str) -> bool:
@@ -100,6 +109,6 @@ def _match_constants(checkpoint: Checkpoint, built_in: list[Tensor]) -> dict[str
         if name.startswith(CONSTANT_PREFIX):
             alike = [each for each in built_in if (each.shape, each.dtype) == (stored.shape, stored.dtype)]
             values = stored.read()
-            if equal := [each for each in alike if not each.is_quantized and torch.equal(each, values)]:
+            if equal := [each for each in alike if not each.is_quantized and torch.equal(each.cpu(), values)]:
                 matched[name] = equal[0]
     return matched

@@ -33,7 +33,7 @@ _ACTIVATIONS = ("relu", "relu_", "sigmoid", "tanh", "softmax", "log_softmax")
 _VALUES = frozenset(
     [f"builtins.{name}" for name in ("set", "frozenset", "slice", "range", "complex", "list", "dict", "tuple")]
     + ["argparse.Namespace", "collections.OrderedDict", "collections.defaultdict", "functools.partial"]
-    + ["_codecs.encode", "torch.Size", "torch.device", "types.SimpleNamespace", "pathlib.PosixPath"]
+    + ["_codecs.encode", "torch.Size", "torch.device", "types.SimpleNamespace"]
     + ["torch.nn.utils.weight_norm.WeightNorm", "torch.nn.utils.spectral_norm.SpectralNorm"]
     + [f"torch.nn.utils.spectral_norm.SpectralNorm{hook}" for hook in ("StateDictHook", "LoadStateDictPreHook")]
     + ["torch.nn.modules.module._WrappedHook", "timm.layers.format.Format"]
@@ -105,7 +105,7 @@ class _Reviver:
         maker, arguments = self._resolve(node.maker), [self.unpickle_module(each) for each in node.arguments]
         if not node.called:
             made = maker.__new__(maker, *arguments, **self.unpickle_module(node.keywords))
-        elif self._trust or node.maker.full in _VALUES or self._from_user_code(node.maker) is not None:
+        elif self._trust or maker is Path or node.maker.full in _VALUES or self._from_user_code(node.maker) is not None:
             made = maker(*arguments)
         else:
             raise self._refusal(node.maker.full)
@@ -139,6 +139,8 @@ class _Reviver:
         raise self._refusal(f"the attribute {name}")
 
     def _resolve(self, name: Name) -> Any:
+        if name.module.startswith("pathlib") and name.name in ("PosixPath", "WindowsPath"):
+            return Path  # neither can be made on the other's system
         if (own := self._from_user_code(name)) is not None:
             return own
         in_a_library = f"{name.module}.".startswith(_LAYER_LIBRARIES)

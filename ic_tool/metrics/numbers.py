@@ -50,4 +50,5 @@ def _fixed(value: float, decimals: int, signed: bool) -> str:
     sign = "+" if signed and value else ""
     if value and (decimals > 7 or abs(value) >= 1e9):
         return f"{value:{sign}.2e}"
-    return f"{value:{sign or 'z'},.{decimals if decimals <= 7 else 0}f}"
+    value = value if sign or round(value, decimals) else 0.0  # no "-0.00"
+    return f"{value:{sign},.{decimals if decimals <= 7 else 0}f}"

@@ -2,8 +2,8 @@
 
 import math
 from dataclasses import dataclass, replace
-from enum import StrEnum
 
+from ic_tool.core.choices import StrEnum
 from ic_tool.metrics.gates import Gate
 from ic_tool.metrics.numbers import figure_text, interval_text
 from ic_tool.metrics.values import Interval, Measurement

@@ -63,6 +63,11 @@ def label_positions(
     )
     if first.dtype.kind in "iuf" and _takes_white(labelling) and any((each == _WHITE).any() for each in maps):
         namer.messages.note(f"{namer.place}: a label of {_WHITE} is read as 1. If it marks none, pass --ignore 255.")
+    if len(names) == 2 and _WHITE in ignored and all(np.isin(each, (0, _WHITE)).all() for each in maps):
+        namer.messages.warn(
+            f"{namer.place}: its masks hold only 0 and {_WHITE}, and {_WHITE} is ignored, so one class is left. "
+            'If that is the foreground, pass --ignore none, or remove "ignore" from the spec.'
+        )
     return labelling
 
 
@@ -106,21 +111,22 @@ def _classes(place: str, values: NDArray[Any], labelling: Labelling, names: tupl
         table[np.isin(distinct, (*labelling.ignored, *range(labelling.first_label))) | np.isnan(distinct)] = IGNORED
     classes = table[codes].reshape(values.shape)
     if classes.min(initial=0) == _NO_CLASS:
-        raise InputError(f"{place}: {_no_class(values[classes == _NO_CLASS][0], labelling, names)}")
+        raise InputError(f"{place}: {_no_class(np.unique(values[classes == _NO_CLASS]), labelling, names)}")
     return torch.from_numpy(classes)
 
 
-def _no_class(value: Any, labelling: Labelling, names: tuple[str, ...]) -> str:
-    if isinstance(value, str):
+def _no_class(strays: NDArray[Any], labelling: Labelling, names: tuple[str, ...]) -> str:
+    if isinstance(value := strays[-1], str):
         return unknown_label(value, labelling)
     numbers = class_numbers(names) + labelling.first_label
     expected = f"{numbers[0]:g} to {numbers[-1]:g}" if (np.diff(numbers) == 1).all() else listing(names)
-    remedy = (
-        f"If it marks positions with no label, pass --ignore {spell(value)}. A mask that was resized smoothly or saved "
-        "as JPEG has such values too: save it again as PNG."
-        if float(value).is_integer()
-        else "Give each position a class: soft labels and quantities are not taken there."
+    remedy = f"If it marks positions with no label, pass --ignore {spell(value)}. " * (len(strays) == 1) + (
+        "If each class has a grey level, list those in the model's order in a spec, as `classes: [0, 128, 255]`."
     )
+    if (strays % 1).any():
+        remedy = "Give each position a class's number, not divided by 255. Soft labels and quantities are not taken."
+    elif len(strays) > len(names):
+        remedy = "Smooth resizing and JPEG leave such values. Save the mask again from its source, as PNG."
     return f"has the label {spell(value)}, which is not one of the model's classes ({expected}). {remedy}"
 
 

@@ -54,6 +54,11 @@ def _better_class_order(logits: torch.Tensor, labels: torch.Tensor) -> tuple[dic
     """The output that each misplaced label belongs to, and the accuracy under that order."""
     classes, truth, choice = logits.shape[1], labels.numpy(), logits.max(dim=1).indices.numpy()
     match = np.array([1, 0]) if classes == 2 else _mutual_matches(truth, choice, classes)
+    usual = np.bincount(truth).argmax()
+    if classes > 2 and match[usual] == usual and 2 * (truth == usual).sum() > len(truth):
+        rest = (truth != usual) & (choice != usual)  # a rare class is often taken for the background, swapped or not
+        match = _mutual_matches(truth[rest], choice[rest], classes)
+        match[usual] = usual
     if (match[truth] >= 0).mean() < _MATCHED_ROWS:
         return None
     gained = np.bincount(truth[choice == match[truth]], minlength=classes)

@@ -1,8 +1,9 @@
 # Add to .gitlab-ci.yml, and change the three paths and the gates.
 # Set the CI/CD variable CALIBRATOR_URL to the git URL of ictool, with @TAG to pin a version.
 calibration:
-  image: python:3.11
+  image: python:3.12
   before_script:
+    - pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
     - pip install "git+$CALIBRATOR_URL"
   script:
     - >-

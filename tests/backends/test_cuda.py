@@ -57,7 +57,7 @@ def test_a_batch_too_large_for_the_gpu_is_halved(ictool):
 
 
 def test_ranks_on_gpus_give_the_figures_of_one_process(ictool):
-    """Through NCCL with two GPUs or more; with one, the ranks share it."""
+    """With one GPU, the ranks share it."""
     net = Net().eval()
     save_splits(net, train=3001, validation=401, test=305)
     command = ("calibrate", save_model(net, "model.pt", "state dict"), *ARCH, *REFIT)
@@ -67,7 +67,7 @@ def test_ranks_on_gpus_give_the_figures_of_one_process(ictool):
     assert json.loads(job.stdout)["results"][-1]["metrics"] == pytest.approx(alone, abs=1e-4)
 
 
-def test_sums_and_objects_on_the_cpu_pass_through_nccl(monkeypatch):
+def test_sums_and_objects_on_the_cpu_pass_through_a_callers_own_nccl_group(monkeypatch):
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "lo")
     distributed.init_process_group("nccl", Path("rendezvous").resolve().as_uri(), rank=0, world_size=1)
     monkeypatch.setattr(ranks, "count", lambda: 2)  # or a group of one would not be called

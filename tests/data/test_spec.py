@@ -144,7 +144,7 @@ def mutate(text, chance):
     if chance.random() < 0.4:
         place = chance.randrange(len(text))
         return text[:place] + chance.choice(pieces) + text[place + chance.randrange(4) :]
-    word = chance.choice(list(re.finditer(r"\[[^]]*\]|[\w.]++(?!:)", text)))
+    word = chance.choice(list(re.finditer(r"\[[^]]*\]|[\w.]+(?![\w.:])", text)))
     return text[: word.start()] + chance.choice(values) + text[word.end() :]
 
 

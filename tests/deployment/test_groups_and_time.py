@@ -204,3 +204,11 @@ def test_given_splits_may_not_share_a_time(ictool):
     Path("spec.yaml").write_text("validation: validation.csv\ntest: test.csv\ntime: day")
 
     assert '"2023-12-26", is not before' in ictool("calibrate", "model.pt", "--data", "spec.yaml").refusal
+
+
+@pytest.mark.parametrize("spelling", ["%d%m%Y", "%d.%m"])
+def test_dates_that_pass_for_numbers_are_not_sorted_by_their_days(ictool, spelling):
+    days = (date(2024, 1, 1) + timedelta(days=day) for day in range(100))
+    Path("rows.csv").write_text("score,day,label\n" + "".join(f"0.3,{day:{spelling}},{day.day % 2}\n" for day in days))
+    refusal = ictool("calibrate", "--scores", "probabilities", "--data", "rows.csv", "--time", "day").refusal
+    assert "looks like a date that does not start with its year" in refusal

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.reference import draw_labels, figures, loss_and_accuracy, noted, warned
+from tests.reference import draw_labels, figures, loss_and_accuracy, noted, warned, word_pieces
 
 transformers = pytest.importorskip("transformers")
 
@@ -17,7 +17,7 @@ EVALUATE = ("evaluate", "model", "--json", "--data")
 
 
 def tokenizer_of(words=WORDS, **settings):
-    return transformers.BertTokenizer(vocab={word: index for index, word in enumerate(words)}, **settings)
+    return word_pieces(words, **settings)
 
 
 def sentences(count, seed=0):

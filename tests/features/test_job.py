@@ -1,12 +1,15 @@
 """Real processes under torchrun, on the loopback address."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from tests.command import torchrun
+from tests.command import free_port, torchrun
 from tests.networks import ARCH, Net, save_model, save_splits
 
 CALIBRATE = ("calibrate", "model.pt", *ARCH, "--data", "spec.yaml", "--mode", "O", "--use-training-rows", "--json")
@@ -45,3 +48,29 @@ def test_a_rank_that_dies_fails_the_job_and_leaves_no_output():
     assert job.returncode != 0
     assert "exitcode  : 9" in job.stderr
     assert not [*Path().glob("*calibrated*"), *Path().glob(".ictool*")]
+
+
+@pytest.mark.parametrize(
+    "fault", ["raise SystemExit", "os.mkdir('model.calibrated.pt') if not os.path.exists('model.calibrated.pt') else 0"]
+)
+def test_an_error_on_the_first_rank_frees_the_others_with_no_launcher_to_stop_them(fault):
+    """As on another machine, and in a program that goes on after the error."""
+    Path("net.py").write_text(f"import os\nif os.environ['RANK'] == '0':\n    {fault}\n" + Path("net.py").read_text())
+    program = f"""
+import os, sys, time
+from ictool_cli.main import run_command
+status = run_command({[*CALIBRATE, "--device", "cpu"]})
+time.sleep(600) if os.environ["RANK"] == "0" else sys.exit(status)
+"""
+    job = {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "TORCHELASTIC_RUN_ID": "1"}
+    variables = os.environ | job | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    command = [sys.executable, "-c", program]
+
+    with subprocess.Popen(command, env=variables | {"RANK": "0"}) as first:
+        try:
+            second = subprocess.run(command, env=variables | {"RANK": "1"}, capture_output=True, text=True, timeout=300)
+        finally:
+            first.kill()
+
+    assert second.returncode == 3
+    assert "Another rank of this job has stopped" in " ".join(second.stderr.split())

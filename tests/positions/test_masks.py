@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 import ic_tool
 from tests.heads import draw_classes
-from tests.reference import noted
+from tests.reference import noted, warned
 
 JOB = "model.pt", "--data", "set", "--normalize", "none", "--json"
 
@@ -182,3 +182,17 @@ def test_a_segformer_folder_brings_its_preprocessing_and_its_numbering(ictool):
     loss = written(**processor([image for image, _ in pairs], masks, return_tensors="pt")).loss
     assert outcome.metrics["nll"] == pytest.approx(loss.item(), rel=1e-4)
     assert "0 in a mask is no label" in noted(outcome)
+
+
+def test_two_rare_classes_that_are_swapped_are_refused(ictool):
+    network = nn.Conv2d(3, 3, 1).requires_grad_(False)
+    network.load_state_dict({"weight": 3 * torch.eye(3)[..., None, None], "bias": torch.tensor([5.0, 0, 0])})
+    torch.jit.script(network).save("model.pt")
+    x = torch.randn(20, 3, 16, 16)
+    np.savez("rows.npz", x=x, y=torch.tensor([0, 2, 1])[draw_classes(network(x) - torch.eye(3)[0, :, None, None] * 2)])
+    assert '"1" and "2" look swapped' in ictool("calibrate", "model.pt", "--data", "rows.npz").refusal
+
+
+def test_a_normalisation_that_leaves_the_model_worse_than_guessing_draws_a_warning(ictool):
+    save_pairs(save_model(), [(12, 8)] * 40)
+    assert "Check the preprocessing" in warned(ictool("calibrate", *JOB, "--normalize", "0.5:0.05", "--mode", "T"))

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from torch.nn import functional as F
 
 import ic_tool
-from tests.reference import draw_labels, warned
+from tests.reference import draw_labels, warned, word_pieces
 
 transformers = pytest.importorskip("transformers")
 
@@ -36,7 +36,7 @@ def corpus():
         vocab_size=len(PIECES), initializer_range=0.5, id2label=dict(enumerate(TAGS)), **sizes
     )
     transformers.BertForTokenClassification(settings).save_pretrained("model")
-    transformers.BertTokenizer(vocab={piece: at for at, piece in enumerate(PIECES)}).save_pretrained("model")
+    word_pieces(PIECES).save_pretrained("model")
     chance, words = random.Random(0), ["Anna", "met", "in", "Romes", "#", '"', ","]
     sentences = [chance.choices(words, k=chance.randint(1, 9)) for _ in range(120)]
     return sentences, [draw_labels(each / 3) for each in first_pieces("model", sentences)]
@@ -91,7 +91,7 @@ def test_words_past_the_maximum_length_are_counted_in_a_warning(ictool, corpus):
     outcome = ictool(*EVALUATE, save_lines("rows.conll", *corpus), "--max-length", 8)
 
     cut = sum(map(len, corpus[0])) - outcome.json["positions"]
-    assert f"{cut} words of 120 sentences lie past the maximum length" in warned(outcome)
+    assert f"{cut} words lie past the maximum length" in warned(outcome)
     assert outcome.metrics["nll"] == loss_of("model", *corpus, truncation=True, max_length=8)
 
 

@@ -60,7 +60,8 @@ def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, Intercept
             return LogitReadout(tap.readout) if is_wide else tap.readout, tap
         return scaled_layers(probe, {call: _with_added_bias(probe, call, tail) for call in layers}, tail), None
     except NoHeadError as reason:
-        return stored_scale(probe, logits, str(reason)) or OutputReadout((), probe.layout.outputs, str(reason)), None
+        limit = probe.runner.model.why_no_head or str(reason)
+        return stored_scale(probe, logits, str(reason)) or OutputReadout((), probe.layout.outputs, limit), None
 
 
 def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dict[Call, Layer]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from torch import Tensor
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+
+from ic_tool.backends.torch.internals import Interception, Operation, full_name
 
 Identity: TypeAlias = tuple[int, tuple[int, ...]]
 
@@ -34,28 +34,9 @@ def map_tensors(change: Callable[[Tensor], object], value: Any) -> Any:
     return change(value) if isinstance(value, Tensor) else value
 
 
-def operation_name(operation: OpOverload) -> str:
+def operation_name(operation: Operation) -> str:
     """`relu_`, `relu` and `_softmax` lose their underscores: in place or private, the arithmetic is the same."""
-    return str(operation.overloadpacket.__name__).strip("_")
-
-
-class Interception(TorchDispatchMode):
-    """Under `torch.inference_mode()` this sees whole `linear`, `conv2d` and `dropout` calls."""
-
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first operation imports dynamo, which takes over a second
-
-    def __torch_dispatch__(
-        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        return self.handle(func, args, kwargs or {})
-
-    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        raise NotImplementedError
+    return full_name(operation).strip("_")
 
 
 class Substitution(Interception):
@@ -70,7 +51,7 @@ class Substitution(Interception):
         self._replacements = {identity(live): (live.stride(), value.to(live)) for live, value in replacements}
         self._watch = watch
 
-    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def handle(self, operation: Operation, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         if self._watch:
             self._watch(operation_name(operation), arguments)
         return operation(*map(self._replace, arguments), **keywords)

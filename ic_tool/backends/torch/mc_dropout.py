@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch._ops import OpOverload
 
-from ic_tool.backends.torch.interception import Interception, operation_name
+from ic_tool.backends.torch.interception import operation_name
+from ic_tool.backends.torch.internals import Interception, Operation
 from ic_tool.backends.torch.operations import dropout_arguments
 from ic_tool.backends.torch.runner import Runner
 from ic_tool.core.errors import InputError
@@ -18,7 +18,7 @@ from ic_tool.models.concrete_dropout import ConcreteDropout
 class DropoutOn(Interception):
     switched = False
 
-    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def handle(self, operation: Operation, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         name = operation_name(operation)
         if (places := dropout_arguments(name, arguments)) and arguments[places[0]] > 0:
             arguments = (*arguments[: places[1]], True, *arguments[places[1] + 1 :])
@@ -34,8 +34,8 @@ def require_dropout(runner: Runner, switch: DropoutOn) -> None:
         return
     remedy = (
         "It needs a model trained with Dropout at a rate above 0."
-        if runner.model.kind == "eager"
-        else "Freezing or decomposing a model removes its Dropout: if it had any, use the state dict."
+        if runner.model.kind == "eager" and not runner.model.cpu_only
+        else "Freezing, decomposing or converting a model removes its Dropout: if it had any, use the state dict."
     )
     raise InputError(f"{runner.name}: has no active dropout, so every --mc-dropout pass would be the same. {remedy}")
 

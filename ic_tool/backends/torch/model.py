@@ -1,14 +1,17 @@
 """A checkpoint made ready to run."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import reduce
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
@@ -30,6 +33,7 @@ class TextLimits:
     vocabulary: int | None = None
     pad_id: int | None = None
     trusted: bool = False  # its tokenizer may run code of its own
+    home: Path | None = None  # of its tokenizer, where that is not its own folder
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,10 @@ class Model:
     attributes: Mapping[str, str]  # from a tensor's name in the checkpoint to its dotted path in the module
     signature: Signature
     constants: Mapping[str, Tensor] = field(default_factory=dict)  # built into a TorchScript graph
-    movable: bool = True  # whether `module.to(device)` moves all of it
+    # For a graph with tensors or devices built in, which `module.to(device)` would leave behind.
+    load_on: "Callable[[torch.device], Model] | None" = None
+    cpu_only: str | None = None  # why it runs nowhere else
+    why_no_head: str | None = None  # what to say, should none be found
     input_dtype: torch.dtype = torch.float32  # for floating inputs
     fixed_batch: int | None = None
     input_shape: tuple[int, ...] | None = None  # of one row, where known or usual
@@ -62,7 +69,14 @@ class Model:
     mask_labels: MaskLabels = MaskLabels()
     training: TrainingRecord | None = None
     messages: tuple[Message, ...] = ()  # the checkpoint's too
+    failed_on: dict[torch.device, str] = field(default_factory=dict)  # the devices that it has failed on, and how
     image_messages: tuple[Message, ...] = ()  # for a run in which ictool preprocesses the images
+
+    def on(self, device: torch.device) -> "Model":
+        if self.load_on and device.type != "cpu":
+            return self.load_on(device)
+        self.module.to(device)
+        return self
 
     def live_tensors(self) -> Mapping[str, Tensor]:
         """What the module computes with now, by the checkpoint's names. One that loading transformed is left out."""
@@ -102,9 +116,10 @@ def running_dtype(checkpoint: Checkpoint) -> torch.dtype:
 def stored_dtype(checkpoint: Checkpoint) -> torch.dtype:
     """The dtype of most of the weights."""
     elements: dict[torch.dtype, int] = {}
-    for tensor in checkpoint.stored.values():
+    tensors: Mapping[str, StoredTensor | Tensor] = checkpoint.stored or checkpoint.tensors
+    for tensor in tensors.values():
         if tensor.dtype.is_floating_point and tensor.shape:
-            elements[tensor.dtype] = elements.get(tensor.dtype, 0) + tensor.size // tensor.dtype.itemsize
+            elements[tensor.dtype] = elements.get(tensor.dtype, 0) + math.prod(tensor.shape)
     return max(elements, key=elements.__getitem__, default=torch.float32)
 
 

@@ -1,12 +1,11 @@
 """A model that has been studied on a few rows, and is ready for all of them."""
 
 import hashlib
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import combinations, count, islice
+from itertools import count
 from typing import TypeVar
 
 import torch
@@ -18,17 +17,19 @@ from ic_tool.backends.positions import LogitsAsFeatures, PositionOutputs
 from ic_tool.backends.torch.activations import find_activation, logits_of, sums_to_one
 from ic_tool.backends.torch.devices import is_out_of_memory
 from ic_tool.backends.torch.head_finder import find_readout
-from ic_tool.backends.torch.interception import Interception, Substitution
+from ic_tool.backends.torch.interception import Substitution
+from ic_tool.backends.torch.internals import Interception
 from ic_tool.backends.torch.mc_dropout import require_dropout, sampling
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.operations import CONVOLUTIONS
 from ic_tool.backends.torch.output_layout import OutputLayout, probed
 from ic_tool.backends.torch.outputs import Request, choose_output, spellings_of
+from ic_tool.backends.torch.placement import CPU, first_run
 from ic_tool.backends.torch.probe import Probe
 from ic_tool.backends.torch.readouts import LinearReadout, LogitReadout, OutputReadout, Readout, refuse_overflow
 from ic_tool.backends.torch.runner import Runner
 from ic_tool.backends.torch.taps import InterceptingTap, TailTap, Tap
-from ic_tool.backends.torch.trace import Trace, record
+from ic_tool.backends.torch.trace import Trace
 from ic_tool.backends.torch.train_mode import refuse_train_mode
 from ic_tool.backends.torch.unpadding import by_length
 from ic_tool.core.choices import Activation
@@ -38,7 +39,6 @@ from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 
 Result = TypeVar("Result")
-_MOST_CASTS = 32
 # The widest activation of a batch: a CPU is fastest when it stays in cache, a GPU when it is kept busy.
 _BATCH_BYTES = {"cpu": 4 * 2**20, "other": 512 * 2**20}
 
@@ -166,7 +166,12 @@ class Network:
 
     def describe(self) -> dict[str, str | None]:
         head = ", ".join(layer.name for layer in self.readout.layers)
-        return {"format": self.model.checkpoint.format, "architecture": self.model.architecture, "head": head}
+        return {
+            "format": self.model.checkpoint.format,
+            "architecture": self.model.architecture,
+            "head": head,
+            "device": self.runner.device.type,
+        }
 
     def logits_with(self, changes: Mapping[str, Tensor], inputs: Inputs) -> Tensor:
         """What the logits should be once these tensors are in the file."""
@@ -179,10 +184,23 @@ class Network:
         readout = OutputReadout((), self.head.outputs, f"its predictions pass through a {self.activation}")
         return replace(self, activation=Activation.NONE, readout=readout, tap=None)
 
-    def running(self, copy: Model) -> "Network":
-        """For the outputs of another copy of this model."""
-        copy.module.to(self.runner.device)
-        return replace(self, runner=replace(self.runner, model=copy), tap=None)
+    def outputs_of(self, copy: Model, inputs: Inputs) -> Tensor:
+        """Those of another copy of this model. The device never holds both."""
+
+        def on(device: torch.device) -> Tensor:
+            runner = replace(self.runner, model=copy.on(device), device=device)
+            return replace(self, runner=runner, tap=None).outputs(inputs)
+
+        try:
+            return on(CPU)
+        except InputMismatchError:
+            if self.runner.device.type == "cpu":
+                raise
+        self.model.module.to(CPU)  # its code names the device, so the two take turns there
+        outputs = on(self.runner.device)
+        copy.on(CPU)
+        self.model.module.to(self.runner.device)
+        return outputs
 
     def _in_batches(self, run: Tap, inputs: Inputs) -> Tensor:
         def by_row(batch: Inputs) -> Tensor:
@@ -226,10 +244,8 @@ def study(
     ragged: bool = False,
 ) -> Network:
     """With `ragged`, other rows may be far longer than these."""
-    device = device if model.movable else torch.device("cpu")
-    model.module.to(device)
     inputs = cycled(sample, model.fixed_batch or (2 if request.per_position else PROBE_ROWS))
-    runner, trace = _first_run(Runner(model, device), inputs)
+    runner, trace = first_run(model, inputs, device)
     refuse_train_mode(runner, inputs, trace)
     output, layout = choose_output(trace, runner.name, request)
     by_class = partial(layout.probed, rows=trace.rows)
@@ -239,22 +255,12 @@ def study(
     readout, sure_tap = find_readout(probe, logits)
     tap = sure_tap and _fastest_tap(probe, sure_tap)
     rates = tuple(rate for call in trace.calls if (rate := call.dropout[0]))
-    size = model.fixed_batch or batch_size or _batch_size(trace, device, ragged, 1 if layout.position_axes > 1 else 8)
+    size = (
+        model.fixed_batch
+        or batch_size
+        or _batch_size(trace, runner.device, ragged, 1 if layout.position_axes > 1 else 8)
+    )
     return Network(runner, output, spellings_of(trace, output, request), layout, activation, readout, tap, rates, size)
-
-
-def _first_run(runner: Runner, inputs: Inputs) -> tuple[Runner, Trace]:
-    """Whole numbers may be token ids, or features that happen to be whole."""
-    whole = [key for key, tensor in runner.place(inputs).items() if not tensor.is_floating_point()]
-    casts = (each for size in range(len(whole) + 1) for each in combinations(whole, size))
-    refusals = []
-    for keys in islice(casts, _MOST_CASTS):
-        try:
-            return (trial := replace(runner, as_floats=frozenset(keys))), record(trial, inputs)
-        except InputMismatchError as refusal:
-            refusals.append(refusal)
-    # Of the attempts, those that failed only for their dtype say the least.
-    raise min(refusals, key=lambda refusal: bool(re.search("dtype|scalar type", str(refusal))))
 
 
 def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:

@@ -64,7 +64,10 @@ def _main_output(outputs: Mapping[str, Value], model_name: str) -> str:
     final = [name for name in outputs if heads[name] and not inner & set(last_layers(outputs[name]))] or list(outputs)
     if len({heads[name] for name in final}) > 1:
         names = sorted({layer for name in final for layer in heads[name]})
-        raise InputError(f"{model_name}: has several outputs, from {listing(names)}. Choose one with --head NAME.")
+        raise InputError(
+            f"{model_name}: has several outputs, from {listing(names)}. Choose one with --head NAME, by its layer "
+            f"or its key ({listing([*map(_key, final)])})."
+        )
     return final[0]
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, fields, is_dataclass
 
 import torch
 from torch import Tensor
-from torch.jit._fuser import optimized_execution
 
 from ic_tool.backends.backend import InputMismatchError
-from ic_tool.backends.torch.devices import is_out_of_memory
+from ic_tool.backends.torch.devices import full_precision, is_out_of_memory
+from ic_tool.backends.torch.internals import unoptimised
 from ic_tool.backends.torch.model import Model
 from ic_tool.core.preprocessing import Inputs, Key
 
@@ -27,7 +27,7 @@ class Runner:
 
     @property
     def name(self) -> str:
-        return str(self.model.checkpoint.path)
+        return self.model.checkpoint.name
 
     def place(self, inputs: Inputs) -> dict[Key, Tensor]:
         """The model's arguments. They are copies, since it may change them in place."""
@@ -53,15 +53,16 @@ class Runner:
         in_order = [tensor for key, tensor in placed.items() if isinstance(key, int)]
         by_name = {key: tensor for key, tensor in placed.items() if isinstance(key, str)}
         try:
-            # TorchScript's optimiser would fuse away the calls that are intercepted, and change the rounding.
-            with torch.inference_mode(), optimized_execution(False), interception or nullcontext():
+            with torch.inference_mode(), unoptimised(), full_precision(self.device), interception or nullcontext():
                 result = forward(*in_order, **by_name)
         except Exception as error:
             if is_out_of_memory(error):
                 raise
+            elsewhere = f" Or try --device cpu: it ran on {self.device}." * (self.device.type != "cpu")
             raise InputMismatchError(
-                f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {_cause(error)} "
+                f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {cause_of(error)} "
                 "Check that the data is this model's: its features, --resize and --crop, or --tokenizer; and --arch."
+                + elsewhere
             ) from error
         return _named_tensors(result, "output")
 
@@ -95,7 +96,7 @@ def _describe(placed: Mapping[Key, Tensor], names: Sequence[str]) -> str:
     )
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: BaseException) -> str:
     """TorchScript puts its own traceback first."""
     text = str(error).strip()
     if "TorchScript" in text.partition("\n")[0]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from ic_tool.backends.torch.internals import script_class
 from ic_tool.core.signature import Signature
 
 _ANY_NUMBER = 64
@@ -39,7 +40,7 @@ def script_signature(module: Any) -> Signature:
         tuple(each.name for each in arguments),
         frozenset(each.name for each in arguments if not each.has_default_value()),
         len(arguments),
-        optional_inputs=_inputs_among(optional, module._c._type().qualified_name()),
+        optional_inputs=_inputs_among(optional, script_class(module)),
     )
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ic_tool.backends.torch.code_digest import code_digest
+from ic_tool.backends.torch.internals import with_versions
 from ic_tool.backends.torch.model import Model, named_tensors, running_dtype
 from ic_tool.backends.torch.signatures import eager_signature
 from ic_tool.checkpoints.checkpoint import EXTRA_STATE, Checkpoint
@@ -68,9 +69,7 @@ def load_state(module: nn.Module, checkpoint: Checkpoint, architecture: str, *, 
     if copy:
         _in_running_dtype(module, checkpoint)
     state = OrderedDict[str, object]({**tensors, **_extra_state(module, checkpoint)})
-    # Layers read older layouts by these versions, and MNASNet loads nothing without its own.
-    versions = {**checkpoint.module_versions, "": module._version}
-    vars(state)["_metadata"] = {name: {"version": version} for name, version in versions.items()}
+    with_versions(state, module, checkpoint.module_versions)
     options = {"strict": False} if copy else {"strict": False, "assign": True}
     try:
         takes = inspect.signature(module.load_state_dict).parameters

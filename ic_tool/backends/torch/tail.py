@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ic_tool.backends.batches import count_rows
-from ic_tool.backends.torch.interception import Interception, is_plain, map_tensors, operation_name, tensors_in
+from ic_tool.backends.torch.interception import is_plain, map_tensors, operation_name, tensors_in
+from ic_tool.backends.torch.internals import Interception, Operation, full_name
 from ic_tool.backends.torch.layers import Layer, takes_transpose
 from ic_tool.backends.torch.operations import ACTIVATIONS, CONVOLUTIONS, COPIES, LAYERS, TRANSPOSES
 from ic_tool.backends.torch.output_layout import OutputLayout
@@ -30,7 +30,7 @@ class _Earlier:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    operation: OpOverload
+    operation: Operation
     arguments: Sequence[Any]  # an _Earlier for each tensor that depends on a last layer
     keywords: Mapping[str, Any]
     needs: tuple[int, ...] = ()
@@ -114,7 +114,7 @@ def record_tail(runner: Runner, inputs: Inputs, layers: Sequence[Layer], output:
 
 def _changes_a_constant(step: Step) -> bool:
     """As `total += logits` does, the first time."""
-    return step.operation.overloadpacket.__name__.endswith("_") and isinstance(step.arguments[0], Tensor)
+    return full_name(step.operation).endswith("_") and isinstance(step.arguments[0], Tensor)
 
 
 class _Recorder(Interception):
@@ -125,7 +125,7 @@ class _Recorder(Interception):
         self._layers = {(weight.data_ptr(), weight.numel()): index for index, weight in enumerate(weights)}
         self._alive: list[Tensor] = []  # so that their ids and addresses stay theirs
 
-    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def handle(self, operation: Operation, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         name = operation_name(operation)
         layer = self._layer_of(arguments[LAYERS[name][1]]) if name in LAYERS else None
         operands = tensors_in([arguments, list(keywords.values())]) if self.places and layer is None else ()

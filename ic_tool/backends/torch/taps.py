@@ -12,6 +12,7 @@ from torch import Tensor, fx, nn
 from ic_tool.backends.batches import count_rows
 from ic_tool.backends.torch.activations import activate
 from ic_tool.backends.torch.interception import Substitution, operation_name
+from ic_tool.backends.torch.internals import Operation, script_function
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.backends.torch.operations import LAYERS
 from ic_tool.backends.torch.output_layout import OutputLayout, probed
@@ -151,11 +152,11 @@ def _cut_script(module: Any, operation: str) -> Callable[..., object]:
     last = [node for node in graph.nodes() if node.kind().removeprefix("aten::").strip("_") == operation][-1]
     graph.eraseOutput(0)
     graph.registerOutput(last.inputsAt(LAYERS[operation][0]))
-    return partial(torch._C._create_function_from_graph("features", graph), module._c)
+    return script_function(module, graph)
 
 
 def _cut_exported(module: Any, operation: str) -> Callable[..., object]:
-    calls = [node for node in module.graph.nodes if isinstance(node.target, torch._ops.OpOverload)]
+    calls = [node for node in module.graph.nodes if isinstance(node.target, Operation)]
     last = [node for node in calls if operation_name(node.target) == operation][-1]
     graph = fx.Graph()
     copies: dict[fx.Node, fx.Node] = {}

@@ -6,18 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import count_rows, input_tensors
 from ic_tool.backends.torch.interception import (
-    Interception,
     identity,
     is_plain,
     map_tensors,
     operation_name,
     tensors_in,
 )
+from ic_tool.backends.torch.internals import Interception, Operation
 from ic_tool.backends.torch.operations import LAYERS, REARRANGEMENTS, dropout_arguments
 from ic_tool.backends.torch.runner import Runner
 from ic_tool.core.preprocessing import Inputs
@@ -117,7 +116,7 @@ class _Recorder(Interception):
             self._values[id(tensor)] = Value(tensor, varies=False, stored_as=name)
         return self._values[id(tensor)]
 
-    def handle(self, operation: OpOverload, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def handle(self, operation: Operation, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
         name = operation_name(operation)
         call = Call(
             name,

@@ -9,6 +9,7 @@ import numpy as np
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Message, note, warning
+from ic_tool.data.source import DATASET_STATE
 from ic_tool.data.sources.image_folder import ImageFolder, entries, files_below, is_image
 from ic_tool.tasks.labels import Labels
 
@@ -66,7 +67,7 @@ def split_folders(folder: Path) -> dict[Split, Path]:
     folders = [entry for entry in entries(str(folder)) if entry.is_dir()]
     for entry in folders:
         split = SPLIT_NAMES.get(entry.name.lower())
-        if split is None or not any(each.is_dir() for each in entries(entry.path)):
+        if split is None or not any(each.is_dir() or each.name == DATASET_STATE for each in entries(entry.path)):
             continue
         if split in found:
             raise InputError(

@@ -1,9 +1,10 @@
 """Images that each lie in a file of their own."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -26,9 +27,17 @@ _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF")
 MOST_FILE_BYTES = 2**30
 
 
+class Files(Protocol):
+    """Each one's path, or its content."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, position: int, /) -> str | bytes: ...
+
+
 class ImageFiles:
     def __init__(
-        self, name: str, paths: Sequence[str], place: Callable[[int], str], messages: Messages, one_size: bool = True
+        self, name: str, paths: Files, place: Callable[[int], str], messages: Messages, one_size: bool = True
     ) -> None:
         self._name, self._messages = name, messages
         self._paths = paths
@@ -88,8 +97,10 @@ class ImageFiles:
             raise InputError(f"{self._place(position)}: cannot be read as an image. {cause}") from error
 
     def _content(self, position: int) -> bytes:
+        if isinstance(path := self._paths[position], bytes):
+            return path
         try:
-            with io.FileIO(self._paths[position]) as file:
+            with io.FileIO(path) as file:
                 size = file.seek(0, io.SEEK_END)
                 if size > MOST_FILE_BYTES:
                     raise ValueError("it is past the limit of 1 GiB")

@@ -68,7 +68,9 @@ class MaskedImages(ImageFolder):
         ):
             if lone := [path for stem, path in own.items() if stem not in others]:
                 more = f" Nor have {len(lone) - 1:,} others." * (len(lone) > 1)
-                raise InputError(f"{lone[0]}: {fault}.{more} An image and its mask need one name, but for the suffix.")
+                raise InputError(
+                    f"{lone[0]}: {fault}.{more} An image and its mask need one name, whatever their file extensions."
+                )
         return list(images.values()), [masks[stem] for stem in images]
 
     def _by_stem(self, folder: Path) -> dict[str, str]:

@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -18,7 +20,7 @@ from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.tables.cells import Cells, texts
-from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
+from ic_tool.data.tables.roles import USUAL_TEXTS, holds_images, holds_prose, is_index
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
 from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, holds_lists, read_words
@@ -57,7 +59,7 @@ class TableSource(Source):
     @cached_property
     def tags(self) -> Labels | None:
         are_words = self.has_label_maps and self._tags.values.dtype.kind == "U"
-        stored = self._cells.table.stored_categories(self._tables.roles.targets[0])
+        stored = self._cells.table.named_classes(self._tables.roles.targets[0])
         return Labels.of_words(self._tags.values.tolist(), stored) if are_words else None
 
     @cached_property
@@ -198,7 +200,9 @@ class TableSource(Source):
         """Of a sentence pair, from the column named as a lone text would be, if there is one."""
         usual = [name for name in self._tables.roles.texts if name_key(name) in USUAL_TEXTS]
         inputs = self._hashes[usual[0]] if usual else combine_inputs([*self._hashes.values()])
-        return salt_repeats(combine(inputs, self.labels.hashes()))
+        return salt_repeats(
+            inputs if self.has_label_maps else combine(inputs, self.labels.hashes())
+        )  # tags vary in form
 
     @cached_property
     def _hashes(self) -> dict[str, Hashes]:
@@ -231,7 +235,8 @@ class TableSource(Source):
         roles = self._tables.roles
         if self.has_label_maps:
             return {roles.texts[0]: ["\t".join(words) for words in self._words]}
-        columns = {name: texts(self._cells.table, name).to_pylist() for name in (*roles.texts, *roles.images)}
+        named = [name for name in roles.images if not holds_images(self._cells.table.cells(name))]
+        columns = {name: texts(self._cells.table, name).to_pylist() for name in (*roles.texts, *named)}
         for name, cells in columns.items():
             for position, cell in enumerate(cells):
                 if not cell.strip():
@@ -244,4 +249,24 @@ class TableSource(Source):
             paths = [str(Path(self.name).parent / cell.strip().replace("\\", "/")) for cell in cells]
             return ImageFiles(self.name, paths, lambda row: f"{self.place(row)}: {paths[row]}", self._tables.messages)
 
-        return {name: files(self._texts[name]) for name in self._tables.roles.images}
+        def embedded(name: str) -> ImageFiles:
+            return ImageFiles(
+                self.name, _EmbeddedFiles(self._cells.table.cells(name)), self.place, self._tables.messages
+            )
+
+        return {
+            name: files(self._texts[name]) if name in self._texts else embedded(name)
+            for name in self._tables.roles.images
+        }
+
+
+@dataclass(frozen=True)
+class _EmbeddedFiles:
+    column: pa.ChunkedArray
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, row: int) -> str | bytes:
+        cell = self.column[row].as_py() or {}
+        return cell.get("bytes") or cell.get("path") or b""

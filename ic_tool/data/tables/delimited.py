@@ -134,7 +134,7 @@ def _filled_rows(table: pa.Table) -> NDArray[np.bool_]:
 
 
 def _spaces_to_tabs(body: str) -> str:
-    trimmed = re.sub(r"^[ \t]+|(?<![ \t])[ \t]++$", "", body, flags=re.MULTILINE)
+    trimmed = re.sub(r"^[ \t]+|(?<![ \t])[ \t]+$", "", body, flags=re.MULTILINE)
     return re.sub(r'("[^"\n]*")|[ \t]+', lambda match: match[1] or "\t", trimmed)
 
 
@@ -142,7 +142,7 @@ def _quotes_are_text(path: Path, body: str, separator: str, width: int, first: i
     """Tab-separated text is often written with no quoting. Two lone quotes would then swallow the rows between them."""
     if '"' not in body or any(line.count(separator) != width - 1 for line in body.split("\n") if line.strip()):
         return False
-    quoted_cell = re.compile(rf'(?<![^{re.escape(separator)}\n]) *+"(?:[^"]++|"")*+" *+(?![^{re.escape(separator)}\n])')
+    quoted_cell = re.compile(rf'(?<![^{re.escape(separator)}\n]) *"[^"]*(?:""[^"]*)*" *(?![^{re.escape(separator)}\n])')
     spanning = next((match for match in quoted_cell.finditer(body) if "\n" in match[0]), None)
     if separator == "\t":
         return spanning is not None or '"' in quoted_cell.sub("", body)
@@ -160,7 +160,7 @@ def _checked_quotes(path: Path, body: str, separator: str, first: int) -> tuple[
     if '"' not in body:
         return body, False
     ends = re.escape(separator) + r"\n"
-    quoted_cell = re.compile(rf'(?<![^{ends}]) *+("(?:[^"]++|"")*+)(" *+(?![^{ends}]))?')
+    quoted_cell = re.compile(rf'(?<![^{ends}]) *("[^"]*(?:""[^"]*)*)(" *(?![^{ends}]))?')
     broken = next((match for match in quoted_cell.finditer(body) if match[2] is None), None)
     if broken is None:
         return quoted_cell.sub(r'\1"', body) if ' "' in body or '" ' in body else body, True

@@ -77,7 +77,7 @@ def find_layout(
 def _records(text: str, separator: str, start: int) -> Iterator[_Record]:
     """Those that are not blank, read leniently: the table's own parser judges them."""
     gap = " +" if separator == " " else re.escape(separator)
-    cell = re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *(?={gap}|\n|\Z)|([^{re.escape(separator)}\n]*))({gap}|\n|\Z)')
+    cell = re.compile(rf' *(?:"([^"]*(?:""[^"]*)*)" *(?={gap}|\n|\Z)|([^{re.escape(separator)}\n]*))({gap}|\n|\Z)')
     cells: list[str] = []
     for match in islice(cell.finditer(text, start), _CELLS_SAMPLED):
         cells.append((match[2] if match[1] is None else match[1].replace('""', '"')).strip())

@@ -99,9 +99,14 @@ def _usual_roles(table: DataTable, inputs: tuple[str, ...], spec: Spec, targets:
     return Roles(targets, features=inputs)
 
 
+def holds_images(column: pa.ChunkedArray) -> bool:
+    """Their files' bytes, as Hugging Face's `datasets` stores them."""
+    return bool(pa.types.is_struct(column.type)) and {each.name for each in column.type} == {"bytes", "path"}
+
+
 def _lists_images(column: pa.ChunkedArray) -> bool:
     cells = _first_texts(column)
-    return 2 * sum(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
+    return holds_images(column) or 2 * sum(cell.strip().lower().endswith(IMAGE_SUFFIXES) for cell in cells) > len(cells)
 
 
 def _first_texts(column: pa.ChunkedArray) -> list[str]:

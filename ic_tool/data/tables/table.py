@@ -32,6 +32,8 @@ class DataTable:
     # By column's place: categories whose order the file stores.
     categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
 
+    class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by column, for the numbers in it
+
     def __len__(self) -> int:
         return len(self.columns[0])
 
@@ -66,6 +68,9 @@ class DataTable:
 
     def stored_categories(self, name: str) -> tuple[str, ...]:
         return self.categories.get(self.index(name), ())
+
+    def named_classes(self, name: str) -> tuple[str, ...]:
+        return self.class_names.get(self.names[self.index(name)], ())
 
     def cells(self, name: str) -> pa.ChunkedArray:
         return self.columns[self.index(name)]

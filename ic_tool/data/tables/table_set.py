@@ -18,7 +18,7 @@ from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
 from ic_tool.data.tables.roles import Roles, find_roles
 from ic_tool.data.tables.table import DataTable
-from ic_tool.data.tables.typed_files import read_json_lines, read_parquet
+from ic_tool.data.tables.typed_files import read_json_lines, read_parquet, read_saved_dataset
 from ic_tool.data.tables.word_lists import USUAL_TAGS, holds_lists
 from ic_tool.tasks.labels import name_key
 
@@ -86,6 +86,7 @@ class TableSet:
             read = _READERS.get(path.suffix.lower(), partial(read_delimited, fewest_columns=1 + is_labelled))
             if path.suffix.lower() in (".txt", ".tsv") and looks_like_conll(_start_of(path)):
                 read = read_conll
+            read = read_saved_dataset if path.is_dir() else read
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += () if is_labelled else self.roles.inputs
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)

@@ -28,6 +28,10 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: S
     (name,) = names
     if pa.types.is_nested(cells.table.cells(name).type):
         return _lists(cells, name)
+    if (classes := cells.table.named_classes(name)) and np.isin(
+        numbers := _numbers(cells, name), range(len(classes))
+    ).all():
+        return Labels(numbers.astype(np.int64)[:, None], classes, numbered=True, columns=(name,))
     if {cell.strip().lower() for cell in texts(cells.table, name).unique().to_pylist()} <= {"false", "true"}:
         return Labels(
             _numbers(cells, name).astype(np.int64)[:, None], ("false", "true"), numbered=True, columns=(name,)

@@ -1,4 +1,4 @@
-"""Tables whose cells have types: JSON Lines and Parquet."""
+"""Tables whose cells have types: JSON Lines, Parquet, and the folders that Hugging Face's `datasets` saves."""
 
 import json
 from collections.abc import Collection, Sequence
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.messages import Messages
+from ic_tool.data.source import DATASET_STATE
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.table import MOST_BYTES, MOST_COLUMNS, TEXT_LIMIT, DataTable
 from ic_tool.data.text_file import read_text
@@ -51,7 +52,32 @@ def read_parquet(path: Path, spec: TableSpec, wanted: Collection[str], messages:
         for place, (name, column) in enumerate(zip(names, table.columns, strict=True))
         if pa.types.is_dictionary(column.type) and (column.type.ordered or name in coded)
     }
-    return DataTable(str(path), names, table.columns, None, index_names=index, categories=categories)
+    return DataTable(
+        str(path), names, table.columns, None, index_names=index, categories=categories, class_names=_class_names(table)
+    )
+
+
+def read_saved_dataset(path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages) -> DataTable:
+    """One split, from `save_to_disk`. Its files are mapped, so images need not fit in memory."""
+    try:
+        names = [Path(each["filename"]).name for each in json.loads((path / DATASET_STATE).read_bytes())["_data_files"]]
+        table = pa.concat_tables(pa.ipc.open_stream(pa.memory_map(str(path / name))).read_all() for name in names)
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path}: cannot be read as a dataset ({first_line(error)}). Save it again with save_to_disk."
+        ) from error
+    _check_size(path, len(table), table.num_columns)
+    return DataTable(str(path), tuple(table.column_names), table.columns, None, class_names=_class_names(table))
+
+
+def _class_names(table: pa.Table) -> dict[str, tuple[str, ...]]:
+    """Those of each ClassLabel, or list of them."""
+    with suppress(ValueError, KeyError, TypeError, AttributeError):
+        features = json.loads(table.schema.metadata[b"huggingface"])["info"]["features"]
+        inner = {name: each.get("feature", each) for name, each in features.items() if isinstance(each, dict)}
+        return {name: tuple(map(str, each["names"])) for name, each in inner.items() if "names" in each}
+    return {}
 
 
 def _categories(column: pa.ChunkedArray) -> tuple[str, ...]:

@@ -50,7 +50,7 @@ class Tags:
             distinct, codes = np.unique(values, return_inverse=True)
             are_numbers = all(each.strip().removeprefix("-").isdecimal() and len(each) < 10 for each in distinct)
             values = np.array([int(each) if are_numbers else tidy(each) for each in distinct])[codes]
-        elif (names := table.stored_categories(name)) and values.min() >= 0 and values.max() < len(names):
+        elif (names := table.named_classes(name)) and values.min() >= 0 and values.max() < len(names):
             values = np.array(names)[values]
         return Tags(values, np.cumsum([0, *map(len, words)]))
 

@@ -25,6 +25,13 @@ _REPEATING_SHARE = 0.1
 def check_group_count(context: Context, rows: Rows) -> None:
     """Of the rows that are reported on."""
     require_several_groups(context.dataset.name, rows)
+    for source in context.dataset.sources.values():
+        weights = source.weights if context.dataset.deployment.sample_weight else None
+        if weights is not None and len(weights) >= 5 * _FEW_GROUPS and weights.max() > weights.sum() / 4:
+            context.messages.warn(
+                f"{source.place(int(weights.argmax()))}: holds {weights.max() / weights.sum():.0%} of all the weight, "
+                "so it dominates any figure or fit. If that is a slip, fix it; if not, give more rows like it."
+            )
     if rows.group_ids is not None and (count := rows.count_groups()) < _FEW_GROUPS:
         context.messages.warn(
             f"These figures rest on {count} groups, so even their intervals are unsure. Give {_FEW_GROUPS} or more."

@@ -1,5 +1,6 @@
 """Doubts about a calibration's result: worse than the original, or better than calibration can explain."""
 
+import math
 from dataclasses import replace
 
 from ic_tool.core.choices import Split
@@ -16,6 +17,7 @@ from ic_tool.pipeline.checks.columns import find_misfed_columns
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.tasks.definition import CHECK_INPUTS
 from ic_tool.tasks.table import task_of
 
 # Below these, a loss of accuracy or a rise in ECE is a fair price for a lower loss, however sure it is.
@@ -47,6 +49,8 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
             f"{name}: was calibrated without {listing(unfilled)}. If production gives the model that, the result is "
             "wrong there: add it to the data, under that name."
         )
+    if predictor.labelling.position_axes and (fault := _worse_than_guessing(measured)):
+        doubts.append(f"{name} on {context.dataset.name}: {fault}")
     if fault := find_misfed_columns(predictor, splits.held_out, context.seed):
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
     compared = (predictor.typical(measured.entries[each].predictions) for each in (0, len(fit.stages) or -1))
@@ -65,6 +69,15 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
             context.messages.note(doubt)
         else:
             context.messages.warn(f"{doubt} If all is as in production, --allow-mismatch confirms that.")
+
+
+def _worse_than_guessing(measured: Measured) -> str | None:
+    """Most pixels are easy, so even an over-confident model stays far below that on its own kind of input."""
+    original, classes = measured.results.results[0], max(2, measured.entries[0].predictions.outputs.shape[1])
+    guessing = math.log(classes if task_of(measured.labelling).one_class_a_row else 2)
+    if original.intervals["nll"].low > 1.5 * guessing:
+        return f"its loss is {original.metrics['nll']:.3g}, where an even guess gives {guessing:.2f}. {CHECK_INPUTS}"
+    return None
 
 
 def _with_best_offsets(predictions: Predictions) -> Predictions:

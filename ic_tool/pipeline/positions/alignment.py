@@ -52,6 +52,6 @@ class LabelledRow:
         covers = all(abs(whole - part * (step := max(1, round(whole / part)))) < step for whole, part in sizes)
         if len(given) != len(own) or not covers or not (self.is_resized or given == shape):
             raise InputError(
-                f"{self.place}: its labels have the shape {tuple(shape)}, but for an input of {tuple(given)} the model "
-                f"gives {tuple(own)} positions. Give a label for each of those."
+                f"{self.place}: has labels of shape {tuple(shape)}, but for an input of {tuple(self.inputs.shape)} "
+                f"the model gives {tuple(own)} positions. Give a label for each of those, with the axes in that order."
             )

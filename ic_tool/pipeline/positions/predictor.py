@@ -1,5 +1,6 @@
 """A predictor whose features are a weighted sample of its rows' positions."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,7 +14,7 @@ from torch import Tensor
 from ic_tool.backends.batches import count_rows, input_tensors
 from ic_tool.backends.positions import PositionOutputs
 from ic_tool.core import ranks
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Predictions
@@ -33,6 +34,7 @@ Numbered: TypeAlias = Sequence[tuple[int, LabelledRow]]
 Use: TypeAlias = Callable[[PositionOutputs, Numbered], Iterator[Result]]
 _MOST_POSITIONS, _MOST_FEATURES = 2**16, 2**26
 _FEWEST_A_ROW = 16  # with more rows than that allows, a sample of them is run
+_FEWEST_RUNS = 10
 _MOST_CHECKED = 10_000
 
 
@@ -47,13 +49,14 @@ class PositionPredictor(Predictor):
         features, targets, weights = (torch.cat(each) for each in zip(*drawn, strict=True))
         owners = torch.arange(len(run)).repeat_interleave(torch.tensor([len(each) for each, _, _ in drawn]))
         require_labels(rows, len(owners))
-        groups = owners if run.groups is None else run.groups[owners]
+        groups = _groups(run)[owners]
         firsts = torch.full((len(run),), len(owners)).scatter_reduce(0, groups, torch.arange(len(owners)), "amin")
         return replace(
             Features.of(features, targets),
             groups=firsts[groups],
             weights=weights if run.weights is None else weights * run.weights[owners],
             times=None if run.times is None else run.times[owners],
+            images=len(run),
         )
 
     def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
@@ -96,13 +99,15 @@ class PositionPredictor(Predictor):
         """What `use` makes of each of this rank's rows, in order."""
         mine = ranks.share(len(rows))
         own, done = rows.take(torch.arange(mine.start, mine.stop)), mine.start
-        maps, cut = own.label_maps(), 0
+        maps = own.label_maps()
+        cut: list[str] = []  # the place of each word that is
         with (self.capturer.progress if description else silent)(description or "", len(own)) as advance:
             for inputs in self.capturer.batches(own):
                 batch = [
                     self._labelled(inputs, place, *each) for place, each in enumerate(islice(maps, count_rows(inputs)))
                 ]
-                cut += sum(int((each.first_pieces < 0).sum()) for each in batch if each.first_pieces is not None)
+                for row in batch:
+                    cut += [row.place] * (0 if row.first_pieces is None else int((row.first_pieces < 0).sum()))
                 seed = None if dropout_pass is None else self.seed + 1_000_003 * dropout_pass + 1009 * done
                 results: dict[int, Result] = {}
                 for places, outputs in self.backend.at_positions(inputs, seed):
@@ -112,13 +117,13 @@ class PositionPredictor(Predictor):
                 done += len(batch)
                 yield from (results.pop(place) for place in range(len(batch)))
         if tokenizer := self.capturer.preprocessing.tokenizer:
-            self._warn_of_cut_words(rows, sum(ranks.gather(cut)), tokenizer.max_length)
+            self._warn_of_cut_words([each for own in ranks.gather(cut) for each in own], tokenizer.max_length)
 
-    def _warn_of_cut_words(self, rows: Rows, count: int, length: int) -> None:
-        if count:
+    def _warn_of_cut_words(self, places: Sequence[str], length: int) -> None:
+        if places:
             self.capturer.messages.warn(
-                f"{rows.sources[0].name}: {count:,} words of {len(rows):,} sentences lie past the maximum length of "
-                f"{length:,} tokens, or have no token, and are left out. Raise --max-length, or split those sentences."
+                f"{listing([*dict.fromkeys(places)], 2)}: {len(places):,} words lie past the maximum length of "
+                f"{length:,} tokens, or have no token, and are left out. Split those sentences, or raise --max-length."
             )
 
     def _labelled(self, inputs: Inputs, row: int, place: str, values: NDArray[Any]) -> LabelledRow:
@@ -152,6 +157,16 @@ class PositionPredictor(Predictor):
                 "fails, check the weights and the preprocessing."
             )
         return values
+
+
+def _groups(rows: Rows) -> Tensor:
+    """Unless the user has said which rows belong together, neighbours do: often they are frames of one video, slices
+    of one scan or sentences of one document, and folds that mixed them would favour a refit that learns the scene.
+    """
+    if rows.groups is not None and (rows.group_ids is not None or rows.times is not None):
+        return rows.groups
+    runs = torch.arange(len(rows)) * min(len(rows), max(_FEWEST_RUNS, math.isqrt(len(rows)))) // len(rows)
+    return runs if rows.copies is None else runs[rows.copies]
 
 
 def evenly(targets: Tensor, count: float, seed: int) -> Tensor:
