@@ -42,5 +42,5 @@ $(BIN)/python:
 
 .venv-oldest/.dev: pyproject.toml tests/oldest.txt
 	$(OLDEST_PYTHON) -m venv .venv-oldest
-	.venv-oldest/bin/pip install -e '.[dev]' -c tests/oldest.txt
+	.venv-oldest/bin/pip install -e '.[test]' -c tests/oldest.txt
 	touch $@

@@ -81,8 +81,10 @@ def compare(model, outputs, flags, pairs_of):
     print("| Model | Loss | ECE | mIoU | Reported by ictool |\n|---|--:|--:|--:|--:|")
     for mode, output in outputs.items():
         report = calibrate(model, *flags, "--mode", mode, "-o", output)[0]
-        print(*report["warnings"], *report["candidates"], sep="\n", file=sys.stderr)
-        rows = [("As published", model, 0)] * (mode == "T") + [(f"`--mode {mode}`: {report['chosen']}", output, -1)]
+        print(*report["warnings"], *report["notes"], *report["candidates"], sep="\n", file=sys.stderr)
+        rows = [("As published", model, 0)] * (mode == next(iter(outputs))) + [
+            (f"`--mode {mode}`: {report['chosen']}", output, -1)
+        ]
         for name, path, place in rows:
             own = report["results"][place]["metrics"]
             reported = f"{own['nll']:.4f}, {own['ece']:.4f}, {own['miou']:.2%}"
@@ -108,7 +110,11 @@ def camvid():
             labels = torch.from_numpy(np.array(Image.open(folder / "testannot" / image.name))).long()
             yield network(pixels.permute(2, 0, 1)[None])[0].permute(1, 2, 0)[labels != 11], labels[labels != 11]
 
-    compare(weights, {"T": "t.pth", "auto": "auto.pth"}, ("--arch", "net.py:Net", "--data", "camvid.yaml"), pairs_of)
+    flags = "--arch", "net.py:Net", "--data", "camvid.yaml"
+    output = timed("-m", "ictool_cli", "evaluate", weights, *flags, "--ignore", "none", "--json", "-q")[0]
+    overlaps = [each["iou"] for each in json.loads(output)["results"][0]["per_class"][:11]]
+    print(f"With void as a class, the mean IoU of the other 11 is {np.mean(overlaps):.2%}")
+    compare(weights, {"T": "t.pth", "vector": "vector.pth", "auto": "auto.pth"}, flags, pairs_of)
 
 
 @torch.inference_mode()
@@ -130,7 +136,7 @@ def entities():
             firsts = [tokens.word_ids().index(at) for at in range(len(words))]
             yield network(**tokens).logits[0, firsts], torch.tensor([network.config.label2id[tag] for tag in tags])
 
-    compare(model, {"T": "tempered"}, ("--data", "ewt.yaml"), pairs_of)
+    compare(model, {"auto": "calibrated"}, ("--data", "ewt.yaml"), pairs_of)
 
 
 def four_images(seed):

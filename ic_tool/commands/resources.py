@@ -35,7 +35,7 @@ def _memory_budget(settings: Settings) -> int:
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     with suppress(ValueError, OSError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     return min(limits) // 2 // int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
 

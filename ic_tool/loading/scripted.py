@@ -40,7 +40,6 @@ def load_script(checkpoint: Checkpoint, device: torch.device = CPU) -> Model:
     loose = [*built_in, *(attribute(module, name) for name in attributes if name not in owned)]
     if dtype.itemsize < 4 and not any(each.dtype == dtype for each in loose) and not any(map(_casts_to_half, nodes)):
         module, dtype = module.float(), running_dtype(checkpoint)
-    is_bound = any(each.ndim for each in loose) or any(isinstance(each, torch.device) for each in values)
     for parameter in module.parameters():
         parameter.requires_grad_(False)
     return Model(
@@ -52,7 +51,7 @@ def load_script(checkpoint: Checkpoint, device: torch.device = CPU) -> Model:
         attributes,
         script_signature(module),
         constants=_match_constants(checkpoint, built_in),
-        load_on=cache(partial(load_script, checkpoint)) if is_bound and device == CPU else None,
+        load_on=cache(partial(load_script, checkpoint)) if device == CPU else None,
         input_dtype=dtype,
         input_shape=input_shape,
         messages=checkpoint.messages,

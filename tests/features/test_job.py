@@ -51,14 +51,16 @@ def test_a_rank_that_dies_fails_the_job_and_leaves_no_output():
 
 
 @pytest.mark.parametrize(
-    "fault", ["raise SystemExit", "os.mkdir('model.calibrated.pt') if not os.path.exists('model.calibrated.pt') else 0"]
+    "step", ["networks.load_model", "write_outputs.write_together", "write_outputs.Draft.move_into_place"]
 )
-def test_an_error_on_the_first_rank_frees_the_others_with_no_launcher_to_stop_them(fault):
+def test_an_error_on_the_first_rank_frees_the_others_with_no_launcher_to_stop_them(step):
     """As on another machine, and in a program that goes on after the error."""
-    Path("net.py").write_text(f"import os\nif os.environ['RANK'] == '0':\n    {fault}\n" + Path("net.py").read_text())
     program = f"""
 import os, sys, time
+from ic_tool.commands import networks, write_outputs
 from ictool_cli.main import run_command
+if os.environ["RANK"] == "0":
+    {step} = None
 status = run_command({[*CALIBRATE, "--device", "cpu"]})
 time.sleep(600) if os.environ["RANK"] == "0" else sys.exit(status)
 """

@@ -24,7 +24,9 @@ def export(network, *example, path="model.onnx", fixed=False, dynamo=False, name
     axes = None if fixed else {name: {0: "rows"} for name in names}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        torch.onnx.export(network, example, path, input_names=names, dynamic_axes=axes, dynamo=dynamo, verbose=False)
+        torch.onnx.export(
+            network, example, path, input_names=list(names), dynamic_axes=axes, dynamo=dynamo, verbose=False
+        )
 
 
 def run(path, batch=8, **inputs):
@@ -33,16 +35,24 @@ def run(path, batch=8, **inputs):
     return torch.from_numpy(np.concatenate([session.run(None, each)[0] for each in feeds]))
 
 
+def _take_values(model):
+    """Empty the initializers and the Constant nodes, and return what they held."""
+    tensors = {each.name: each for each in model.graph.initializer}
+    tensors |= {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
+    values = {name: onnx.numpy_helper.to_array(each) for name, each in tensors.items()}
+    for each in tensors.values():
+        each.Clear()
+    return values
+
+
 def changed_values(before, after):
     """The names of those initializers, after checking that all else is as it was."""
     onnx.checker.check_model(str(after), full_check=True)
     models = [onnx.load(str(each)) for each in (before, after)]
-    old, new = ({each.name: onnx.numpy_helper.to_array(each) for each in model.graph.initializer} for model in models)
+    old, new = map(_take_values, models)
     assert [(name, each.dtype, each.shape) for name, each in old.items()] == [
         (name, each.dtype, each.shape) for name, each in new.items()
     ]
-    for model in models:
-        model.graph.ClearField("initializer")
     assert models[0] == models[1]
     return {name for name in old if not np.array_equal(old[name], new[name])}
 

@@ -52,10 +52,10 @@ class OnnxModule(nn.Module):
         outputs = self._repeat(found, first)
         if not self._is_checked:  # the first run is with the file's own weights
             self._is_checked = True
-            for name, output in outputs.items():
+            for name, output in outputs.copy().items():
                 if not close(torch.tensor(found[name]), output) or found[name].shape != output.shape:
                     self._stop_repeating(name)
-            outputs = self._repeat(found, first)
+                    outputs = self._repeat(found, first)
         return outputs[self._outputs[0]] if len(outputs) == 1 else outputs
 
     def _repeat(self, found: Mapping[str, NDArray[Any]], first: Tensor) -> dict[str, Tensor]:

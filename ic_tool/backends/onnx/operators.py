@@ -80,6 +80,23 @@ def _mean(node: Node, x: Tensor, axes: Tensor | None = None) -> Tensor:
     return x.mean(list(over), bool(node.attributes.get("keepdims", 1)))
 
 
+def _slice(node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
+    given = [each.tolist() for each in bounds] or [
+        node.attributes[name] for name in ("starts", "ends", "axes") if name in node.attributes
+    ]
+    starts, ends = given[:2]
+    axes = given[2] if len(given) > 2 else range(len(starts))
+    steps = given[3] if len(given) > 3 else [1] * len(starts)
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        x = x.index_select(axis, torch.tensor(range(x.shape[axis])[start:end:step]))
+    return x
+
+
+def _gather(node: Node, x: Tensor, places: Tensor) -> Tensor:
+    axis = node.attributes.get("axis", 0)
+    return x.index_select(axis, places.flatten() % x.shape[axis]).reshape(node.shape)
+
+
 def _batch_norm(node: Node, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
     return F.batch_norm(x, mean, variance, scale, bias, eps=node.attributes.get("epsilon", 1e-5))
 
@@ -112,6 +129,8 @@ OPERATORS: Mapping[str, Callable[..., Tensor]] = {
     "Mul": lambda _, first, second: first * second,
     "Div": lambda _, first, second: first / second,
     "Concat": lambda node, *parts: torch.cat(parts, node.attributes["axis"]),
+    "Slice": _slice,
+    "Gather": _gather,
     "ReduceMean": _mean,
     "BatchNormalization": _batch_norm,
 }

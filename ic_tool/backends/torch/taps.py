@@ -114,7 +114,9 @@ class TailTap:
 
     def _mean_input(self, inputs: Inputs) -> Tensor:
         calls, layers = self.outputs(inputs).tail.calls, range(len(self.widths))
-        return torch.cat([torch.stack([c.input for c in calls if c.layer == each]).mean(0) for each in layers], 1)
+        return torch.cat(
+            [torch.stack([c.input.flatten(1) for c in calls if c.layer == each]).mean(0) for each in layers], 1
+        )
 
 
 def _direct_taps(runner: Runner, head: Layer, pooling: Pooling, operation: str) -> Iterator[Tap]:
