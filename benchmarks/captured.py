@@ -1,6 +1,6 @@
 """The features of real models, captured once and kept under runs/features/.
 
-The ResNets and the data come from ICTOOL_DATA_ROOT; the other checkpoints from `make reproduce`.
+The ResNets, the published logits and the data come from ICTOOL_DATA_ROOT; the other checkpoints from `make reproduce`.
 """
 
 import csv
@@ -9,10 +9,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from ic_tool.backends.scores import identity
 from ic_tool.commands.prepare import prepare
 from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
@@ -32,7 +34,7 @@ HELD_OUT_ROWS = 10_000
 @dataclass(frozen=True, eq=False)
 class Captured:
     head: Head
-    train: tuple[Tensor, Tensor]  # features and targets
+    train: tuple[Tensor, Tensor] | None  # features and targets
     held_out: tuple[Tensor, Tensor]
 
     @property
@@ -100,7 +102,30 @@ MODELS: dict[str, Callable[[], Captured]] = {
 }
 
 
+# From Luciana Ferrer's expected_cost; the LeNet and the Wide ResNet from netcal.
+PUBLISHED_LOGITS = (
+    "adrenalmnist_resnet50",
+    "agnews_gpt2",
+    "fvcaus_plda",
+    "iemocap_wav2vec_pt",
+    "sst2_gpt2",
+    "cifar10_resnet-20",
+    "cifar100_resnet-20",
+    "lenet-5-cifar-10",
+    "wideresnet-16-4-cifar-100",
+)
+
+
+def _published(name: str) -> Captured:
+    """As `--scores logits` takes them."""
+    arrays = np.load(_given(f"logits/{name}.npz"))
+    logits, labels = torch.from_numpy(arrays["logits"]), torch.from_numpy(arrays["labels"]).long()
+    return Captured(identity(logits.shape[1]), None, (logits, labels))
+
+
 def captured(name: str) -> Captured:
+    if name in PUBLISHED_LOGITS:
+        return _published(name)
     path = FOLDER / f"{name}.safetensors"
     if not path.exists():
         made = MODELS[name]()

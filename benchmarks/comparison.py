@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.captured import MODELS, Captured, captured
+from benchmarks.captured import MODELS, PUBLISHED_LOGITS, Captured, captured
 from benchmarks.peers import PEERS
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
@@ -30,7 +30,7 @@ from ic_tool.fit.options import FitOptions
 from ic_tool.tasks.table import TASKS
 
 FOLDER = Path("runs/comparison")
-SEEDS, SIZES, TEST_ROWS = range(5), (200, 5000), 5000
+SEEDS, SIZES = range(5), (200, 5000)
 ALONE, WITH_TRAINING = "auto, validation rows only", "auto, with training rows"
 _TRAINING_ROWS, _TRAINING_FEATURES = 50_000, 512 * 10_000  # at most, to keep the run short
 _LEAST_PROBABILITY = 1e-15  # isotonic regression predicts exact zeros
@@ -39,9 +39,11 @@ Rows = tuple[Tensor, Tensor]
 
 
 def split(model: Captured, size: int, seed: int) -> tuple[Rows, Rows]:
+    """Half of the rows are kept for the test."""
     features, targets = model.held_out
     order = torch.randperm(len(features), generator=torch.Generator().manual_seed(seed))
-    return (features[order[:size]], targets[order[:size]]), (features[order[-TEST_ROWS:]], targets[order[-TEST_ROWS:]])
+    validation, test = order[: min(size, len(order) // 2)], order[len(order) // 2 :]
+    return (features[validation], targets[validation]), (features[test], targets[test])
 
 
 def _as_classes(head: Head, rows: Rows) -> tuple[Tensor, np.ndarray]:
@@ -82,9 +84,12 @@ def run_auto(with_training: bool, model: Captured, validation: Rows, test: Rows)
 def run_peer(peer: str, model: Captured, validation: Rows, test: Rows) -> tuple[float, str]:
     if peer == "netcal logistic" and model.head.outputs > 10 and len(validation[0]) > 1000:
         return math.nan, "not run: too slow with this many classes and rows"
+    if peer == "probmetrics affine" and model.head.outputs > 2:
+        return math.nan, "not run: it is for two classes"
     (logits, labels), (test_logits, test_labels) = _as_classes(model.head, validation), _as_classes(model.head, test)
     try:
-        with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+        with warnings.catch_warnings(), redirect_stdout(sys.stderr):
+            warnings.simplefilter("ignore")
             return _log_loss(PEERS[peer](logits.numpy(), labels, test_logits.numpy()), test_labels), ""
     except (ValueError, IndexError, RuntimeError, AssertionError) as error:
         return math.nan, f"{type(error).__name__}: {error}"[:200]
@@ -114,26 +119,30 @@ def _row(*cells: object) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def _tables(names: list[str], size: int) -> str:
-    results = {(name, method): measure(name, size, method) for name in names for method in METHODS}
+def _table(names: list[str], size: int) -> str:
+    autos = [ALONE] if names[0] in PUBLISHED_LOGITS else [ALONE, WITH_TRAINING]
+    methods = ["original", *PEERS, *autos]
+    results = {(name, method): measure(name, size, method) for name in names for method in methods}
     losses = {key: fmean(loss for loss, _ in splits) for key, splits in results.items()}
-    lines = [f"### {size:,} validation rows", "", _row("Mean test loss", *names), _row("---", *["--:"] * len(names))]
-    for method in METHODS:
+    lines = [f"### Up to {size:,} rows", "", _row("Mean test loss", *names), _row("---", *["--:"] * len(names))]
+    for method in methods:
         figures = [losses[name, method] for name in names]
-        lines.append(_row(method, *("no result" if math.isnan(loss) else f"{loss:.4f}" for loss in figures)))
+        lines.append(_row(method, *("" if math.isnan(loss) else f"{loss:.4f}" for loss in figures)))
     best = {name: min(losses[name, peer] for peer in PEERS if not math.isnan(losses[name, peer])) for name in names}
-    for method in (ALONE, WITH_TRAINING):
+    for method in autos:
         changes = (f"{losses[name, method] / best[name] - 1:+.1%}".replace("-", "−") for name in names)
         lines.append(_row(f"**{method}, against the best peer**", *(f"**{change}**" for change in changes)))
-    usual = (Counter(chosen for _, chosen in results[name, WITH_TRAINING]).most_common(1)[0][0] for name in names)
-    return "\n".join([*lines, _row("Chosen most often, with training rows", *usual), ""])
+    usual = (Counter(chosen for _, chosen in results[name, autos[-1]]).most_common(1)[0][0] for name in names)
+    return "\n".join([*lines, _row("Chosen most often", *usual), ""])
 
 
 def main(names: list[str]) -> None:
-    if unknown := set(names) - set(MODELS):
-        raise SystemExit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(MODELS)}.")
-    for size in SIZES:
-        print(_tables(names or list(MODELS), size))
+    if unknown := set(names) - {*MODELS, *PUBLISHED_LOGITS}:
+        raise SystemExit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join([*MODELS, *PUBLISHED_LOGITS])}.")
+    for kind in (MODELS, PUBLISHED_LOGITS):
+        for size in SIZES:
+            if wanted := [name for name in kind if name in names or not names]:
+                print(_table(wanted, size))
 
 
 if __name__ == "__main__":

@@ -62,6 +62,7 @@ PEERS: dict[str, Peer] = {
     "temperature": partial(_probmetrics, "temp-scaling"),
     "probmetrics SMS": partial(_probmetrics, "sms"),
     "probmetrics SVS": partial(_probmetrics, "svs"),
+    "probmetrics affine": partial(_probmetrics, "affine-scaling"),  # Platt scaling, for two classes
     "netcal temperature": partial(_netcal, "TemperatureScaling"),
     "netcal logistic": partial(_netcal, "LogisticCalibration"),
     "scikit-learn temperature": partial(scikit_learn, "temperature"),

@@ -70,7 +70,8 @@ def _loss(head: Head, x: Tensor, y: Tensor) -> float:
 def _logistic_regression(x: Tensor, y: Tensor, **settings: object) -> tuple[Head, float]:
     from sklearn.linear_model import LogisticRegression
 
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         model, seconds = _timed(lambda: LogisticRegression(**settings).fit(x.numpy(), y.numpy()))
     return Head(torch.tensor(model.coef_).double(), torch.tensor(model.intercept_).double()), seconds
 

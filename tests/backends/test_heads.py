@@ -51,13 +51,13 @@ REFITTABLE = {
     "time first": (lambda net, h: net.head(h.transpose(0, 1))[-1], None),
     "1x1 convolution": (lambda net, h: F.adaptive_avg_pool1d(net.conv(h.transpose(1, 2)), 1).flatten(1), None),
     "matmul": (lambda net, h: h.mean(1) @ net.matrix + net.shift, None),
+    "two heads": (lambda net, h: (net.head(h[:, 0]) + net.other(h[:, 1])) / 2, None),
     "embedding first": (lambda net, h: (h.mean(1), pooled(net, h)), lambda output: output[1]),
     "dict": (lambda net, h: {"aux": net.other(h[:, 0]), "logits": pooled(net, h)}, lambda output: output["logits"]),
 }
 SCALABLE = {
     "sum after": (lambda net, h: net.head(h).sum(1) / 4, None),
     "relu before pooling": (lambda net, h: net.conv(h.transpose(1, 2)).relu().mean(2), None),
-    "two heads": (lambda net, h: (net.head(h[:, 0]) + net.other(h[:, 1])) / 2, None),
     "max pooling, softmax": (lambda net, h: net.head(h).amax(1).softmax(1), torch.log),
 }
 FIXED = {
@@ -159,9 +159,9 @@ def test_two_separate_outputs_ask_for_the_head(ictool):
     assert_files_give_the_figures(report, x, y, lambda output: output[1])
 
 
-def test_a_map_of_scores_for_each_row_is_refused(ictool):
+def test_a_map_of_scores_with_one_label_a_row_is_refused(ictool):
     save(Net(lambda net, h: net.head(h)), lambda output: output[:, 0])
-    assert "not one vector of scores" in ictool("evaluate", "model.pt", "--data", "spec.yaml").refusal
+    assert "has one label a row" in ictool("evaluate", "model.pt", "--data", "spec.yaml").refusal
 
 
 def test_a_softmax_over_the_batch_is_refused(ictool):
@@ -169,7 +169,7 @@ def test_a_softmax_over_the_batch_is_refused(ictool):
     assert "do not sum to 1" in ictool("evaluate", "model.pt", "--data", "spec.yaml").refusal
 
 
-@pytest.mark.parametrize("name", ["plain", "two heads"])
+@pytest.mark.parametrize("name", ["plain", "two heads", "sum after"])
 def test_figures_are_those_of_the_head_after_rounding(ictool, name):
     x, y = save(Net({**REFITTABLE, **SCALABLE}[name][0]))
     torch.jit.load("model.pt").to(torch.bfloat16).save("model.pt")

@@ -43,7 +43,7 @@ def _tar():
         (bytes(4096), "filled with zeros"),
         (gzip.compress(b"weights", mtime=0), "gzip archive"),
         (_tar(), "tar archive"),
-        (b"\x08\x07\x12\x07pytorch\x1a\x052.1.0", "ONNX"),
+        (b"\x08\x07\x12\x07pytorch\x1a\x052.1.0", "is cut off"),
         (pickle.dumps({"weights": [1.0]}), "plain pickle"),
         (b"age,price\n1,2\n", "not a checkpoint"),
     ],

@@ -34,7 +34,9 @@ def test_unlabelled_entries_never_turn_multilabel_into_regression(ictool, mark):
     save_identity("m.pt", 3)
     x = torch.randn(300, 3)
     save_rows("rows.npz", x, torch.bernoulli(x.sigmoid()).where(torch.rand(300, 3) > 0.6, mark))
-    assert str(mark) in ictool(*CALIBRATE, "rows.npz").refusal
+    if mark == -1:
+        assert "-1" in ictool(*CALIBRATE, "rows.npz").refusal
+    assert ictool(*CALIBRATE, "rows.npz", *["--ignore", mark] * (mark == -1)).json["task"] == "multilabel"
 
 
 @pytest.mark.parametrize("classes", [("EU", "NA", "SA"), ("A", "B", "a"), ("High", "Low", "None")])

@@ -93,7 +93,7 @@ def test_timm_folders_keep_the_contract(ictool, name):
         lambda path: load_file(path / "model.safetensors"),
     )
     _, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)
-    assert changed == _tensors_of(heads, network)
+    assert changed ^ _tensors_of(heads, network) <= {f"{head}.bias" for head in heads[1:]}  # one bias holds the offsets
 
 
 ENCODER = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -140,4 +140,4 @@ def test_sharded_transformers_folders_keep_the_contract(ictool, name):
     )
     assert Path("model/model.safetensors.index.json").exists()
     _, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)
-    assert changed == _tensors_of(heads, network)
+    assert changed ^ _tensors_of(heads, network) <= {f"{head}.bias" for head in heads[1:]}  # one bias holds the offsets

@@ -61,6 +61,8 @@ FORMATS = {
 @pytest.mark.parametrize("form", FORMATS)
 @pytest.mark.parametrize("kind", heads.AT_POSITIONS + heads.BEHIND_STEPS)
 def test_the_written_model_gives_the_reported_figures(ictool, kind, form):
+    if kind is heads.WeightNormed and form == "scripted":
+        pytest.skip("torch cannot run a scripted parametrization")
     network, x = heads.lively(kind), torch.randn(16 if kind in heads.AT_POSITIONS else 240, *kind.shape)
     before = heads.by_class(kind, network(x))
     y = heads.draw_classes(before / 3 + torch.randn(before.shape[1], *[1] * (before.ndim - 2)))
