@@ -62,12 +62,13 @@ FITTING = {
     "no_temperature": Flag(bool, "Fitting", "Fit no temperature after the refit."),
     "fit_split": Flag(str, "Fitting", "The rows to fit on.", FitSplit),
     "use_training_rows": Flag(bool, "Fitting", "Run them all, even if they look memorised."),
+    "batchnorm": Flag(bool, "Fitting", "Also try BatchNorm statistics estimated afresh."),
     "allow_mismatch": Flag(bool, "Fitting", "Go on though the labels or units look wrong."),
     "solver": Flag(str, "Fitting", "sgd is the paper's procedure.", Solver),
     "epochs": Flag(int, "Fitting", "For --solver sgd.", "N"),
     "lr": Flag(float, "Fitting", "For --solver sgd.", "X"),
     "sgd_batch_size": Flag(int, "Fitting", "For --solver sgd.", "ROWS"),
-    "ensemble_loss": Flag(str, "Fitting", "What an ensemble's temperature minimises.", EnsembleLoss),
+    "ensemble_loss": Flag(str, "Fitting", "Another name for --loss log or brier.", EnsembleLoss),
     "dry_run": Flag(bool, "Output", "Report, but write no model."),
 }
 GATES = {
@@ -85,9 +86,14 @@ DEPLOYMENT = {
     "time": Flag(str, "Deployment", "Earlier rows fit, and the latest report.", "COLUMN"),
     "sample_weight": Flag(str, "Deployment", "Each row's weight in every fit and figure.", "COLUMN"),
     "prior": Flag(str, "Deployment", "Class shares in production: 0.03, or 0.7,0.2,0.1, or estimate.", "SHARES"),
-    "unlabeled": Flag(str, "Deployment", "Production's inputs, for --prior estimate.", "SOURCE"),
+    "unlabeled": Flag(str, "Deployment", "Production's inputs, for --prior estimate or --batchnorm.", "SOURCE"),
     "threshold": Flag(float, "Deployment", "The probability at which you decide today.", "P"),
-    "loss": Flag(str, "Deployment", "As trained: squared, absolute, quantile:0.1,0.9 or gaussian.", "LOSS"),
+    "loss": Flag(
+        str,
+        "Deployment",
+        "As trained: squared, absolute, quantile:0.1,0.9, gaussian. For a temperature: log, brier.",
+        "LOSS",
+    ),
 }
 RUN = {
     **MODEL,

@@ -16,7 +16,7 @@ from torch import Tensor
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, recognises
 from ic_tool.checkpoints.stored import StoredTensor
-from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.calibration import Calibration, HeadChange, StatisticChange
 from ic_tool.core.choices import Task
 from ic_tool.core.deployment import Deployment
 from ic_tool.core.errors import InputError, listing
@@ -58,6 +58,8 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
             tensors[f"heads.{index}.{age}.weight"] = _narrowed(head.weight, change.dtype)
             if head.bias is not None:
                 tensors[f"heads.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
+    for index, statistic in enumerate(calibration.statistics):
+        tensors |= {f"statistics.{index}.old": statistic.old, f"statistics.{index}.new": statistic.new}
     tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
     description = {
         "heads": [{"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")} for each in calibration.changes],
@@ -73,6 +75,7 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "threshold": calibration.threshold,
         "provenance": dict(calibration.provenance),
         "head_names": calibration.head_names,
+        "statistics": [each.name for each in calibration.statistics],
     }
     return description, tensors
 
@@ -128,9 +131,7 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
         images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
-        guessed=frozenset(
-            map(str, description.get("guessed", ()))
-        ),  # version 1 has none of these five, nor the last two
+        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 lacks each key that has a default
         scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
@@ -142,6 +143,10 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         others=tuple(
             _calibration(each, _below(tensors, f"others.{place}."))
             for place, each in enumerate(description.get("others", ()))
+        ),
+        statistics=tuple(
+            StatisticChange(str(name), tensors[f"statistics.{index}.old"], tensors[f"statistics.{index}.new"])
+            for index, name in enumerate(description.get("statistics", ()))
         ),
     )
 

@@ -1,11 +1,13 @@
 """`calibrate`: resolve the inputs, run the pipeline, write."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import joined_job
+from ic_tool.commands.batchnorm import Renormaliser
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import warn_of_older_outputs
 from ic_tool.commands.global_state import keeping_global_state
@@ -57,7 +59,10 @@ def calibrate(
     _check_request(settings, len(given))
     check_early(settings, files_among(given), has_baseline=True)
     opened = open_models(given, settings, trust, messages)
-    with start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run:
+    with (
+        start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run,
+        ExitStack() as cleanup,
+    ):
         _check_unused_settings(run)
         destinations = [] if settings.dry_run else opened.destinations(run, output, force)
         check_files(settings, run.inputs, models=destinations)
@@ -68,10 +73,12 @@ def calibrate(
         predictors = with_thresholds(run, predictors, opened.calibrations)
         gates = checked_gates(settings, predictors[0], has_baseline=True)
 
+        renormalise = Renormaliser(run, trust, cleanup) if settings.batchnorm else None
         if settings.ensemble:
             result = calibrate_ensemble(run, predictors, splits, _classifier_loss(settings))
         else:
-            result = pipeline.calibrate(run, predictors[0], splits, _fit_options(run))
+            result = pipeline.calibrate(run, predictors[0], splits, _fit_options(run), renormalise)
+        statistics = renormalise.chosen() if renormalise and result.predictors[0] is not predictors[0] else ()
 
         report, fit = report_of(run, "calibrate", predictors[0], result.measured, gates), result.fit
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
@@ -79,9 +86,9 @@ def calibrate(
         if not ranks.agree(report.passed):
             warn_of_older_outputs(destinations, messages)
         elif not settings.dry_run:
-            records = (_record(run, each, splits, result) for each in predictors)
+            records = (replace(_record(run, each, splits, result), statistics=statistics) for each in predictors)
             records = (record.on_top_of(known) for record, known in zip(records, opened.calibrations, strict=True))
-            members = list(zip(predictors, result.heads, records, strict=True))
+            members = list(zip(result.predictors, result.heads, records, strict=True))
             for member, destination in zip(members, destinations, strict=False):
                 outputs += opened.outputs(*member, splits.test, destination, force)
             copies = [opened.calibrated_copy(*member, splits.test) for member in members]
@@ -103,10 +110,12 @@ def _check_request(settings: Settings, models: int) -> None:
     only_temperature = settings.mode in ("auto", "T") and not settings.no_temperature
     if settings.ensemble and (not only_temperature or settings.solver is Solver.SGD):
         raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
-    if settings.ensemble_loss is not EnsembleLoss.LOG and not settings.ensemble:
-        raise InputError("--ensemble-loss: is for an ensemble's temperature. Add --ensemble, or leave it out.")
-    if _classifier_loss(settings) is not EnsembleLoss.LOG and not settings.ensemble:
-        raise InputError("--loss brier: is for an ensemble's temperature. Add --ensemble, or leave it out.")
+    if _classifier_loss(settings) is not EnsembleLoss.LOG and settings.no_temperature:
+        raise InputError("--loss brier: is what the temperature minimises. Drop it, or --no-temperature.")
+    if settings.batchnorm and settings.scores:
+        raise InputError("--batchnorm: needs a model to run, and --scores gives only its outputs. Drop one of them.")
+    if settings.batchnorm and settings.ensemble:
+        raise InputError("--batchnorm: is for one model. Calibrate each member with it, and then their ensemble.")
     if settings.curves and settings.solver is not Solver.SGD:
         raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
 
@@ -177,6 +186,8 @@ def _fit_options(run: Run) -> FitOptions:
         sgd_batch_size=settings.sgd_batch_size,
         use_training_rows=settings.use_training_rows,
         keep_ranking=run.dataset.deployment.threshold is not None,
+        brier=_classifier_loss(settings) is EnsembleLoss.BRIER,
+        batchnorm=settings.batchnorm,
         seed=settings.seed,
         memory=memory_share(settings),
     )

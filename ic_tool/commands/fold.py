@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.layers import Layer
-from ic_tool.backends.torch.readouts import LogitReadout, OutputReadout, Readout
+from ic_tool.backends.torch.readouts import LogitReadout, OutputReadout, Readout, refuse_overflow
 from ic_tool.checkpoints.calibration_file import FeatureAffine, read_fold_source
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.formats import open_checkpoint
@@ -22,7 +22,7 @@ from ic_tool.commands.destinations import (
     warn_of_older_outputs,
 )
 from ic_tool.commands.head_lookup import Lookup, look_up
-from ic_tool.commands.history import calibration_of, layers_holding
+from ic_tool.commands.history import calibration_of, layers_holding, tensor_holding
 from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_model import head_changes, model_outputs, verify_behaviour, verify_tensors
@@ -72,14 +72,14 @@ def fold(
     checkpoint = lookup.checkpoint
     earlier = None if undo else calibration_of(checkpoint, _head_meant(source, settings.head), messages)
     if isinstance(source, Calibration) and not source.scores:
-        layers, changes = _changes_from_record(
-            lookup, _reversed(source) if undo else source, str(calibration), settings.head
-        )
+        wanted = _reversed(source) if undo else source
+        layers, changes = _changes_from_record(lookup, wanted, str(calibration), settings.head)
+        statistics = _statistics_from_record(checkpoint, wanted, str(calibration))
         own, names = layers[: len(source.changes)], source.head_names
     else:
         readout = lookup.readout(settings.head)
         layers, changes = readout.layers, _changes_from_formula(checkpoint, readout, source, str(calibration))
-        own, names = layers, lookup.network.head_names if lookup.network else ()
+        own, names, statistics = layers, lookup.network.head_names if lookup.network else (), {}
     record = replace(_record(source, earlier), changes=head_changes(checkpoint, own, changes), head_names=names)
     if isinstance(source, Calibration) and source.scores:
         messages.note(
@@ -94,8 +94,11 @@ def fold(
         messages.warn(f"{path}: its threshold of {earlier.threshold:.6g} does not hold for the result. Choose it anew.")
     _refuse_ties(lookup, changes)
     if passed := not (settings.fail_on_warning and messages.warnings):
-        verify = partial(_verify, lookup, changes, options)
-        write_together(model_outputs(checkpoint, changes, None if undo else record, destination, verify, force))
+        # The old network's features say nothing about one with other statistics.
+        verify = partial(_verify, replace(lookup, inputs=None) if statistics else lookup, changes | statistics, options)
+        write_together(
+            model_outputs(checkpoint, changes | statistics, None if undo else record, destination, verify, force)
+        )
     else:
         warn_of_older_outputs([destination], messages)
     return Folded(destination, tuple(layer.name for layer in layers), messages.warnings, messages.notes, passed)
@@ -123,7 +126,7 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
     if isinstance(source, Calibration) and not source.scores:
         return source.on_top_of(earlier)
     kept = replace(earlier or Calibration((), None, "none"), penalty=None, feature_scale=None, feature_offset=None)
-    kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"})
+    kept = replace(kept, provenance={**kept.provenance, "chosen": "given to fold"}, statistics=())
     kept = replace(kept, deployment=replace(kept.deployment, threshold=None), threshold=None)  # it was the old head's
     if isinstance(source, Calibration):
         of_scores = replace(source.deployment, group=None, time=None, sample_weight=None)  # columns of another file
@@ -139,6 +142,7 @@ def _reversed(calibration: Calibration) -> Calibration:
         calibration,
         changes=tuple(replace(each, old=each.new, new=each.old) for each in calibration.changes),
         others=tuple(map(_reversed, calibration.others)),
+        statistics=tuple(replace(each, old=each.new, new=each.old) for each in calibration.statistics),
     )
 
 
@@ -156,6 +160,21 @@ def _changes_from_record(
         layers.append(layer := _matching_layer(lookup, change, source, head, layers))
         changes |= layer.as_stored(change.new, tensors)
     return layers, changes
+
+
+def _statistics_from_record(checkpoint: Checkpoint, calibration: Calibration, source: str) -> dict[str, Tensor]:
+    tensors, changes = checkpoint.tensors, {}
+    for each in calibration.all_statistics:
+        if name := tensor_holding(tensors, each.name, each.old):
+            changes[name] = each.new.reshape(tensors[name].shape).to(tensors[name].dtype)
+        elif not tensor_holding(tensors, each.name, each.new):
+            raise InputError(
+                f"{source}: changes BatchNorm's statistics too, and {checkpoint.path} does not hold those that it "
+                f"was made for ({each.name}). If an export has merged them into its convolutions, export the "
+                "calibrated model instead."
+            )
+    refuse_overflow(str(checkpoint.path), changes)
+    return changes
 
 
 def _matching_layer(lookup: Lookup, change: HeadChange, source: str, head: str | None, taken: Sequence[Layer]) -> Layer:

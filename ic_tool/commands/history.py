@@ -28,7 +28,20 @@ def calibration_of(checkpoint: Checkpoint, head: str | None, messages: Messages)
 
 
 def holds(checkpoint: Checkpoint, calibration: Calibration) -> bool:
-    return all(layers_holding(checkpoint.tensors, change.new, change.dtype) for change in calibration.all_changes)
+    tensors = checkpoint.tensors
+    return all(layers_holding(tensors, change.new, change.dtype) for change in calibration.all_changes) and all(
+        tensor_holding(tensors, each.name, each.new) for each in calibration.all_statistics
+    )
+
+
+def tensor_holding(tensors: Mapping[str, Tensor], name: str, values: Tensor) -> str | None:
+    """Of several with those values, the one of that name, give or take a wrapper's prefix."""
+    if name in tensors and _equal(tensors[name], values.double().flatten(), values.dtype):
+        return name
+    found = [other for other, each in tensors.items() if _equal(each, values.double().flatten(), values.dtype)]
+    if len(found) > 1:
+        found = [other for other in found if other.endswith(f".{name}") or name.endswith(f".{other}")]
+    return found[0] if len(found) == 1 else None
 
 
 def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]) -> Calibration | None:

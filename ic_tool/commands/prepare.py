@@ -65,6 +65,11 @@ def prepare_capturer(
     return check_feeding(run, _studied(run, model, rows, Preprocessing(tokenizer=tokenizer)), rows)
 
 
+def prepare_like(run: Run, model: Model, original: Predictor, rows: Rows) -> Predictor:
+    """For a changed copy of the original's model."""
+    return _predictor(run, _studied(run, model, rows, original.capturer.preprocessing), original.labelling)
+
+
 def network_of(capturer: Capturer) -> Network:
     assert isinstance(capturer.backend, Network)
     return capturer.backend

@@ -76,8 +76,8 @@ def start_run(
     else:
         dataset = dataset_in_memory(data, facts, progress, messages, stated.over(recorded))
     dataset = settled(dataset, stated, recorded)
-    if unlabeled and dataset.deployment.prior != ESTIMATE:
-        messages.warn(f"{unlabeled}: is not used. Add --prior estimate, or leave --unlabeled out.")
+    if unlabeled and dataset.deployment.prior != ESTIMATE and not settings.batchnorm:
+        messages.warn(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
     shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit)
     yield Run(dataset, messages, progress, *shared, settings, device, store)
 

@@ -99,6 +99,7 @@ class Settings:
     no_temperature: bool = False
     fit_split: FitSplit | str | None = None
     use_training_rows: bool = False
+    batchnorm: bool = False
     allow_mismatch: bool = False
     solver: Solver | str = Solver.EXACT
     epochs: int = 100

@@ -25,6 +25,15 @@ class HeadChange:
 
 
 @dataclass(frozen=True, eq=False)
+class StatisticChange:
+    """A BatchNorm layer's means, or its variances, as stored."""
+
+    name: str
+    old: Tensor
+    new: Tensor
+
+
+@dataclass(frozen=True, eq=False)
 class Calibration:
     """The content of a `.ictool` file."""
 
@@ -47,10 +56,15 @@ class Calibration:
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions
     head_names: tuple[str, ...] = ()  # each value of --head that chooses this head; "" if none is needed
     others: tuple["Calibration", ...] = ()  # of the model's other heads
+    statistics: tuple[StatisticChange, ...] = ()  # the new head holds only with these
 
     @property
     def all_changes(self) -> tuple[HeadChange, ...]:
         return tuple(change for part in (self, *self.others) for change in part.changes)
+
+    @property
+    def all_statistics(self) -> tuple[StatisticChange, ...]:
+        return tuple(change for part in (self, *self.others) for change in part.statistics)
 
     def for_head(self, head: str | None) -> "Calibration":
         """With that head's record first. One that has none shares only the preprocessing."""
@@ -68,7 +82,8 @@ class Calibration:
         if earlier is None:
             return self
         names = {change.name for change in self.all_changes}
-        others = [each for each in earlier.others if each.changes[0].name not in names]
+        # New statistics change the inputs of every head.
+        others = [each for each in earlier.others if each.changes[0].name not in names and not self.statistics]
         return replace(self, used_rows=torch.cat([self.used_rows, earlier.used_rows]), others=(*self.others, *others))
 
 

@@ -20,8 +20,8 @@ from ic_tool.fit.fit_data import TRAINING, VALIDATION, FitData
 from ic_tool.fit.methods import AUTO, METHODS, MODES, TEMPERATURE, Method
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.refit import Refit
-from ic_tool.fit.result import Candidate, Fit
-from ic_tool.fit.scoring import Scorer
+from ic_tool.fit.result import Candidate, Fit, HeldOut
+from ic_tool.fit.scoring import WORTH_A_SECOND, Scorer
 from ic_tool.fit.selection import Candidates, ModelSelection
 from ic_tool.fit.sgd import run_sgd
 from ic_tool.fit.solvers.parameterisations import Layer
@@ -51,6 +51,8 @@ def check_options(task: Task, options: FitOptions, *, has_validation: bool, scal
             "This model's head can only take a temperature, and regression has none. "
             "End the model in a plain Linear layer, or name that layer with --head."
         )
+    if options.brier and not has_classes:
+        raise InputError(f"--loss brier: is for a classifier, and the task is {task}. Leave it out.")
     if mode not in suited:
         raise InputError(f"--mode {mode}: does not suit this task, which is {task}. Choose from: {listing(suited)}.")
     if mode == TEMPERATURE and not options.temperature:
@@ -84,10 +86,12 @@ def calibrate_head(
     *,
     scale_only: bool = False,
     progress: Progress = silent,
+    in_units_of: tuple[Head, Features] | None = None,
 ) -> Fit:
     """Fit on the training rows and select on the validation rows; with no training rows, do both on those by folds.
 
     Under torchrun, every rank calls this if the training rows are sharded. Regression targets are in the model's units.
+    `in_units_of` are another fit's head and validation rows, whose losses this one's must be comparable with.
     """
     task, mode = task_of(labelling), _mode(options, scale_only)
     method = METHODS.get(mode)
@@ -96,7 +100,7 @@ def calibrate_head(
             f"--mode {mode}: {head.outputs:,} outputs are past its limit of {method.most_outputs:,}. Use vector or O."
         )
 
-    loss, units = _loss_and_units(task, head, validation or train)
+    loss, units = _loss_and_units(task, *(in_units_of or (head, validation or train)))
     unlabelled = ignored_outputs(labelling) if loss.ignores_shift else []
     loss = loss.ignoring(unlabelled)
     if units is not None:
@@ -116,10 +120,16 @@ def calibrate_head(
     fitting, dependence = training or held_out, design_effect(held_out, head) if held_out else 1.0
     keeps_overlap, images = bool(labelling.position_axes) and mode == AUTO, validation.images if validation else None
     scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence, keeps_overlap, images)
+    scorer = replace(
+        scorer,
+        task=labelling.task,
+        brier=options.brier,
+        minds_ece=mode == AUTO and task.has_classes and not options.brier,
+    )
     if fitting is None:
         raise InputError("There are no rows to fit on. Check the data, and --limit.")
     if mode == TEMPERATURE:
-        fit = _temperature(head, fitting)
+        fit = _temperature(head, fitting, scorer)
     elif options.solver is Solver.SGD:
         fit = _by_sgd(mode, head, fitting, held_out, scorer, options, progress)
     elif method and (held_out is None or options.l2 is not None or not method.penalised):
@@ -135,6 +145,8 @@ def calibrate_head(
         with progress("Fitting", len(candidates) or None) as advance:
             fit = ModelSelection(head, training, held_out, scorer, candidates).run(advance)
 
+    if options.batchnorm and held_out is not None:
+        fit = replace(fit, held_out=_held_out(fit, head, held_out, scorer))
     messages = [*fit.messages, *_ignored_options(options, mode, scale_only)]
     if unlabelled and fit.mode not in ("none", TEMPERATURE):
         names = listing([f'"{labelling.names[each]}"' for each in unlabelled])
@@ -144,6 +156,14 @@ def calibrate_head(
         messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected)
     fit = replace(fit if units is None else fit_times(fit, units), messages=tuple(messages))
     return ranks.agree(fit) if fitting.table.sharded else fit
+
+
+def _held_out(fit: Fit, head: Head, rows: FitData, scorer: Scorer) -> HeldOut:
+    loss = next((each.loss for each in fit.candidates if each.verdict == "chosen"), None)
+    if loss is None:
+        layer = Layer.of(fit.stages[-1].head if fit.stages else head)
+        loss = scorer.score([(layer, rows.scored)], temperature=False).mean()
+    return HeldOut(loss, max(2 * scorer.price(loss, rows.scored.rows), WORTH_A_SECOND * rows.loss.size(loss)))
 
 
 def _mode(options: FitOptions, scale_only: bool) -> str:
@@ -189,13 +209,18 @@ def _candidates(
     return Candidates(scorer.temperature, [each for each in methods if each.on_training_rows] * has_training, on_logits)
 
 
-def _temperature(head: Head, rows: FitData) -> Fit:
+def _temperature(head: Head, rows: FitData, scorer: Scorer) -> Fit:
     scale = fit_scale(rows.loss, rows.table.through(head).held(2 * rows.memory))
     if scale.obstacle is Obstacle.CHANCE:
         raise InputError(scale.obstacle.value)
     if scale.obstacle is Obstacle.SEPARABLE:
         return replace(Steps(head).to_fit("No finite temperature is best."), messages=(warning(scale.obstacle.value),))
-    return Steps(head, factor=scale.factor).to_fit(f"This temperature minimises the loss on the {rows.name}.")
+    if scorer.brier:
+        scale = scorer.scale_to_keep(
+            replace(scorer.score([(Layer.of(head), rows.scored)], temperature=False), scale=scale)
+        )
+    what = "Brier score" if scorer.brier else "loss"
+    return Steps(head, factor=scale.factor).to_fit(f"This temperature minimises the {what} on the {rows.name}.")
 
 
 def _as_asked(
@@ -224,7 +249,9 @@ def _by_sgd(
             note("No temperature was fitted, since SGD had used the validation rows. Training rows allow one.")
         )
     elif scorer.temperature and held_out is not None:
-        refitted = replace(refitted, scale=scorer.score([(Layer.of(refitted.head), held_out.scored)]).scale)
+        refitted = replace(
+            refitted, scale=scorer.scale_to_keep(scorer.score([(Layer.of(refitted.head), held_out.scored)]))
+        )
     fit = Steps(head).then(refitted).to_fit(f"{options.epochs} epochs of SGD on the {rows.name}, as asked.")
     return _with_its_candidate(
         replace(fit, epochs=epochs, messages=(*fit.messages, *notes)), rows, refitted.scale.obstacle

@@ -25,8 +25,6 @@ def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> t
 
     That loss need not be convex in the temperature, so a grid finds the basin and Brent's method its floor.
     """
-    from scipy.optimize import minimize_scalar
-
     size = max(float(member.outputs.abs().mean()) for member in members)
     centre = -round(math.log2(size)) if size > 0 else 0
     octaves = range(centre - _OCTAVES, centre + _OCTAVES + 1)
@@ -35,11 +33,22 @@ def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> t
         raise InputError(Obstacle.CHANCE.value)
     if losses[-1] <= min(losses) + 1e-12:
         return 1.0, (_NO_FINITE_BEST,)
-    best = octaves[losses.index(min(losses))]
-    found = minimize_scalar(
-        lambda octave: _mean_loss(members, loss, 2.0**octave), bounds=(best - 1, best + 1), options={"xatol": 1e-7}
-    )
-    return float(2.0**-found.x), ()
+    return 1 / factor_near(members, loss, 2.0 ** octaves[losses.index(min(losses))]), ()
+
+
+def factor_near(members: Sequence[Predictions], loss: EnsembleLoss, factor: float) -> float:
+    """The factor on the logits at the minimum that lies downhill from that one."""
+    from scipy.optimize import minimize_scalar
+
+    def at(octave: float) -> float:
+        return _mean_loss(members, loss, factor * 2.0**octave)
+
+    for _ in range(_OCTAVES):
+        octave = minimize_scalar(at, bounds=(-1, 1), options={"xatol": 1e-7}).x
+        factor = float(factor * 2.0**octave)
+        if abs(octave) < 0.99:
+            break
+    return factor
 
 
 def growing_mixtures(members: Sequence[Predictions]) -> Iterator[Predictions]:
@@ -55,7 +64,7 @@ def _mean_loss(members: Sequence[Predictions], loss: EnsembleLoss, factor: float
     weights = members[0].relative_weights
     for start in range(0, rows, step := max(1, _BLOCK_LOGITS // outputs)):
         parts = [member.take(slice(start, start + step)) for member in members]
-        *_, mixture = growing_mixtures([replace(part, outputs=part.outputs * factor) for part in parts])
+        *_, mixture = growing_mixtures([replace(part, outputs=part.outputs.double() * factor) for part in parts])
         losses = task.reduce(mixture.outputs, mixture.targets)[loss is EnsembleLoss.BRIER].numpy()
         total += float(weigh(losses, None if weights is None else weights[start : start + step]).sum())
     return total / rows

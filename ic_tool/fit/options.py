@@ -16,5 +16,7 @@ class FitOptions:
     sgd_batch_size: int | None = None
     use_training_rows: bool = False  # even if they look memorised
     keep_ranking: bool = False  # of two classes: `auto` tries only maps of the logits
+    brier: bool = False  # the temperature minimises the Brier score
+    batchnorm: bool = False  # the fit will be compared with one on other BatchNorm statistics
     seed: int = 0
     memory: int = 2 * 2**30  # bytes for working copies

@@ -15,7 +15,7 @@ from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
 from ic_tool.fit.methods import Method
 from ic_tool.fit.methods.problem import Problem
 from ic_tool.fit.penalty_path import Step, best_step
-from ic_tool.fit.scoring import CAUTION, WORTH_A_REFIT, Score, Scorer
+from ic_tool.fit.scoring import CAUTION, CLEAR_GAIN, WORTH_A_REFIT, Score, Scorer
 from ic_tool.fit.solvers.objective import Objective
 from ic_tool.fit.solvers.parameterisations import Layer, PerFeature
 from ic_tool.fit.solvers.solver import Solution, minimise
@@ -32,7 +32,7 @@ _SCALE_ROWS = 20_000
 class Refitted:
     method: Method
     head: Head  # before the temperature
-    penalty: float
+    penalty: float | None
     fitted_on: str
     affine: tuple[Tensor, Tensor | None] | None = None  # IC-A's d and b
     scale: Scale = field(default_factory=Scale)
@@ -51,7 +51,10 @@ class Refit:
         validation: FitData | None,
         scorer: Scorer,
         penalty: float | None,
+        before: Score | None = None,
     ) -> None:
+        """`before` is the score of the head that it starts from."""
+        self._before = before
         self.method, self.rows, self._validation = method, rows, validation
         self._scorer, self._penalty = scorer, 0.0 if penalty is None and not method.penalised else penalty
         self._scale = _starting_scale(head, rows, validation) if penalty is None and scorer.temperature else 1.0
@@ -79,7 +82,7 @@ class Refit:
             solutions = self._solve([replace(each, penalty=penalty) for each in objectives], nearby)
             if held_out:
                 layers = [self._problem.form.layer(solution.parameters) for solution in solutions]
-                score = self._scorer.score(list(zip(layers, held_out, strict=True)))
+                score = self._scorer.score(list(zip(layers, held_out, strict=True)), out_of_fold=True)
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._problem.form.stiffness @ solutions[0].parameters.square())
@@ -91,7 +94,7 @@ class Refit:
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
         return best_step(fit, self._scorer, first=int(len(self._problem.form.stiffness) > table.rows))
 
-    def finish(self, step: Step | None = None) -> Refitted:
+    def finish(self, step: Step | None = None, *, scaled: bool = True) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
         solution = minimise(objective, Solution(objective.form.origin()) if step is None else step.solutions[0])
@@ -99,9 +102,9 @@ class Refit:
         if step is not None and self.rows.is_validation:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
             head, stretch = head.scaled(1 / self._scale), 1.0
-            scale = replace(step.score.scale, factor=step.score.scale.factor * self._scale)
+            scale = self.scale_of(step.score) if scaled else Scale()
         elif self._validation and not self.rows.is_validation and self._scorer.temperature:
-            scale = self._score(solution).scale
+            scale = self._scorer.scale_to_keep(self._score(solution))
         affine = None
         if isinstance(self._problem.form, PerFeature) and (factors := self._problem.form.affine(solution.parameters)):
             d, b = factors
@@ -109,11 +112,16 @@ class Refit:
         messages = tuple(map(warning, self._doubts(objective, solution)))
         return Refitted(self.method, head, objective.penalty, self.rows.name, affine, scale, messages)
 
+    def scale_of(self, out_of_fold: Score) -> Scale:
+        scale = self._scorer.scale_to_keep(out_of_fold)
+        return replace(scale, factor=scale.factor * self._scale)
+
     def _charge(self, penalty: float, score: Score) -> float:
         """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.
 
         On training rows it must gain a nat, and enough to be worth a refit. On the validation rows themselves,
-        it must gain a nat for each unit by which the penalty, read as a prior, lets a logit move.
+        it must gain two nats for each unit by which the penalty, read as a prior, lets a logit move. That caution
+        is for a head that is about right, so it fades with the share of the loss that the refit clearly removes.
         """
         nat = self._scorer.price(score.mean(), len(score.losses))
         if not self.rows.is_validation:
@@ -123,7 +131,9 @@ class Refit:
         table = self._whole.table
         freedom = float(self._problem.form.stiffness.reciprocal().sum()) / table.outputs
         variance = freedom * self._scorer.price(score.mean(), table.rows) / penalty
-        return math.sqrt(variance) * nat
+        before = self._before.mean(len(score.losses)) if self._before else 0.0
+        left = (unsure := score.mean() + CLEAR_GAIN * nat) / max(before, unsure)
+        return 2 * left**2 * math.sqrt(variance) * nat
 
     def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
         if nearby is not None:

@@ -23,6 +23,12 @@ class Candidate:
     verdict: str
 
 
+@dataclass(frozen=True)
+class HeldOut:
+    loss: float  # as in Candidate; in sample for a refit on the validation rows that was not selected by folds
+    least_gain: float  # by which a change below the head must beat it
+
+
 @dataclass(frozen=True, eq=False)
 class Fit:
     stages: tuple[Stage, ...]  # the last is the result; empty when the head is unchanged
@@ -38,6 +44,7 @@ class Fit:
     candidates: tuple[Candidate, ...] = ()
     epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
     messages: tuple[Message, ...] = ()
+    held_out: HeldOut | None = None  # with FitOptions.batchnorm
 
     def then(self, name: str, head: Head, mode: str, reason: str) -> "Fit":
         """With a further step that moves the bias. `mode` is the one that this step alone would count as."""

@@ -7,11 +7,14 @@ from dataclasses import dataclass, replace
 from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
+from ic_tool.fit.averaging import MeanOfRefits
+from ic_tool.fit.confidence import ece_of, ece_to_beat
 from ic_tool.fit.fit_data import VALIDATION, FitData
 from ic_tool.fit.methods import Method
+from ic_tool.fit.penalty_path import Step
 from ic_tool.fit.refit import Refit
 from ic_tool.fit.result import Candidate, Fit
-from ic_tool.fit.scoring import WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
+from ic_tool.fit.scoring import CLEAR_GAIN, WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.steps import Steps, name_of
 from ic_tool.fit.temperature import Obstacle, fit_scale
@@ -61,13 +64,9 @@ class ModelSelection:
     def __init__(
         self, head: Head, train: FitData | None, validation: FitData, scorer: Scorer, candidates: Candidates
     ) -> None:
-        self._head, self._train, self._validation, self._scorer, self._candidates = (
-            head,
-            train,
-            validation,
-            scorer,
-            candidates,
-        )
+        self._head, self._train, self._validation = head, train, validation
+        self._scorer, self._candidates = scorer, candidates
+        self._less_calibrated: _Trial | None = None  # it would have won by its loss
 
     def run(self, advance: Advance) -> Fit:
         plain = Steps(self._head)
@@ -75,14 +74,22 @@ class ModelSelection:
         trials = [_Trial("unchanged", "nothing", self._scorer.score(logits, temperature=False), lambda: plain)]
         tempered = self._scorer.score(logits)
         if self._candidates.temperature_alone and tempered.scale.factor != 1:
-            trials.append(_Trial("T", VALIDATION, tempered, lambda: replace(plain, factor=tempered.scale.factor)))
+            trials.append(
+                _Trial(
+                    "T",
+                    VALIDATION,
+                    tempered,
+                    lambda: replace(plain, factor=self._scorer.scale_to_keep(tempered).factor),
+                )
+            )
         skipped: list[Candidate] = []
         if self._train is not None and self._candidates.on_training_rows:
             if self._would_harm_a_class(self._train, self._head.scaled(tempered.scale.factor)):
                 skipped += _not_tried(plain, self._candidates.on_training_rows, self._train, _MISSING_CLASS, advance)
             else:
                 trials += [
-                    self._try(method, plain, 0.0, self._train, advance) for method in self._candidates.on_training_rows
+                    self._trial(*self._scored(method, plain, self._train, None, advance), plain, 0.0)
+                    for method in self._candidates.on_training_rows
                 ]
         winner = self._winner(trials)
         steps = winner.finish()
@@ -90,11 +97,10 @@ class ModelSelection:
         obstacle = self._obstacle(steps.head)
         if why_not := self._why_not_on_validation(steps, obstacle):
             skipped += _not_tried(steps, self._candidates.on_validation_rows, self._validation, why_not, advance)
-        elif self._candidates.on_validation_rows:
-            methods = self._candidates.on_validation_rows
-            trials += [self._try(method, steps, winner.handicap, self._validation, advance) for method in methods]
-            if (rival := self._winner(trials)) is not winner:
-                winner, steps = rival, rival.finish()
+        elif (rival := self._on_validation_rows(trials, winner, steps, advance)) is not winner:
+            winner, steps = rival, rival.finish()
+        if (rival := self._better_calibrated(trials, winner)) is not winner:
+            winner, steps = rival, rival.finish()
 
         fit = steps.to_fit(self._reason(winner, trials))
         messages = [*fit.messages]
@@ -102,10 +108,63 @@ class ModelSelection:
             messages.append(warning(obstacle.value))
         return replace(fit, candidates=(*self._verdicts(winner, trials), *skipped), messages=tuple(messages))
 
-    def _try(self, method: Method, base: Steps, handicap: float, rows: FitData, advance: Advance) -> _Trial:
-        refit = Refit(method, base.head, rows, self._validation, self._scorer, None)
+    def _on_validation_rows(self, trials: list[_Trial], leader: _Trial, base: Steps, advance: Advance) -> _Trial:
+        """Add the refits on top of the leader to the trials, and return the new leader."""
+        if not self._candidates.on_validation_rows:
+            return leader
+        before = leader.score if base.refits else trials[0].score
+        refits = [
+            self._scored(method, base, self._validation, before, advance)
+            for method in self._candidates.on_validation_rows
+        ]
+        trials += (added := [self._trial(*each, base, leader.handicap) for each in refits])
+        winner = self._winner(trials)
+        if winner is trials[0] or self._scorer.loss.is_regression or (base.refits and winner is leader):
+            return winner
+        if (mean := MeanOfRefits.of(refits, self._scorer)) is None:
+            return winner
+        score = self._scorer.score_logits(mean.logits, out_of_fold=True)
+        name, fitted_on = name_of([*base.methods, mean.method], score.scale.factor != 1), added[0].fitted_on
+        trials.append(
+            trial := _Trial(name, fitted_on, score, lambda: base.then(mean.finish(score)), None, winner.handicap)
+        )
+        (unchanged, won, own), noise = self._standings([trials[0], winner, trial])
+        beats_a_temperature = own + max(noise, WORTH_A_REFIT * own) < won and own < unchanged - CLEAR_GAIN * noise
+        taken = (winner in added or beats_a_temperature) and not _loses_overlap(trial, trials[0])
+        return trial if self._agree(taken) else winner
+
+    def _better_calibrated(self, trials: Sequence[_Trial], winner: _Trial) -> _Trial:
+        """Among those whose loss is as good as the winner's."""
+        if not self._scorer.minds_ece or winner is trials[0]:
+            return winner
+        losses, noise = self._standings(trials)
+        won = losses[trials.index(winner)]
+        equals = [
+            trial
+            for trial, loss in zip(trials, losses, strict=True)
+            if trial is not winner
+            and max(loss, loss + trial.handicap - winner.handicap) <= won + max(noise, WORTH_A_REFIT * won)
+            and not _loses_overlap(trial, trials[0])
+        ]
+        rows, best = self._scorer.predictions, winner
+        if equals and (least := ece_to_beat(rows(winner.score), winner.score.scale.factor, self._scorer.design_effect)):
+            for trial in equals:
+                if (ece := ece_of(rows(trial.score), trial.score.scale.factor)) < least:
+                    best, least = trial, ece
+        if best is not winner:
+            self._less_calibrated = winner
+        return trials[self._agree(trials.index(best))]
+
+    def _scored(
+        self, method: Method, base: Steps, rows: FitData, before: Score | None, advance: Advance
+    ) -> tuple[Refit, Step]:
+        refit = Refit(method, base.head, rows, self._validation, self._scorer, None, before)
         step = refit.scored()
         advance(1)
+        return refit, step
+
+    def _trial(self, refit: Refit, step: Step, base: Steps, handicap: float) -> _Trial:
+        method, rows = refit.method, refit.rows
         # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
         luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows.is_validation else 0.0
         handicap += max(
@@ -147,7 +206,10 @@ class ModelSelection:
             for loss, trial in zip(losses, trials, strict=True)
         ]
         index = next(index for index, loss in enumerate(charged) if loss <= min(charged) + noise)
-        return trials[index if self._train is None else self._train.table.agree(index)]
+        return trials[self._agree(index)]
+
+    def _agree(self, decision: int) -> int:
+        return decision if self._train is None else self._train.table.agree(decision)
 
     def _standings(self, trials: Sequence[_Trial]) -> tuple[list[float], float]:
         """Each trial's loss on the rows that all were scored on, and the noise in a difference."""
@@ -162,6 +224,8 @@ class ModelSelection:
         def verdict(trial: _Trial, loss: float) -> str:
             if trial is winner:
                 return "chosen"
+            if trial is self._less_calibrated:
+                return "higher ECE"
             if loss < won and _loses_overlap(trial, trials[0]):
                 return "lowers mIoU or Dice"
             if loss < won:
@@ -176,6 +240,9 @@ class ModelSelection:
     def _reason(self, winner: _Trial, trials: Sequence[_Trial]) -> str:
         losses, _ = self._standings(trials)
         won = losses[trials.index(winner)]
+        if self._less_calibrated:
+            other = self._less_calibrated.name
+            return f"Its held-out loss, {won:.4g}, is as good as that of {other}, and its ECE is lower."
         if winner is trials[0]:
             beyond = "" if self._candidates.asked_for else " by more than noise"
             return f"Nothing lowered the held-out loss of {won:.4g}{beyond}."

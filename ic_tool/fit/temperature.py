@@ -33,10 +33,11 @@ class Scale:
     obstacle: Obstacle | None = None  # with one, the factor stays at 1
 
 
-def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0) -> Scale:
+def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0, even_if_separable: bool = False) -> Scale:
     """Minimise mean loss + caution / 2 * max(log factor, 0)² / rows.
 
     Newton's method on the slope, which rises with the factor, inside a bracket that only narrows.
+    With caution that has a minimum even where every row is right.
     """
     assert isinstance(loss, LogLoss)
     limits = torch.zeros(2, dtype=torch.float64)
@@ -47,7 +48,7 @@ def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0) -> Sca
     at_zero, at_infinity = logits.total(limits).tolist()
     if at_zero >= 0:
         return Scale(obstacle=Obstacle.CHANCE)
-    if at_infinity <= 0:
+    if at_infinity <= 0 and not (even_if_separable and caution):
         return Scale(obstacle=Obstacle.SEPARABLE)
 
     factor, low, high = 1.0, 0.0, math.inf

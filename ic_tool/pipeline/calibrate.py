@@ -12,6 +12,7 @@ from ic_tool.data.splits import Splits
 from ic_tool.fit.calibrate_head import calibrate_head, check_options
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
+from ic_tool.pipeline.batchnorm import Renormalise, Selected, with_batchnorm
 from ic_tool.pipeline.capture_splits import capture_for_fitting
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.result import check_result
@@ -27,34 +28,46 @@ from ic_tool.pipeline.threshold import moved_threshold
 @dataclass(frozen=True)
 class Calibrated:
     fit: Fit
-    heads: Sequence[Head | None]  # one for each predictor; None where nothing helped
+    predictors: Sequence[Predictor]  # that the heads belong to: those given, or one with new BatchNorm statistics
+    heads: Sequence[Head | None]  # None where nothing helped
     measured: Measured  # on the test rows: before, each stage, after
     train_rows: Rows | None = None  # those that shaped the result
 
 
-def calibrate(context: Context, predictor: Predictor, splits: Splits, options: FitOptions) -> Calibrated:
-    labelling, original, test = predictor.labelling, predictor.backend.head, splits.test
-    if scale_only := predictor.backend.limit is not None:
-        context.messages.note(f"{predictor.name}: can only be scaled, since {predictor.backend.limit}.")
+def calibrate(
+    context: Context, given: Predictor, splits: Splits, options: FitOptions, renormalise: Renormalise | None = None
+) -> Calibrated:
+    labelling, original, test = given.labelling, given.backend.head, splits.test
+    if scale_only := given.backend.limit is not None:
+        context.messages.note(f"{given.name}: can only be scaled, since {given.backend.limit}.")
     check_options(labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
-    check_prior(context, labelling, splits.validation, test, movers=[predictor])
-    splits, conformal_rows = set_rows_aside(context, predictor, splits)
+    check_prior(context, labelling, splits.validation, test, movers=[given])
+    splits, conformal_rows = set_rows_aside(context, given, splits)
 
     # Capture the head's inputs, and check that the rows suit the model.
-    train, validation, train_rows = capture_for_fitting(context, predictor, splits, options)
+    train, validation, train_rows = capture_for_fitting(context, given, splits, options)
 
     # Fit each candidate, and select one on the validation rows.
-    selected = calibrate_head(
+    fit = calibrate_head(
         labelling, original, train, validation, options, scale_only=scale_only, progress=context.progress
     )
-    context.messages.add(*(selected := ranks.agree(selected)).messages)
+    selected = plain = Selected(given, validation, ranks.agree(fit))
+    if renormalise:
+        selected = with_batchnorm(context, plain, splits, train_rows, options, renormalise)
+    context.messages.add(*selected.fit.messages)
 
     # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.
-    test_features = cache(
-        lambda: validation if validation and splits.test_is_validation else predictor.features(test, "Test rows")
+    @cache
+    def test_features(of: Selected) -> Features:
+        return (
+            of.validation if of.validation and splits.test_is_validation else of.predictor.features(test, "Test rows")
+        )
+
+    predictor, held_out = (
+        selected.predictor,
+        (splits.validation or test, selected.validation or test_features(selected)),
     )
-    held_out = splits.validation or test, validation or test_features()
-    fit, prior = with_prior(context, predictor, selected, *held_out)
+    fit, prior = with_prior(context, predictor, selected.fit, *held_out)
     fit = ranks.agree(with_conformal_offset(context, predictor, fit, conformal_rows) if conformal_rows else fit)
     head = fit.stages[-1].head if fit.stages else None
 
@@ -65,45 +78,53 @@ def calibrate(context: Context, predictor: Predictor, splits: Splits, options: F
         return moved_threshold(before, after, context.messages)
 
     # Measure on the test rows, which have influenced nothing.
-    steps = [(predictor.name, "original", None), *((each.name, "stage", each.head) for each in fit.stages[:-1])]
-    steps.append((fit.chosen, "final", head))
-    entries = _entries(context, predictor, test, test_features, [(*each, threshold_for(each[2])) for each in steps])
+    steps = [
+        _Step(given.name, "original", plain, None, given.threshold),
+        *(_Step(each.name, "stage", selected, each.head, threshold_for(each.head)) for each in fit.stages[:-1]),
+        _Step(fit.chosen, "final", selected, head, threshold_for(head)),
+    ]
+    entries = _entries(context, test, test_features, steps)
     if not splits.test_is_validation:
-        check_predictions(context, predictor, test, entries[0].predictions, fitting=False, doubts=False)
-    epochs = enumerate(predictor.predictions(test, test_features(), each) for each in (original, *fit.epochs))
-    curves = [curve_of(fit.stages[0].name, "epoch", epochs, context.bins, prior)] if fit.epochs else []
+        check_predictions(context, given, test, entries[0].predictions, fitting=False, doubts=False)
+    heads = (predictor.backend.head, *fit.epochs)
+    epochs = enumerate(predictor.predictions(test, test_features(selected), each) for each in heads)
+    refit = fit.stages[selected is not plain].name if fit.epochs else None
+    curves = [curve_of(refit, "epoch", epochs, context.bins, prior)] if refit else []
     measured = measure(context, entries, labelling, test, splits.in_sample, curves, prior)
 
-    check_result(context, predictor, splits, selected, measured)
-    return Calibrated(fit, [head], measured, train_rows if fit.used_training_rows else None)
+    check_result(context, given, splits, selected.fit, measured)
+    return Calibrated(fit, [predictor], [head], measured, train_rows if fit.used_training_rows else None)
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    name: str
+    role: str
+    below: Selected
+    head: Head | None
+    threshold: float | None
 
 
 def _entries(
-    context: Context,
-    predictor: Predictor,
-    rows: Rows,
-    features: Callable[[], Features],
-    steps: Sequence[tuple[str, str, Head | None, float | None]],
+    context: Context, rows: Rows, features: Callable[[Selected], Features], steps: Sequence[_Step]
 ) -> list[Entry]:
-    """Each step has a name, a role, a head and a threshold. The last head is rounded as it will be stored."""
-    if predictor.labelling.position_axes:
-        heads = [head and predictor.backend.with_head(head)[0] for _, _, head, _ in steps]
-        members = {head: Member(predictor, head) for head in heads}
-        return stream(
-            context,
-            rows,
-            [
-                Mixture(name, role, [members[head]], threshold)
-                for (name, role, _, threshold), head in zip(steps, heads, strict=True)
-            ],
-        )
+    """The last head is rounded as it will be stored."""
+    if steps[0].below.predictor.labelling.position_axes:
+
+        @cache
+        def member(below: Selected, head: Head | None) -> Member:
+            return Member(below.predictor, head and below.predictor.backend.with_head(head)[0])
+
+        mixtures = [Mixture(each.name, each.role, [member(each.below, each.head)], each.threshold) for each in steps]
+        return stream(context, rows, mixtures)
     entries: list[Entry] = []
-    for name, role, head, threshold in steps:
-        own = replace(predictor, threshold=threshold)
-        if role != "final":
-            entries.append(Entry(name, role, own.predictions(rows, features(), head)))
+    for step in steps:
+        predictor = replace(step.below.predictor, threshold=step.threshold)
+        if step.role != "final":
+            predictions = predictor.predictions(rows, features(step.below), step.head)
+        elif step.head:
+            predictions = predictor.predictions_as_stored(rows, features(step.below), step.head)
         else:
-            entries.append(
-                Entry(name, role, own.predictions_as_stored(rows, features(), head) if head else entries[0].predictions)
-            )
+            predictions = entries[0].predictions
+        entries.append(Entry(step.name, step.role, predictions))
     return entries

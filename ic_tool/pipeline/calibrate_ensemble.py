@@ -13,8 +13,9 @@ from ic_tool.core.messages import warning
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
+from ic_tool.fit.confidence import ece_of, ece_to_beat
 from ic_tool.fit.methods import TEMPERATURE
-from ic_tool.fit.mixture import growing_mixtures, mixture_temperature
+from ic_tool.fit.mixture import factor_near, growing_mixtures, mixture_temperature
 from ic_tool.fit.result import Fit
 from ic_tool.pipeline.calibrate import Calibrated
 from ic_tool.pipeline.checks.leaks import check_overlap
@@ -51,6 +52,9 @@ def calibrate_ensemble(
     if temperature == 1:
         fit = Fit((), "none", "unchanged", "No temperature helps.")
 
+    if loss is EnsembleLoss.LOG and temperature != 1:
+        _suggest_brier(context, held_out, temperature)
+
     heads = [member.backend.head.scaled(1 / temperature) for member in members]
     if prior := find_prior(context, members, heads, splits.validation, rescale=False):
         tempered = [replace(each, outputs=each.outputs / temperature) for each in held_out]
@@ -71,7 +75,22 @@ def calibrate_ensemble(
     entries = _entries(context, members, heads, splits.test, steps)
     measured = measure(context, entries, members[0].labelling, splits.test, splits.in_sample, prior=prior)
     check_result(context, members[0], splits, fit, measured)
-    return Calibrated(fit, heads, measured)
+    return Calibrated(fit, members, heads, measured)
+
+
+def _suggest_brier(context: Context, members: Sequence[Predictions], temperature: float) -> None:
+    """Log loss punishes the rows that every member gets wrong, and so can leave the mixture under-confident."""
+
+    def mixture(factor: float) -> Predictions:
+        return deque(growing_mixtures([replace(each, outputs=each.outputs * factor) for each in members]), maxlen=1)[0]
+
+    if target := ece_to_beat(rows := mixture(1 / temperature), 1.0, 1.0):
+        ece = ece_of(mixture(factor_near(members, EnsembleLoss.BRIER, 1 / temperature)), 1.0)
+        if ece < target:
+            context.messages.note(
+                f"With --loss brier, ECE on the validation rows would be {ece:.3f} in place of "
+                f"{ece_of(rows, 1.0):.3f}, at a somewhat higher loss."
+            )
 
 
 def _predictions(

@@ -19,6 +19,7 @@ _PLAIN_NAMES = {
     "ece": "calibration error (ECE)",
 }
 _METHODS = {
+    "BatchNorm": "BatchNorm means that the network's normalisation statistics were estimated afresh.",
     "IC-O": "IC-O (Inference Calibration of the output layer) refits the last layer's weights.",
     "IC-A": "IC-A (affine Inference Calibration) refits a scale and an offset for each of the last layer's inputs.",
     "vector": "Vector scaling gives each class's score a scale and an offset.",

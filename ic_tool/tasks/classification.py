@@ -19,11 +19,12 @@ from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks, weigh
 from ic_tool.metrics.positive_class import positive_class_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
-from ic_tool.metrics.values import Diagrams
+from ic_tool.metrics.values import Diagrams, NoiseFloor
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 
 _FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 5)]
 _FAR_WORSE = 5
+_BINS = 10
 
 
 class Classification(TaskDefinition):
@@ -70,6 +71,12 @@ class Classification(TaskDefinition):
 
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
         return _headline(self.outcomes(predictions), predictions, bins)
+
+    def ece_and_floor(self, predictions: Predictions) -> tuple[float, NoiseFloor]:
+        """With the default bins."""
+        outcomes = self.outcomes(predictions)
+        ece = _headline(outcomes, predictions, _BINS)["ece"]
+        return ece, ece_noise(outcomes, predictions, ece, _BINS, 0).floor
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
         outcomes = self.outcomes(predictions)

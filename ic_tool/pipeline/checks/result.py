@@ -116,3 +116,9 @@ def _check_harm(context: Context, before: Result, after: Result) -> None:
                 f"Do not ship it unchecked; --require '{name}{operator}baseline' writes no such model."
             )
             return
+    if after.noise_floor and after.comparison.differences["ece"] > after.noise_floor.mean:
+        old, new = (figure_text(METRICS["ece"], each.metrics["ece"]) for each in (before, after))
+        context.messages.warn(
+            f"ECE rose on the test rows by more than its noise floor, from {old} to {new}. If ECE matters more to you "
+            "than the loss, try --loss brier, or keep the original."
+        )
