@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
 
-from ic_tool.backends.torch.devices import joined_job
+from ic_tool.backends.torch.devices import full_precision, joined_job
 from ic_tool.commands.batchnorm import Renormaliser
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import warn_of_older_outputs
@@ -29,6 +29,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, among, plan_splits
 from ic_tool.fit.calibrate_head import L2_UNUSED, needs_training_rows
 from ic_tool.fit.options import FitOptions
+from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
 from ic_tool.pipeline.predictor import Predictor
@@ -73,6 +74,9 @@ def calibrate(
         predictors = with_thresholds(run, predictors, opened.calibrations)
         gates = checked_gates(settings, predictors[0], has_baseline=True)
 
+        if predictors[0].backend.describe().get("device") in (None, run.device.type):
+            cleanup.enter_context(products_on(run.device))
+            cleanup.enter_context(full_precision(run.device))
         renormalise = Renormaliser(run, trust, cleanup) if settings.batchnorm else None
         if settings.ensemble:
             result = calibrate_ensemble(run, predictors, splits, _classifier_loss(settings))

@@ -31,6 +31,10 @@ class Head:
         """The head whose logits are `factor` times these; a temperature T is the factor 1 / T."""
         return Head(self.weight * factor, None if self.bias is None else self.bias * factor)
 
+    def centred(self) -> "Head":
+        """The head whose logits are these less their mean."""
+        return Head(self.weight - self.weight.mean(0), None if self.bias is None else self.bias - self.bias.mean())
+
     def shifted(self, offsets: Tensor) -> "Head":
         if self.bias is None:
             raise ValueError("a head with no bias cannot absorb an offset")

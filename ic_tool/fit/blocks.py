@@ -49,6 +49,7 @@ class FeatureBlocks:
     dtype: torch.dtype
     sharded: bool = False
     is_sample: bool = False  # a sample that stands for all of `rows`
+    drawn: int | None = None  # the rows of the whole split
     group_starts: Tensor | None = None  # the first draw of each group, then the number of rows
 
     @staticmethod
@@ -80,7 +81,14 @@ class FeatureBlocks:
                 yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long(), own)
 
         return FeatureBlocks(
-            read, ((0, features.rows),), features.width, outputs, dtype, features.sharded, group_starts=starts
+            read,
+            ((0, features.rows),),
+            features.width,
+            outputs,
+            dtype,
+            features.sharded,
+            drawn=features.rows,
+            group_starts=starts,
         )
 
     @property
@@ -107,6 +115,9 @@ class FeatureBlocks:
             yield from (self.source[start:stop] for start, stop in bounds)
             return
         for block in self.source():
+            if len(self.ranges) == 1 and self.ranges[0] == (0, self.drawn):
+                yield block
+                continue
             wanted = torch.stack([(block.draws >= start) & (block.draws < stop) for start, stop in self.ranges]).any(0)
             yield block if wanted.all() else block[wanted]
 

@@ -19,7 +19,7 @@ from ic_tool.fit.design_effect import design_effect
 from ic_tool.fit.fit_data import TRAINING, VALIDATION, FitData
 from ic_tool.fit.methods import AUTO, METHODS, MODES, TEMPERATURE, Method
 from ic_tool.fit.options import FitOptions
-from ic_tool.fit.refit import Refit
+from ic_tool.fit.refit import Origin, Refit
 from ic_tool.fit.result import Candidate, Fit, HeldOut
 from ic_tool.fit.scoring import WORTH_A_SECOND, Scorer
 from ic_tool.fit.selection import Candidates, ModelSelection
@@ -226,7 +226,14 @@ def _temperature(head: Head, rows: FitData, scorer: Scorer) -> Fit:
 def _as_asked(
     method: Method, head: Head, rows: FitData, held_out: FitData | None, scorer: Scorer, penalty: float | None
 ) -> Fit:
-    refit = Refit(method, head, rows, held_out, scorer, penalty)
+    refit = Refit(
+        method,
+        Origin.of(head, rows, held_out, rescale=penalty is None and scorer.temperature),
+        rows,
+        held_out,
+        scorer,
+        penalty,
+    )
     step = refit.scored() if scorer.temperature and rows.is_validation and rows.table.distinct_rows > 1 else None
     refitted = refit.finish(step)
     fit = Steps(head).then(refitted).to_fit(f"Fitted on the {rows.name} as asked, with nothing to select.")

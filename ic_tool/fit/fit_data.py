@@ -1,6 +1,6 @@
 """The rows that a fit works on, with what is worked out about them once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.fit.blocks import FeatureBlocks
+from ic_tool.fit.blocks import Block, FeatureBlocks
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.solvers.standardisation import Standardisation
 from ic_tool.tasks.loss import LogLoss, Loss
@@ -30,6 +30,7 @@ class FitData:
     loss: Loss
     memory: int  # bytes for one further working copy
     name: str  # TRAINING or VALIDATION
+    _logits: dict[tuple[Head, bool], FeatureBlocks] = field(default_factory=dict)
 
     @staticmethod
     def of(features: Features, head: Head, loss: Loss, name: str, *, seed: int, memory: int) -> "FitData":
@@ -49,6 +50,21 @@ class FitData:
     def scored(self) -> FeatureBlocks:
         """The rows that candidates are compared on: all, or as many as settle any difference that matters."""
         return self.table.first(min(_SCORED_ROWS, _SCORED_LOGITS // self.table.outputs)).held(self.memory)
+
+    def logits_under(self, head: Head, *, centred: bool = False) -> FeatureBlocks:
+        """Of every row. The latest are kept, since each candidate starts from the same head."""
+        key = head, centred
+        if key not in self._logits:
+            self._logits.clear()
+            self._logits[key] = self.table.through(head.centred() if centred else head).held(self.memory)
+        return self._logits[key]
+
+    def scored_under(self, head: Head) -> tuple[Layer, FeatureBlocks]:
+        """The scored rows' logits, as a layer and its inputs."""
+        ones = torch.ones(head.outputs, dtype=torch.float64)
+        if not isinstance((logits := self.logits_under(head)).source, Block):
+            logits = self.scored.through(head).held(self.memory)
+        return Layer(ones, 0 * ones), logits.first(self.scored.rows)
 
     @cached_property
     def missing(self) -> Tensor:

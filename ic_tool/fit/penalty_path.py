@@ -20,8 +20,13 @@ class Step:
     pull: float  # the penalty term; it grows as the fit leaves its start, and fades once the rows decide alone
 
 
-def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int) -> Step:
-    """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined."""
+def best_step(
+    fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int, to_beat: Callable[[int], float] | None = None
+) -> Step:
+    """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined.
+
+    With `to_beat`, as in `Refit.scored`, no penalty is tried that could not bring the loss below that.
+    """
     best = last = strongest = fit(10.0**first, None)
     losses, at = {first: best.loss}, first
     noise = scorer.noise(best.loss, len(best.score.losses))
@@ -39,6 +44,10 @@ def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: 
         if turned or flat:
             break
         last = step
+    # Between its neighbours, a smooth loss dips below the best by at most an eighth of their rise.
+    rise = max(losses.get(each, best.loss) for each in (at - 1, at + 1)) - best.loss
+    if to_beat and best.loss - best.charge - rise / 8 > to_beat(len(best.score.losses)):
+        return best
     for exponent in range(first + 1, _STRONGEST + 1):
         # A stronger penalty may win if the losses fall toward it, or by shedding its charge.
         falling = strongest is best and losses[exponent - 2] - best.loss > noise / 4
@@ -48,7 +57,7 @@ def best_step(fit: Callable[[float, Step | None], Step], scorer: Scorer, first: 
         losses[exponent] = strongest.loss
         if strongest.loss < best.loss:
             best, at = strongest, exponent
-    least_gain = max(noise / 4, scorer.loss.size(best.loss) * _NEGLIGIBLE / 10)
+    least_gain = max(noise / 4, scorer.loss.size(best.loss) * _NEGLIGIBLE / (2 if to_beat else 10))
     if (
         at - 1 in losses
         and at + 1 in losses

@@ -1,7 +1,7 @@
 """One refit of a head: judged on validation rows, or by cross-validation if it is fitted on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -24,7 +24,9 @@ from ic_tool.fit.temperature import Scale, fit_scale
 FOLDS = 5
 _FOLD_WORK = 2**31  # rows × weights beyond which only as many folds are run as give enough held-out rows
 _ENOUGH_HELD_OUT = 5000
-_PATH_TOLERANCE = 2e-4  # fits that are only compared need less precision than the one that is kept
+# Fits that are only compared need less precision than the one that is kept, and a large one pays dearly for each digit.
+_PATH_TOLERANCE, _LARGE_PATH_TOLERANCE, _LARGE_TOLERANCE = 2e-4, 2e-3, 1e-4
+_FIRST_STEPS = 2
 _SCALE_ROWS = 20_000
 
 
@@ -39,6 +41,23 @@ class Refitted:
     messages: tuple[Message, ...] = ()
 
 
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The head that refits start from."""
+
+    head: Head
+    scale: float
+    scaled: Head
+    score: Score | None  # of the head, on the validation rows
+
+    @staticmethod
+    def of(
+        head: Head, rows: FitData, validation: FitData | None, *, rescale: bool, score: Score | None = None
+    ) -> "Origin":
+        scale = _starting_scale(head, rows, validation) if rescale else 1.0
+        return Origin(head, scale, head.scaled(scale), score)
+
+
 class Refit:
     """With a penalty given, this minimises exactly the documented objective. Otherwise it chooses the penalty,
     pulls toward the head at its best scale, and leaves classes that have no rows alone."""
@@ -46,30 +65,29 @@ class Refit:
     def __init__(
         self,
         method: Method,
-        head: Head,
+        origin: Origin,
         rows: FitData,
         validation: FitData | None,
         scorer: Scorer,
         penalty: float | None,
-        before: Score | None = None,
     ) -> None:
-        """`before` is the score of the head that it starts from."""
-        self._before = before
+        self._before, self._scale, start = origin.score, origin.scale, origin.scaled
         self.method, self.rows, self._validation = method, rows, validation
         self._scorer, self._penalty = scorer, 0.0 if penalty is None and not method.penalised else penalty
-        self._scale = _starting_scale(head, rows, validation) if penalty is None and scorer.temperature else 1.0
-        start = head.scaled(self._scale)
         if method.mode == "A" and not rows.is_validation:  # d and b cannot scale the bias
-            start = replace(start, bias=head.bias)
+            start = replace(start, bias=origin.head.bias)
         left_out = rows.unseen if penalty is None else None
         self._problem: Problem = method.module.problem(start, rows, left_out)
         self._whole = Objective(rows.loss, self._problem.form, self._problem.table, self._penalty or 0.0, left_out)
 
-    def scored(self) -> Step:
-        """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted."""
+    def scored(self, to_beat: Callable[[int], float] | None = None) -> Step:
+        """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted.
+
+        `to_beat` gives the loss on so many rows that it needs in order to win. A large fit that cannot is cut short.
+        """
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
-        objectives = [self._whole]
+        objectives, tolerance = [self._whole], _LARGE_PATH_TOLERANCE if self.is_large else _PATH_TOLERANCE
         if self.rows.is_validation:
             bounds = _folds(table, validation.scored.rows, self._problem.start.weight.numel())
             held_out = [table.between(*fold) for fold in bounds]
@@ -78,8 +96,7 @@ class Refit:
                 masks = [unseen_outputs(missing_classes(each.loss, each.table)) for each in objectives]
                 objectives = [replace(each, left_out=mask) for each, mask in zip(objectives, masks, strict=True)]
 
-        def fit(penalty: float, nearby: Step | None) -> Step:
-            solutions = self._solve([replace(each, penalty=penalty) for each in objectives], nearby)
+        def judge(penalty: float, solutions: tuple[Solution, ...]) -> Step:
             if held_out:
                 layers = [self._problem.form.layer(solution.parameters) for solution in solutions]
                 score = self._scorer.score(list(zip(layers, held_out, strict=True)), out_of_fold=True)
@@ -89,15 +106,33 @@ class Refit:
             charge = self._charge(penalty, score) if self._penalty is None else 0.0
             return Step(penalty, solutions, score, *table.agree((charge, score.mean() + charge, pull)))
 
+        def fit(penalty: float, nearby: Step | None) -> Step:
+            penalised = [replace(each, penalty=penalty) for each in objectives]
+            starts = nearby.solutions if nearby else None
+            if self.is_large and nearby and penalty < nearby.penalty:
+                # Further steps only fit the rows more closely, so a fit that is already worse stays so.
+                step = judge(penalty, starts := _solve(penalised, starts, tolerance, _FIRST_STEPS))
+                noise = self._scorer.noise(step.loss, len(step.score.losses))
+                if table.agree(all(each.converged for each in starts) or step.loss > nearby.loss + 2 * noise):
+                    return step
+            return judge(penalty, _solve(penalised, starts, tolerance))
+
         if self._penalty is not None:
             return fit(self._penalty, None)
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
-        return best_step(fit, self._scorer, first=int(len(self._problem.form.stiffness) > table.rows))
+        first = int(len(self._problem.form.stiffness) > table.rows)
+        return best_step(fit, self._scorer, first, to_beat if self.is_large else None)
+
+    @property
+    def is_large(self) -> bool:
+        table = self._whole.table
+        return table.rows * self._problem.start.weight.numel() > _FOLD_WORK and not self.rows.loss.is_regression
 
     def finish(self, step: Step | None = None, *, scaled: bool = True) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
-        solution = minimise(objective, Solution(objective.form.origin()) if step is None else step.solutions[0])
+        start = Solution(objective.form.origin()) if step is None else step.solutions[0]
+        solution = minimise(objective, start, _LARGE_TOLERANCE if self.is_large and self._penalty is None else None)
         head, scale, stretch = self._problem.head(solution.parameters), Scale(), self._scale
         if step is not None and self.rows.is_validation:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
@@ -135,16 +170,6 @@ class Refit:
         left = (unsure := score.mean() + CLEAR_GAIN * nat) / max(before, unsure)
         return 2 * left**2 * math.sqrt(variance) * nat
 
-    def _solve(self, objectives: Sequence[Objective], nearby: Step | None) -> tuple[Solution, ...]:
-        if nearby is not None:
-            starts = zip(objectives, nearby.solutions, strict=True)
-            return tuple(minimise(objective, start, _PATH_TOLERANCE) for objective, start in starts)
-        # Folds share a preconditioner but never a starting point, which would carry held-out rows with it.
-        start = Solution(self._problem.form.origin())
-        first = minimise(objectives[0], start, _PATH_TOLERANCE)
-        start = Solution(start.parameters, first.curvature)
-        return first, *(minimise(objective, start, _PATH_TOLERANCE) for objective in objectives[1:])
-
     def _score(self, solution: Solution) -> Score:
         assert self._validation is not None
         return self._scorer.score([(Layer.of(self._problem.head(solution.parameters)), self._validation.scored)])
@@ -166,6 +191,19 @@ class Refit:
         return ()
 
 
+def _solve(
+    objectives: Sequence[Objective], starts: Sequence[Solution] | None, tolerance: float, most_steps: int | None = None
+) -> tuple[Solution, ...]:
+    if starts is not None:
+        pairs = zip(objectives, starts, strict=True)
+        return tuple(minimise(objective, start, tolerance, most_steps) for objective, start in pairs)
+    # Folds share a preconditioner but never a starting point, which would carry held-out rows with it.
+    start = Solution(objectives[0].form.origin())
+    first = minimise(objectives[0], start, tolerance)
+    start = Solution(start.parameters, first.curvature)
+    return first, *(minimise(objective, start, tolerance) for objective in objectives[1:])
+
+
 def _starting_scale(head: Head, rows: FitData, validation: FitData | None) -> float:
     """As much of a scale as both sets of rows ask for. Memorised training rows alone would inflate it."""
     factors = [1.0 if each is None else _best_scale(head, each) for each in dict.fromkeys([rows, validation])]
@@ -173,7 +211,10 @@ def _starting_scale(head: Head, rows: FitData, validation: FitData | None) -> fl
 
 
 def _best_scale(head: Head, rows: FitData) -> float:
-    logits = rows.table.first(_SCALE_ROWS).through(head).held(rows.memory)
+    if rows.is_validation:
+        logits = rows.scored_under(head)[1].first(_SCALE_ROWS)
+    else:
+        logits = rows.table.first(_SCALE_ROWS).through(head).held(rows.memory)
     return fit_scale(rows.loss, logits, caution=CAUTION * rows.loss.nat(0.0, head.outputs)).factor
 
 

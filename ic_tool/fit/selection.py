@@ -8,16 +8,16 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
 from ic_tool.fit.averaging import MeanOfRefits
+from ic_tool.fit.blocks import Value
 from ic_tool.fit.confidence import ece_of, ece_to_beat
 from ic_tool.fit.fit_data import VALIDATION, FitData
 from ic_tool.fit.methods import Method
 from ic_tool.fit.penalty_path import Step
-from ic_tool.fit.refit import Refit
+from ic_tool.fit.refit import Origin, Refit
 from ic_tool.fit.result import Candidate, Fit
 from ic_tool.fit.scoring import CLEAR_GAIN, WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
-from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.steps import Steps, name_of
-from ic_tool.fit.temperature import Obstacle, fit_scale
+from ic_tool.fit.temperature import Obstacle, obstacle_to_scale
 
 _LEAST_ROWS_TO_FOLD = 10
 _OVERLAP_NOISE = 0.002  # of mIoU and Dice, on a sample of positions
@@ -70,7 +70,7 @@ class ModelSelection:
 
     def run(self, advance: Advance) -> Fit:
         plain = Steps(self._head)
-        logits = [(Layer.of(self._head), self._validation.scored)]
+        logits = [self._validation.scored_under(self._head)]
         trials = [_Trial("unchanged", "nothing", self._scorer.score(logits, temperature=False), lambda: plain)]
         tempered = self._scorer.score(logits)
         if self._candidates.temperature_alone and tempered.scale.factor != 1:
@@ -87,10 +87,9 @@ class ModelSelection:
             if self._would_harm_a_class(self._train, self._head.scaled(tempered.scale.factor)):
                 skipped += _not_tried(plain, self._candidates.on_training_rows, self._train, _MISSING_CLASS, advance)
             else:
-                trials += [
-                    self._trial(*self._scored(method, plain, self._train, None, advance), plain, 0.0)
-                    for method in self._candidates.on_training_rows
-                ]
+                methods = self._candidates.on_training_rows
+                refits = self._refit(methods, self._head, self._train, trials[0].score, self._winner(trials), advance)
+                trials += [self._trial(*each, plain, 0.0) for each in refits]
         winner = self._winner(trials)
         steps = winner.finish()
 
@@ -113,15 +112,12 @@ class ModelSelection:
         if not self._candidates.on_validation_rows:
             return leader
         before = leader.score if base.refits else trials[0].score
-        refits = [
-            self._scored(method, base, self._validation, before, advance)
-            for method in self._candidates.on_validation_rows
-        ]
+        refits = self._refit(self._candidates.on_validation_rows, base.head, self._validation, before, leader, advance)
         trials += (added := [self._trial(*each, base, leader.handicap) for each in refits])
         winner = self._winner(trials)
         if winner is trials[0] or self._scorer.loss.is_regression or (base.refits and winner is leader):
             return winner
-        if (mean := MeanOfRefits.of(refits, self._scorer)) is None:
+        if refits[0][0].is_large or (mean := MeanOfRefits.of(refits, self._scorer)) is None:
             return winner
         score = self._scorer.score_logits(mean.logits, out_of_fold=True)
         name, fitted_on = name_of([*base.methods, mean.method], score.scale.factor != 1), added[0].fitted_on
@@ -155,13 +151,21 @@ class ModelSelection:
             self._less_calibrated = winner
         return trials[self._agree(trials.index(best))]
 
-    def _scored(
-        self, method: Method, base: Steps, rows: FitData, before: Score | None, advance: Advance
-    ) -> tuple[Refit, Step]:
-        refit = Refit(method, base.head, rows, self._validation, self._scorer, None, before)
-        step = refit.scored()
-        advance(1)
-        return refit, step
+    def _refit(
+        self, methods: Sequence[Method], head: Head, rows: FitData, before: Score, leader: _Trial, advance: Advance
+    ) -> list[tuple[Refit, Step]]:
+        origin = Origin.of(head, rows, self._validation, rescale=self._scorer.temperature, score=before)
+
+        def to_beat(count: int) -> float:
+            loss = leader.score.mean(count)
+            return math.inf if self._candidates.asked_for else loss - WORTH_A_REFIT * rows.loss.size(loss)
+
+        refits = []
+        for method in methods:
+            refit = Refit(method, origin, rows, self._validation, self._scorer, None)
+            refits.append((refit, refit.scored(lambda count: self._agree(to_beat(count)))))
+            advance(1)
+        return refits
 
     def _trial(self, refit: Refit, step: Step, base: Steps, handicap: float) -> _Trial:
         method, rows = refit.method, refit.rows
@@ -182,9 +186,7 @@ class ModelSelection:
     def _obstacle(self, head: Head) -> Obstacle | None:
         if self._scorer.loss.is_regression:
             return None
-        return fit_scale(
-            self._scorer.loss, self._validation.scored.through(head).held(self._validation.memory)
-        ).obstacle
+        return obstacle_to_scale(self._scorer.loss, self._validation.scored_under(head)[1])
 
     def _would_harm_a_class(self, rows: FitData, head: Head) -> bool:
         """Even with that class's weights fixed, the others' move, and nothing shows what that does to its rows."""
@@ -208,7 +210,7 @@ class ModelSelection:
         index = next(index for index, loss in enumerate(charged) if loss <= min(charged) + noise)
         return trials[self._agree(index)]
 
-    def _agree(self, decision: int) -> int:
+    def _agree(self, decision: Value) -> Value:
         return decision if self._train is None else self._train.table.agree(decision)
 
     def _standings(self, trials: Sequence[_Trial]) -> tuple[list[float], float]:

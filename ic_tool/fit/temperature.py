@@ -40,16 +40,9 @@ def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0, even_i
     With caution that has a minimum even where every row is right.
     """
     assert isinstance(loss, LogLoss)
-    limits = torch.zeros(2, dtype=torch.float64)
-    for block in logits:
-        limits += block.weigh(torch.stack(loss.limiting_slopes(block.inputs.T, block.targets))).sum(
-            1, dtype=torch.float64
-        )
-    at_zero, at_infinity = logits.total(limits).tolist()
-    if at_zero >= 0:
-        return Scale(obstacle=Obstacle.CHANCE)
-    if at_infinity <= 0 and not (even_if_separable and caution):
-        return Scale(obstacle=Obstacle.SEPARABLE)
+    obstacle = obstacle_to_scale(loss, logits)
+    if obstacle is Obstacle.CHANCE or (obstacle and not (even_if_separable and caution)):
+        return Scale(obstacle=obstacle)
 
     factor, low, high = 1.0, 0.0, math.inf
     if logits.rows > 4 * _WARM_UP_ROWS and logits.rows * logits.width > _WARM_UP_LOGITS:
@@ -68,6 +61,16 @@ def fit_scale(loss: Loss, logits: FeatureBlocks, *, caution: float = 0.0, even_i
         if done:
             break
     return Scale(factor)
+
+
+def obstacle_to_scale(loss: Loss, logits: FeatureBlocks) -> Obstacle | None:
+    assert isinstance(loss, LogLoss)
+    limits = torch.zeros(2, dtype=torch.float64)
+    for block in logits:
+        slopes = torch.stack(loss.limiting_slopes(block.inputs.T, block.targets))
+        limits += block.weigh(slopes).sum(1, dtype=torch.float64)
+    at_zero, at_infinity = logits.total(limits).tolist()
+    return Obstacle.CHANCE if at_zero >= 0 else Obstacle.SEPARABLE if at_infinity <= 0 else None
 
 
 def _derivatives(loss: LogLoss, logits: FeatureBlocks, factor: float) -> tuple[float, float]:

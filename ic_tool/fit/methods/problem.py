@@ -35,9 +35,6 @@ class Problem:
 
 def on_logits(start: Head, rows: FitData) -> tuple[Head, FeatureBlocks, Standardisation, Tensor]:
     """For a map of the logits: the head that gives them, their values, their spread, and a one for each."""
-    if rows.loss.ignores_shift:  # then the map should ignore it too
-        start = Head(
-            start.weight - start.weight.mean(0), None if start.bias is None else start.bias - start.bias.mean()
-        )
-    table = rows.table.through(start).held(rows.memory)
+    table = rows.logits_under(start, centred=rows.loss.ignores_shift)  # then the map should ignore a shift too
+    start = start.centred() if rows.loss.ignores_shift else start
     return start, table, Standardisation.of(table, start.bias is not None), torch.ones(start.outputs).double()

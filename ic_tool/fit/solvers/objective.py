@@ -1,5 +1,6 @@
 """mean loss + penalty / 2 * Σ stiffness * parameters², as a sum over blocks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,6 +15,8 @@ from ic_tool.tasks.loss import Loss
 # With none at all, a fit explains the labels by the rounding errors of collinear features, at enormous weights.
 _LEAST_PENALTY = 1e-9
 _SAMPLE_ROWS = 8000
+_LEAST_SAMPLED = 0.01  # of the rows
+_HOPELESS = 1.5  # times the value at a nearby point
 _SAMPLE_BYTES = 2**24  # of the products that the exact Hessian forms at once
 _MOST_EXACT_PARAMETERS = 2000
 # Costs are in multiply-adds. These stand for a logit's exponential, and for the Python around one pass.
@@ -58,6 +61,9 @@ class Objective:
             losses, residuals = self.loss.with_gradient(self._logits(layer, block), block.targets)
             losses, residuals = block.weigh(losses), block.weigh(residuals)
             value += losses.sum(dtype=torch.float64)
+            if self.sampled and nearby is not None and value > _HOPELESS * nearby.value * self.table.rows:
+                value.fill_(math.inf)  # and the sample would take most of the rows
+                break
             bias += residuals.sum(1)
             weight += layer.weight_gradient(residuals, block.inputs).ravel()
             if self.sampled:
@@ -84,7 +90,7 @@ class Objective:
         Each output's residuals count against their usual size: a rare class has all its curvature in a few rows.
         """
         shares = (usual + 0.1 / self.table.rows).mul_(len(usual)).reciprocal_().to(residuals.dtype) @ residuals
-        chances = shares.add_(0.05).mul_(_SAMPLE_ROWS / self.table.rows)
+        chances = shares.add_(0.05).mul_(max(_SAMPLE_ROWS / self.table.rows, _LEAST_SAMPLED))
         kept = (block.draws < chances * self.table.ranges[-1][1]).nonzero()[:, 0]
         drawn = block[kept]
         return replace(drawn, weights=drawn.weigh(chances[kept].clamp_(max=1).reciprocal_()))

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.head import Head
+from ic_tool.fit.products import product
 from ic_tool.fit.solvers import curvature
 from ic_tool.fit.solvers.curvature import Curvature, Dense, Samples
 from ic_tool.fit.solvers.standardisation import Standardisation
@@ -32,10 +33,10 @@ class Layer:
         """(rows, width) to (outputs, rows)."""
         if self.weight.dim() == 1:
             return (inputs * self.weight).add_(self.bias).T
-        return (self.weight @ inputs.T).add_(self.bias[:, None])
+        return product(self.weight, inputs.T).add_(self.bias[:, None])
 
     def weight_gradient(self, residuals: Tensor, inputs: Tensor) -> Tensor:
-        return (residuals.T * inputs).sum(0) if self.weight.dim() == 1 else residuals @ inputs
+        return (residuals.T * inputs).sum(0) if self.weight.dim() == 1 else product(residuals, inputs)
 
 
 class Parameterisation(ABC):

@@ -22,6 +22,7 @@ _STEPS_ON_A_FIRST_HESSIAN = 7  # the start may be far from the optimum
 _HISTORY_BYTES = 2**28
 _PAIRS_CARRIED_OVER = 3
 _REACH = 300.0  # the longest Newton step along a direction that the sample shows no curvature in
+_LEAST_REACH = 0.3
 _SEPARATED = 1e-6  # a log loss below this only falls further by inflating the weights
 _CHEAP = 10  # passes
 # With so many rows, classes that have a handful each give a long tail of steps that are worth a nat or less.
@@ -72,8 +73,11 @@ class _History:
         return solved.neg_()
 
 
-def minimise(objective: Objective, start: Solution, tolerance: float | None = None) -> Solution:
+def minimise(
+    objective: Objective, start: Solution, tolerance: float | None = None, most_steps: int | None = None
+) -> Solution:
     """Stop when the gain that is left is below `tolerance` of the value; by default, near the dtype's precision."""
+    is_rough = tolerance is not None
     if tolerance is None:
         tolerance = 1e-12 if objective.table.dtype == torch.float64 else 1e-6
     point = (start.evaluated and objective.repriced(*start.evaluated)) or objective.evaluate(start.parameters)
@@ -87,28 +91,36 @@ def minimise(objective: Objective, start: Solution, tolerance: float | None = No
     lifetime = exact_cost if exact else _MOST_STEPS if objective.loss.is_regression else _STEPS_PER_ROUGH_HESSIAN
     patience = lifetime if exact or objective.loss.is_regression or start.curvature else _STEPS_ON_A_FIRST_HESSIAN
     curvature = start.curvature or objective.curvature(point, exact=exact_cost < _CHEAP)
-    history, age = _History(_inverse(objective, curvature, point, exact), point), 0
-    for steps in range(_MOST_STEPS):
+    reach = _REACH
+    history, age = _History(_inverse(objective, curvature, point, exact, reach), point), 0
+    for steps in range(most_steps or _MOST_STEPS):
         direction = history.direction()
         slope = float(point.gradient @ direction)
+        size = objective.loss.size(point.value)
+        if is_rough and not exact and objective.table.agree(-slope <= 2 * tolerance * size):
+            # So short a step needs no pass to check it.
+            return Solution(point.parameters + objective.table.agree(direction), curvature, True, (objective, point))
         # A loose tolerance still takes one step, so that neighbouring penalties give different fits.
         enough = tolerance if steps else min(tolerance, 1e-8)
-        size = objective.loss.size(point.value)
         if objective.table.agree(-slope <= 2 * enough * size or size <= negligible):
             return Solution(point.parameters, curvature, True, (objective, point))
-        reached = _line_search(objective, point, *objective.table.agree((direction, slope)), sample=age + 1 >= patience)
+        direction, slope = objective.table.agree((direction, slope))
+        reached = _line_search(objective, point, direction, slope, sample=age + 1 >= patience)
         if reached is None and age == 0:  # rounding hides whatever is left
             return Solution(point.parameters, curvature, True, (objective, point))
+        # A step that had to be cut went where the Hessian's sample has no rows, so the next ones are damped more.
+        was_cut = reached is None or not torch.equal(reached.parameters, point.parameters + direction)
+        reach = objective.table.agree(max(reach / 10, _LEAST_REACH) if was_cut else min(2 * reach, _REACH))
         point, age = reached or point, age + 1
         if reached is None or (exact and age >= patience):
             curvature, patience = objective.curvature(point, exact=exact), lifetime
-            history, age = _History(_inverse(objective, curvature, point, exact), point), 0
+            history, age = _History(_inverse(objective, curvature, point, exact, reach), point), 0
             continue
         history.move_to(point)
         if age >= patience:
             curvature, patience, age = objective.curvature(point, exact=False), lifetime, 1
-            history.precondition_with(_inverse(objective, curvature, point, exact))
-    return Solution(point.parameters, curvature, converged=False)
+            history.precondition_with(_inverse(objective, curvature, point, exact, reach))
+    return Solution(point.parameters, curvature, False, (objective, point))
 
 
 def _advance_on_samples(objective: Objective, point: Point) -> Point:
@@ -125,11 +137,11 @@ def _advance_on_samples(objective: Objective, point: Point) -> Point:
         point = reached
 
 
-def _inverse(objective: Objective, curvature: Curvature, point: Point, exact: bool) -> Inverse:
+def _inverse(objective: Objective, curvature: Curvature, point: Point, exact: bool, reach: float) -> Inverse:
     ridge = objective.ridge
     if exact and isinstance(curvature, Dense):  # damped class by class, so that a rare one moves at its own pace
         by_class = (objective.table.outputs if isinstance(objective.form, Full) else 1, -1)
-        ridge.view(by_class).add_(point.gradient.view(by_class).norm(dim=1, keepdim=True) / _REACH)
+        ridge.view(by_class).add_(point.gradient.view(by_class).norm(dim=1, keepdim=True) / reach)
     return curvature.inverse(ridge)
 
 

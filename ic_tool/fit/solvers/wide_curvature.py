@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ic_tool.fit.products import product
 from ic_tool.fit.solvers.curvature import LARGEST_FACTOR, Inverse, RowCurvatures, Samples, rounding
 
 _TINY = 1e-30
@@ -97,13 +98,13 @@ def shared_correlations(samples: Samples) -> SharedCorrelations:
     for part in samples.read_every_row():
         squares = part.inputs.square()
         mass += part.curvature.sum(1, keepdim=True)
-        first.addmm_(part.curvature, part.inputs)
-        second.addmm_(part.curvature, squares)
+        first += product(part.curvature, part.inputs)
+        second += product(part.curvature, squares)
         if products is not None:
             inputs, curvature = _draw(part, squares.mean(1), samples.drawn_per_mass)
             drawn_mass += curvature.sum(1, keepdim=True)
-            drawn_first.addmm_(curvature, inputs)
-            products.addmm_(inputs.T * curvature.sum(0), inputs)
+            drawn_first += product(curvature, inputs)
+            products += product(inputs.T * curvature.sum(0), inputs)
 
     mass, first, second = (samples.total(each).double() for each in (mass, first, second))
     means = first / mass.clamp(min=_TINY)
