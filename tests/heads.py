@@ -183,3 +183,16 @@ def by_class(kind, output):
 def draw_classes(logits):
     """From (rows, classes, *positions)."""
     return torch.distributions.Categorical(logits=logits.movedim(1, -1)).sample()
+
+
+class TwoBatchNorms(nn.Module):
+    def __init__(self, outputs=4):
+        super().__init__()
+        first, second = (nn.BatchNorm1d(12, momentum=None) for _ in range(2))
+        self.body = nn.Sequential(
+            nn.Linear(6, 12), first, nn.ReLU(), nn.Dropout(0.0), nn.Linear(12, 12), second, nn.ReLU()
+        )
+        self.head = nn.Linear(12, outputs)
+
+    def forward(self, x):
+        return self.head(self.body(x))

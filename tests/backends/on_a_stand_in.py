@@ -159,3 +159,12 @@ def test_heads_with_a_tail_give_the_figures_of_the_cpu(ictool, kind):
     np.savez("rows.npz", x=x, y=heads.draw_classes(network(x) / 3))
     on_device, on_cpu = (ictool("calibrate", "model.pt", *REFIT, "--device", each) for each in ("standin:0", "cpu"))
     assert on_device.metrics == pytest.approx(on_cpu.metrics, abs=1e-4)
+
+
+def test_a_wide_fit_runs_its_products_on_the_device(ictool):
+    np.savez("rows.npz", logits=(x := 4 * torch.randn(2000, 64)), labels=draw_labels(x / 2))
+    job = "calibrate", "--scores", "logits", *REFIT, "--dry-run"
+    on_the_cpu = ictool(*job, "--device", "cpu").metrics
+    assert calls.value == 0
+    assert ictool(*job).metrics == pytest.approx(on_the_cpu, abs=1e-4)
+    assert calls.value > 0

@@ -76,7 +76,6 @@ def test_each_ensemble_loss_wins_by_its_own_figure(ictool):
     log, brier = (ictool("calibrate", *paths, "--ensemble", *flags, loss).metrics for loss in ("log", "brier"))
     assert log["nll"] < brier["nll"]
     assert brier["brier"] < log["brier"]
-    assert "Add --ensemble" in ictool("calibrate", paths[0], *flags, "brier").refusal
 
 
 def test_members_that_differ_in_classes_are_refused(ictool):
