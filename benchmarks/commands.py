@@ -10,7 +10,8 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
@@ -159,8 +160,41 @@ def gpu():
         row(f"`evaluate` on the GPU, ResNet-20, 10,000 images of {size} × {size}", ours, "On the CPU", theirs, ratio)
 
 
+EXPORT = """
+import numpy, torch, torchvision
+torch.manual_seed(0)
+network, x = torchvision.models.resnet18(num_classes=10).eval(), torch.randn(1000, 3, 224, 224)
+torch.onnx.export(network, (x[:2],), "model.onnx", input_names=["x"], dynamic_axes={"x": {0: "rows"}}, dynamo=False)
+for rows in (16, 1000):
+    numpy.savez(f"{rows}.npz", x=x[:rows], y=torch.randint(10, (rows,)))
+"""
+ONNXRUNTIME_LOOP = """
+import sys, numpy, onnxruntime
+session, x = onnxruntime.InferenceSession("model.onnx"), numpy.load(sys.argv[1])["x"]
+logits = [session.run(None, {"x": x[at : at + 16]})[0] for at in range(0, len(x), 16)]
+"""
+
+
+def onnx():
+    """Start-up is the time for 16 rows, and is taken off."""
+    timed(sys.executable, "-W", "ignore", "-c", EXPORT)
+    few, many = (
+        median_pair(
+            partial(ictool, "evaluate", "model.onnx", "--data", data),
+            partial(timed, sys.executable, "-c", ONNXRUNTIME_LOOP, data),
+            3,
+        )
+        for data in ("16.npz", "1000.npz")
+    )
+    ours, theirs = (
+        replace(whole, seconds=whole.seconds - start.seconds) for whole, start in zip(many, few, strict=True)
+    )
+    ratio = f"{ours.seconds / theirs.seconds:.2f} × as long"
+    row("`evaluate`, ONNX ResNet-18, 1,000 images, start-up aside", ours, "An onnxruntime loop", theirs, ratio)
+
+
 def main(names):
-    benchmarks = {each.__name__: each for each in (resnet, poker, spill, ranks, gpu)}
+    benchmarks = {each.__name__: each for each in (resnet, onnx, poker, spill, ranks, gpu)}
     if "ICTOOL_DATA_ROOT" in os.environ:
         os.environ["ICTOOL_DATA_ROOT"] = str(Path(os.environ["ICTOOL_DATA_ROOT"]).resolve())
     print("| Work | ictool | Beside | | Ratio |\n|---|---|---|---|---|")
