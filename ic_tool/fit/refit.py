@@ -26,6 +26,7 @@ _FOLD_WORK = 2**31  # rows × weights beyond which only as many folds are run as
 _ENOUGH_HELD_OUT = 5000
 # Fits that are only compared need less precision than the one that is kept, and a large one pays dearly for each digit.
 _PATH_TOLERANCE, _LARGE_PATH_TOLERANCE, _LARGE_TOLERANCE = 2e-4, 2e-3, 1e-4
+_LARGE_GIVEN_TOLERANCE = 1e-5  # with a penalty that the user gave
 _FIRST_STEPS = 2
 _SCALE_ROWS = 20_000
 
@@ -132,7 +133,8 @@ class Refit:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
         start = Solution(objective.form.origin()) if step is None else step.solutions[0]
-        solution = minimise(objective, start, _LARGE_TOLERANCE if self.is_large and self._penalty is None else None)
+        tolerance = _LARGE_TOLERANCE if self._penalty is None else _LARGE_GIVEN_TOLERANCE
+        solution = minimise(objective, start, tolerance if self.is_large else None)
         head, scale, stretch = self._problem.head(solution.parameters), Scale(), self._scale
         if step is not None and self.rows.is_validation:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.

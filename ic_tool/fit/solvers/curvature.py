@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 Inverse: TypeAlias = Callable[[Tensor], Tensor]
+_MOST_COUPLED_OUTPUTS = 256
 LARGEST_FACTOR = 4200  # a wider matrix costs more to decompose than it saves, and only its diagonal is used
 
 
@@ -27,6 +28,7 @@ class RowCurvatures:
     inputs: Tensor  # (rows, width), standardised
     curvature: Tensor  # (outputs, rows)
     lots: Tensor  # (rows,): seeded, and uniform between 0 and 1
+    coupling: Tensor | None = None  # as in Sample, of some of the rows, and weighted to stand for all
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,11 @@ class Samples:
     columns: int  # the width, and one for an intercept
     dtype: torch.dtype
     tied: Tensor | None  # (outputs,): ones for a softmax's outputs, whose common shift changes no loss
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether it pays to know which classes are confused with which."""
+        return self.tied is not None and self.outputs <= _MOST_COUPLED_OUTPUTS
 
 
 def _sums(

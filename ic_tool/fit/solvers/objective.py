@@ -128,10 +128,13 @@ class Objective:
 
         def read_every_row() -> Iterator[RowCurvatures]:
             for part, weights in parts(table, table.dtype):
-                curvature = self.loss.expected_curvature(self._logits(layer, part), part.targets).mul_(weights)
-                yield RowCurvatures(
-                    standard.without_ones(part.inputs), curvature, (part.draws + 0.5) / table.ranges[-1][1]
-                )
+                logits, lots = self._logits(layer, part), (part.draws + 0.5) / table.ranges[-1][1]
+                coupling, share = None, min(1.0, _SAMPLE_ROWS / table.rows)
+                if samples.is_coupled:
+                    probabilities = logits[:, lots < share].softmax(0)
+                    coupling = probabilities.mul_((weights.expand(len(part))[lots < share] / share).sqrt())
+                curvature = self.loss.expected_curvature(logits, part.targets).mul_(weights)
+                yield RowCurvatures(standard.without_ones(part.inputs), curvature, lots, coupling)
 
         drawn_per_mass = 2 * _SAMPLE_ROWS / max(float(point.residuals.sum()), 1e-30) if self.sampled else None
         shape = table.outputs, standard.width, standard.columns

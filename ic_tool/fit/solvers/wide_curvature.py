@@ -2,7 +2,8 @@
 
 An output's block of the Hessian is the second moment of the inputs, weighted by that output's curvature. It is
 modelled by the output's own mean and variances, and correlations that all outputs share. Both of its own parts
-matter: a class's rows lie far from the centre, and a sparse feature fires for a few classes only.
+matter: a class's rows lie far from the centre, and a sparse feature fires for a few classes only. Between the blocks
+lies only which classes a softmax confuses: those hardly resist moving together.
 """
 
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ic_tool.fit.products import product
 from ic_tool.fit.solvers.curvature import LARGEST_FACTOR, Inverse, RowCurvatures, Samples, rounding
 
 _TINY = 1e-30
+_LEAST_COUPLED = 0.2  # a smaller eigenvalue holds on few rows, and would license a long step
 _FLAT = 0.25  # of a feature's usual variance
 
 
@@ -26,6 +28,7 @@ class SharedCorrelations:
     values: Tensor  # (width,): its eigenvalues
     vectors: Tensor | None  # (width, width); None for the identity
     tied: Tensor | None  # as in Samples
+    confusion: Tensor | None  # (outputs, outputs): the mean of p pᵀ
 
     def inverse(self, ridge: Tensor) -> Inverse:
         outputs, width = self.means.shape
@@ -48,11 +51,13 @@ class SharedCorrelations:
         tied = self.tied
         shares = tied / tied.sum()
         shift_gain = shares @ ridge / (shares @ ridge + floor).square()
+        mixing = None if self.confusion is None else _decoupling(self.confusion, float(ridge.max()) + floor)
 
         def solve(vector: Tensor) -> Tensor:
             gradient = vector.view(outputs, -1)
             shift = shares @ gradient
-            step = solve_each(torch.addr(gradient, tied, shift, alpha=-1))
+            gradient = torch.addr(gradient, tied, shift, alpha=-1)
+            step = solve_each(gradient) if mixing is None else mixing @ solve_each(mixing.T @ gradient)
             return step.addr_(tied, shift * shift_gain - shares @ step).ravel()
 
         return solve
@@ -95,7 +100,10 @@ def shared_correlations(samples: Samples) -> SharedCorrelations:
     mass, drawn_mass = torch.zeros(2, outputs, 1, dtype=dtype)
     first, second, drawn_first = torch.zeros(3, outputs, width, dtype=dtype)
     products = torch.zeros(width, width, dtype=dtype) if width <= LARGEST_FACTOR else None
+    confusion = torch.zeros(outputs, outputs, dtype=dtype) if samples.is_coupled else None
     for part in samples.read_every_row():
+        if confusion is not None and part.coupling is not None:
+            confusion.addmm_(part.coupling, part.coupling.T)
         squares = part.inputs.square()
         mass += part.curvature.sum(1, keepdim=True)
         first += product(part.curvature, part.inputs)
@@ -117,7 +125,19 @@ def shared_correlations(samples: Samples) -> SharedCorrelations:
         products /= drawn_mass.sum().clamp(min=_TINY)
         variances = variances.maximum(products.diagonal())
         values, vectors = _eigen(products.diagonal_scatter(variances))
-    return SharedCorrelations(mass, means, scatter, variances, values, vectors, samples.tied)
+    confusion = None if confusion is None else samples.total(confusion).double()
+    return SharedCorrelations(mass, means, scatter, variances, values, vectors, samples.tied, confusion)
+
+
+def _decoupling(confusion: Tensor, ridge: float) -> Tensor:
+    """M, such that M D⁻¹ Mᵀ inverts the logits' mean Hessian, whose diagonal is D. A common shift is left alone."""
+    between = confusion.clone().fill_diagonal_(0)
+    own = between.sum(1)
+    hessian = (own + ridge).diag() - between + own.outer(own) / own.sum().clamp(min=_TINY)
+    roots = (own + ridge).sqrt()
+    values, vectors = torch.linalg.eigh(hessian / roots.outer(roots))
+    root: Tensor = (vectors * values.clamp(min=_LEAST_COUPLED).rsqrt()) @ vectors.T
+    return root * roots / roots[:, None]
 
 
 def _draw(part: RowCurvatures, sizes: Tensor, drawn_per_mass: float | None) -> tuple[Tensor, Tensor]:
