@@ -32,7 +32,7 @@ STAND_INS = {
     "resnet18": "ResNet-18 (stand-in: 1 epoch)",
     "vgg16": "ResNet-50 (stand-in for VGG-16)",
     "smallnet": "SmallNet (stand-in: 10 epochs)",
-    "bignet": "BigNet (stand-in: ⅛ width, 2 epochs)",
+    "bignet": "BigNet (stand-in: ¼ width, CIFAR-10)",
 }
 TOYS = {name: f"{name} (toy)" for name in TOY_EXPERIMENTS}
 

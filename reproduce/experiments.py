@@ -61,7 +61,7 @@ def overconfidence(name: str, runner: Runner) -> list[Row]:
     sweep = draw("mc-dropout", members[:1], "--mc-dropout", ",".join(map(str, runner.passes)), "--curves", passes)
     learned = draw("concrete-dropout", [concrete], "--mc-dropout", runner.passes[-1])
     mixture = runner.measure(f"{name}-ensemble-auto", "calibrate", members, "--ensemble", "--force")
-    by_brier = ("--ensemble", "--ensemble-loss", "brier", "--dry-run")
+    by_brier = ("--ensemble", "--loss", "brier", "--dry-run")
     sharper = runner.measure(f"{name}-ensemble-brier", "calibrate", members, *by_brier)
     return [
         Row("Baseline", ensemble["results"][0]),
@@ -70,7 +70,7 @@ def overconfidence(name: str, runner: Runner) -> list[Row]:
         Row("Concrete Dropout", learned["results"][-1]),
         _auto(runner, members[0], "Baseline, `auto`"),
         Row("Ensemble, `auto`", mixture["results"][-1], mixture["chosen"]),
-        Row("Ensemble, `--ensemble-loss brier`", sharper["results"][-1]),
+        Row("Ensemble, `--loss brier`", sharper["results"][-1]),
         _auto(runner, concrete, "Concrete, one pass, `auto`"),
     ]
 
