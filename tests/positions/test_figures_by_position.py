@@ -1,5 +1,6 @@
 """Streamed figures against those of the same pixels as rows, and against scikit-learn."""
 
+import gc
 import json
 from importlib.resources import files
 from pathlib import Path
@@ -180,3 +181,18 @@ def test_evaluate_ignores_what_the_calibration_ignored_and_leaves_out_its_images
 
     assert again.metrics == pytest.approx(calibrated.metrics, rel=1e-4)
     assert "--ignore 9" in noted(again)
+
+
+def test_no_batch_waits_for_the_garbage_collector():
+    network, x, y = segmenter()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        ic_tool.calibrate(network, (x, y), ic_tool.Settings(mode="T"))
+        gc.collect()
+        maps = [each for each in gc.garbage if type(each) is torch.Tensor and each.shape[-2:] == x.shape[-2:]]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+
+    assert not maps

@@ -78,21 +78,15 @@ class Tail:
     def run(self, output_of: Callable[[Step], Tensor] | None = None) -> Tensor:
         """The logits, (rows, outputs, *positions), had each call of a last layer given that output."""
         made: dict[int, list[Tensor]] = {}
-
-        def filled(value: Any) -> Any:
-            if isinstance(value, list | tuple):
-                return type(value)(map(filled, value))
-            return made[value.step][value.item] if isinstance(value, _Earlier) else value
-
         for index, step in self.steps.items():
-            arguments = list(filled(step.arguments))
+            arguments = list(_filled(step.arguments, made))
             if step.layer is not None and output_of:
                 made[index] = [output_of(step)]
             elif step.name in (*ACTIVATIONS, "exp", "log"):  # these come only after the logits
                 made[index] = arguments[:1]
             else:
                 arguments[0] = arguments[0].clone() if _changes_a_constant(step) else arguments[0]
-                keywords = {key: filled(each) for key, each in step.keywords.items()}
+                keywords = {key: _filled(each, made) for key, each in step.keywords.items()}
                 made[index] = [*tensors_in(step.operation(*arguments, **keywords))]
         return self.layout.by_position(made[self.result.step][self.result.item], self.rows)
 
@@ -110,6 +104,13 @@ def record_tail(runner: Runner, inputs: Inputs, layers: Sequence[Layer], output:
     for index in reversed(range(result.step + 1)):
         needed.update(recorder.steps[index].needs if index in needed else ())
     return Tail({index: recorder.steps[index] for index in sorted(needed)}, result, layout, count_rows(inputs))
+
+
+def _filled(value: Any, made: Mapping[int, Sequence[Tensor]]) -> Any:
+    """Not a closure: one that calls itself would keep each batch's tensors until the garbage collector runs."""
+    if isinstance(value, list | tuple):
+        return type(value)(_filled(each, made) for each in value)
+    return made[value.step][value.item] if isinstance(value, _Earlier) else value
 
 
 def _changes_a_constant(step: Step) -> bool:

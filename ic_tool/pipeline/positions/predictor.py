@@ -24,6 +24,7 @@ from ic_tool.data.pixels import cropped_mask
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.pipeline.positions.alignment import LabelledRow
+from ic_tool.pipeline.positions.drawn import Drawn
 from ic_tool.pipeline.positions.sampling import sample_positions, systematic_sample
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.position_labels import IGNORED, position_targets
@@ -44,10 +45,11 @@ class PositionPredictor(Predictor):
         positions = max(min(_MOST_POSITIONS, _MOST_FEATURES // self.backend.head.width), _FEWEST_A_ROW)
         if len(run := sample(rows, positions // _FEWEST_A_ROW, self.seed)) < len(rows):
             self.capturer.messages.note(f"{description}: the fit's positions come from {len(run):,} of them.")
-        draw = partial(self._draw, positions / len(run))
-        drawn = [each for part in ranks.gather(list(self.by_row(run, description, draw))) for each in part]
-        features, targets, weights = (torch.cat(each) for each in zip(*drawn, strict=True))
-        owners = torch.arange(len(run)).repeat_interleave(torch.tensor([len(each) for each, _, _ in drawn]))
+        drawn = Drawn()
+        for columns in self.by_row(run, description, partial(self._draw, positions / len(run))):
+            drawn.add(*columns)
+        (features, targets, weights), lengths = drawn.of_all_ranks()
+        owners = torch.arange(len(run)).repeat_interleave(torch.tensor(lengths))
         require_labels(rows, len(owners))
         groups = _groups(run)[owners]
         firsts = torch.full((len(run),), len(owners)).scatter_reduce(0, groups, torch.arange(len(owners)), "amin")
@@ -79,12 +81,15 @@ class PositionPredictor(Predictor):
                     [self.logits_of(row, logits)[:, points].T, self.targets_at(row.targets, points)]
                 )
 
-        drawn = [each.double() for part in ranks.gather(list(self.by_row(rows, description, sampled))) for each in part]
-        outputs, targets = torch.cat(drawn).tensor_split([self.backend.head.outputs], 1)
+        drawn = Drawn()
+        for each in self.by_row(rows, description, sampled):
+            drawn.add(each.double())
+        (both,), lengths = drawn.of_all_ranks()
+        outputs, targets = both.tensor_split([self.backend.head.outputs], 1)
         task = task_of(self.labelling)
         targets = targets[:, 0].long() if task.loss.ignores_shift else targets
         values = task.rescaled_losses(Predictions(self.labelling.task, outputs, targets))
-        return torch.stack([each.mean().nan_to_num() for each in values.split([len(each) for each in drawn])])
+        return torch.stack([each.mean().nan_to_num() for each in values.split(lengths)])
 
     def targets_at(self, targets: Tensor, points: Tensor) -> Tensor:
         """As Predictions holds them."""

@@ -18,6 +18,7 @@ from ic_tool.metrics.results import reference_place
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry
 from ic_tool.pipeline.positions.alignment import LabelledRow
+from ic_tool.pipeline.positions.drawn import Drawn
 from ic_tool.pipeline.positions.predictor import Numbered, PositionPredictor, evenly, require_labels
 from ic_tool.pipeline.positions.worst_rows import WorstRows
 from ic_tool.pipeline.predictor import Predictor
@@ -51,7 +52,7 @@ def stream(context: Context, rows: Rows, mixtures: Sequence[Mixture]) -> list[En
     task, outputs, weights = task_of(first.labelling), first.backend.head.outputs, rows.weights
     shape = (1, outputs) if task.loss.ignores_shift else (outputs, 2)
     sums = [PositionSums(len(rows), *shape, context.bins, each.threshold) for each in mixtures]
-    anchor, worst, drawn = reference_place([each.role for each in mixtures]), WorstRows(), []
+    anchor, worst, drawn = reference_place([each.role for each in mixtures]), WorstRows(), Drawn()
     for number, (row, logits) in enumerate(_in_step(rows, mixtures), ranks.share(len(rows)).start):
         weight, targets = 1.0 if weights is None else float(weights[number]), row.targets.flatten(1)
         reference = _add(sums[anchor], number, logits[anchor], targets, weight)
@@ -64,10 +65,10 @@ def stream(context: Context, rows: Rows, mixtures: Sequence[Mixture]) -> list[En
             worst.consider(row, logits[-1], sums[-1].losses[number, 0] / size, right / size)
         points = evenly(targets, _CHECKED_POSITIONS / len(rows), context.seed + number)
         worth = torch.full((len(points),), weight * size / max(len(points), 1), dtype=torch.float64)
-        drawn.append((first.targets_at(targets, points), worth, *(each[:, points].T.double() for each in logits)))
+        drawn.add(first.targets_at(targets, points), worth, *(each[:, points].T.double() for each in logits))
     for each in sums:
         each.add_other_ranks()
-    truth, worth, *samples = map(torch.cat, zip(*(each for part in ranks.gather(drawn) for each in part), strict=True))
+    (truth, worth, *samples), _ = drawn.of_all_ranks()
     require_labels(rows, len(truth))
     entries = [
         Entry(
