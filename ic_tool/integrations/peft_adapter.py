@@ -69,7 +69,7 @@ def _base_folder(checkpoint: Checkpoint, reference: object) -> Path:
         if is_hub_name(name if "/" in name else f"owner/{name}"):  # the oldest models have no owner
             return download(name)
     except InputError as error:
-        raise InputError(f"{checkpoint.name}: needs its base model, {error} Or: {remedy}") from error
+        raise InputError(f"{checkpoint.name}: its base model was not found. {remedy}\n{error}") from error
     raise InputError(f"{checkpoint.name}: its base model, {name}, is no folder here. {remedy}")
 
 

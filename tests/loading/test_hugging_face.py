@@ -1,7 +1,10 @@
 """Names on the hub, PEFT adapters, and the folders that `datasets` saves."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -59,6 +62,15 @@ def test_a_hub_name_comes_back_as_a_folder_in_the_working_folder(ictool, hub):
     assert ictool("inspect", "acme/tiny", "--json").json["next_command"].startswith("ictool calibrate acme/tiny")
     assert "unset HF_HUB_OFFLINE" in ictool("evaluate", "acme/other", *REFIT[:2]).refusal
     assert "no such file" in ictool("evaluate", "acme/other.pt", *REFIT[:2]).refusal
+
+
+def test_a_hub_name_works_before_anything_else_has_imported_the_hub(hub):
+    environment = os.environ | {"HF_HUB_CACHE": "cache", "HF_HUB_OFFLINE": "1"}
+    command = [sys.executable, "-m", "ictool_cli", "inspect", "acme/tiny", "--json"]
+
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+
+    assert json.loads(done.stdout)["next_command"].startswith("ictool calibrate acme/tiny")
 
 
 def save_adapter(base, **settings):
