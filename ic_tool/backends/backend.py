@@ -1,7 +1,7 @@
 """What the pipeline asks of whatever runs a model."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Protocol
 
 import torch
@@ -18,6 +18,15 @@ PROBE_ROWS = 3
 
 class InputMismatchError(InputError):
     """The model raised an error on these inputs; others may suit it."""
+
+
+@contextmanager
+def naming_source(name: str) -> Iterator[None]:
+    """For rows from another source than those that the model has run on."""
+    try:
+        yield
+    except InputMismatchError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 class Backend(Protocol):

@@ -42,8 +42,8 @@ def open_file(path: Path, file: BinaryIO, trust: bool, weights: str | None) -> C
             if ".." in Path(place["location"]).parts or Path(place["location"]).is_absolute():
                 raise InputError(f"{path}: keeps weights outside its folder, in {data}. Save them beside it.")
             if not data.is_file() or data.stat().st_size < int(place.get("offset", 0)) + int(place.get("length", 0)):
-                fault = "is cut off" if data.is_file() else "is missing"
-                raise InputError(f"{path}: keeps its weights in {data}, which {fault}. Copy that file beside it.")
+                fault = "is cut off. Copy it again" if data.is_file() else "is missing. Copy that file beside it"
+                raise InputError(f"{path}: keeps its weights in {data}, which {fault}.")
     return OnnxCheckpoint(path, "ONNX", {}, data_files=tuple(files.values()), model=model)
 
 

@@ -86,6 +86,8 @@ def fold(
             f"{calibration}: holds only if its scores were those of {path}. Its rows are known by their scores, so "
             "`evaluate` cannot leave them out of this model's data."
         )
+    if statistics:
+        messages.note(f"{len(statistics):,} tensors of BatchNorm statistics change too, beside the head.")
     if earlier and earlier.changes:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
     if record.threshold and not undo:
@@ -194,7 +196,8 @@ def _matching_layer(lookup: Lookup, change: HeadChange, source: str, head: str |
         raise InputError(f"{path}: already has the head that {source} would give it. Nothing is left to fold.")
     raise InputError(
         f"{source}: was made for another head; no layer of {path} holds the weights that it was fitted to "
-        f"({change.name}, {change.old.outputs} × {change.old.width}). Calibrate this model itself."
+        f"({change.name}, {change.old.outputs} × {change.old.width}). Calibrate this model itself; if it is a "
+        "quantised copy, fold into the original and quantise that."
     )
 
 

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 import torch
 
+from ic_tool.backends.backend import naming_source
 from ic_tool.core import ranks
 from ic_tool.core.features import Features
 from ic_tool.data.rows import Rows
@@ -55,7 +56,9 @@ def with_batchnorm(
         return _not_tried(context, plain, why)
     rows = sample(rows, most, context.seed)
     shuffled = rows.take(torch.randperm(len(rows), generator=torch.Generator().manual_seed(context.seed)))
-    if isinstance(fresh := renormalise(original, shuffled), str):
+    with naming_source(rows.sources[0].name):
+        fresh = renormalise(original, shuffled)
+    if isinstance(fresh, str):
         return _not_tried(context, plain, fresh)
 
     validation = fresh.features(splits.validation, "Validation rows, new statistics", grouped=True)
@@ -81,6 +84,7 @@ def with_batchnorm(
     if not won:
         context.messages.note(f"{source}, and not kept: they gave {figures}.")
         return replace(plain, fit=replace(plain.fit, candidates=(*plain.fit.candidates, candidate)))
+    context.messages.note(f"{source}, and are written beside the head.")
     beaten = (
         replace(each, verdict="higher loss") if each.verdict in ("chosen", "as asked") else each
         for each in plain.fit.candidates

@@ -6,6 +6,7 @@ from statistics import NormalDist
 
 import torch
 
+from ic_tool.backends.backend import naming_source
 from ic_tool.core import ranks
 from ic_tool.core.deployment import ESTIMATE
 from ic_tool.core.errors import InputError, listing
@@ -104,10 +105,9 @@ def find_prior(
 
     source = context.dataset.unlabeled_rows()
     source = sample(source, min(context.limit or len(source), _MOST_LOGITS // len(labelling.names)), context.seed)
-    (features, held_out), (new_features, unlabeled) = (
-        run(rows, "Labelled rows", features),
-        run(source, "Unlabelled rows"),
-    )
+    features, held_out = run(rows, "Labelled rows", features)
+    with naming_source(source.sources[0].name):
+        new_features, unlabeled = run(source, "Unlabelled rows")
     shares = estimate_shares(balanced := balance(held_out, rescale=rescale), unlabeled)
     intervals = share_intervals(balanced, held_out, unlabeled, shares)
     prior = ranks.agree(Prior(labelling.names, tuple(shares.tolist()), intervals, len(unlabeled)))

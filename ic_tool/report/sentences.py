@@ -36,9 +36,10 @@ def findings(report: Report) -> list[str]:
             lines.append(f"{whose}ECE is {place} its noise floor (about {floor.mean:.4f}, up to {floor.high:.4f}).")
         if result.comparison and (decisions := result.comparison.decisions):
             at = " at p = 0.5" * (report.positive_class is not None)
+            unweighted = " These counts are not weighted." * (report.prior is not None)
             lines.append(
                 f"{whose}{counted(decisions.changed, 'decision')} changed{at}: "
-                f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong."
+                f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong.{unweighted}"
                 if decisions.changed
                 else f"{whose}No decision changed{at}."
             )

@@ -79,7 +79,8 @@ def _advice(report: Report, result: Result) -> str:
     if change and change.low > 0:
         return "it is worse, so do not ship it without a reason"
     if report.warnings:
-        return f"do not ship it before someone has read the {counted(len(report.warnings), 'warning')} below"
+        which = "warning" if len(report.warnings) == 1 else counted(len(report.warnings), "warning")
+        return f"do not ship it before someone has read the {which} below"
     if report.in_sample:
         return "measure it on new rows before you ship it"
     if report.calibration and report.calibration.mode == "none":

@@ -52,6 +52,18 @@ def test_the_written_model_is_right_for_production_and_so_are_its_figures(ictool
     assert ictool("evaluate", "model.calibrated.pt", *job[1:], "--prior", "none", "--json").json["prior"] is None
 
 
+def test_a_prior_excuses_the_offsets_of_other_shares_but_not_those_of_shifted_inputs(ictool, job):
+    save_rows("rare.npz", *draw(8000, [0.94, 0.03, 0.03]))
+    x, y = draw(8000, [0.3, 0.3, 0.4])
+    save_rows("shifted.npz", x + torch.tensor([2.0, 0, 0]), y)
+
+    def warnings_of(data):
+        return warned(ictool("calibrate", "model.pt", "--data", data, "--prior", "0.3,0.3,0.4", "--dry-run", "--json"))
+
+    assert "retraining" not in warnings_of("rare.npz")
+    assert "retraining" in warnings_of("shifted.npz")
+
+
 def test_an_estimate_has_an_interval_and_gives_the_model_for_it(ictool, job):
     outcome = ictool("calibrate", *job, *ESTIMATE)
 
@@ -127,6 +139,12 @@ def test_rows_in_memory_may_have_no_labels():
 )
 def test_a_prior_that_cannot_hold_is_refused(ictool, job, flags, cause):
     assert cause in ictool("calibrate", *job, *flags).refusal
+
+
+def test_unlabeled_rows_that_do_not_suit_the_model_are_named(ictool, job):
+    np.savez("new.npz", x=torch.randn(400, 5).numpy())
+
+    assert "new.npz: model.pt: does not run" in ictool("calibrate", *job, *ESTIMATE).refusal
 
 
 def test_a_prior_needs_a_bias_and_rows_of_each_class(ictool, job):

@@ -39,7 +39,8 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     context.messages.warn(
         f"{capturer.backend.name}: its output for a row depends on the other rows of the batch, and on its size. "
         "The usual causes are a recurrent or attention layer without batch_first=True, padding that is not masked, "
-        "and statistics taken over the batch. Fix that, or pass --batch-size 1 if rows come one at a time."
+        "and statistics taken over the batch, as in dynamic quantisation. Fix that, or pass --batch-size 1 if rows "
+        "come one at a time."
     )
     return replace(capturer, cache=None)
 

@@ -13,6 +13,7 @@ from ic_tool.fit.result import Fit
 from ic_tool.metrics.catalogue import METRICS, Better
 from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
+from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.columns import find_misfed_columns
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Measured
@@ -25,6 +26,7 @@ _LEAST_HARM = {"accuracy": 0.01, "ece": 0.01, "miou": 0.005, "dice": 0.005}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 0.9
 _FEWEST_ROWS, _MOST_ROWS = 50, 10_000
+_RAREST_ASSUMED = 0.5  # of the rarest share, in the rows or in the prior
 _MOST_LEARNT = (0.08, 0.1)  # of the best constant's loss: without dropout, and with it
 _CAUSES = (
     "Its usual causes are columns in another order, a missing input, other preprocessing or units than in training, "
@@ -55,15 +57,14 @@ def check_result(context: Context, predictor: Predictor, splits: Splits, fit: Fi
         doubts.append(f"{name} on {context.dataset.name}: {fault}")
     compared = (predictor.typical(measured.entries[each].predictions) for each in (0, len(fit.stages) or -1))
     before, after = (each.thinned(_MOST_ROWS) for each in compared)
-    # What offsets gain is no surprise if the shares are known to differ, or training is likely to have weighted them.
-    if context.prior or (predictor.labelling.position_axes and task_of(before).one_class_a_row):
+    if _offsets_are_expected(before, measured.results.prior, bool(predictor.labelling.position_axes)):
         before, after = map(_with_best_offsets, (before, after))
     if (
         fit.mode != TEMPERATURE
         and len(before) >= _FEWEST_ROWS
         and (gain := _large_gain(before, after, facts.has_dropout))
     ):
-        doubts.append(f"The refit {gain}. Such a gain is retraining, not calibration. {_CAUSES}")
+        doubts.append(f"The result {gain}. Such a gain is retraining, not calibration. {_CAUSES}")
     for doubt in doubts:
         if context.allow_mismatch:
             context.messages.note(doubt)
@@ -80,12 +81,27 @@ def _worse_than_guessing(measured: Measured) -> str | None:
     return None
 
 
-def _with_best_offsets(predictions: Predictions) -> Predictions:
+def _offsets_are_expected(original: Predictions, prior: Prior | None, by_position: bool) -> bool:
+    """Training is likely to have weighted the classes of pixels, and with a prior the shares are known to differ.
+
+    Wrong inputs move the offsets too, but to shares rarer than any that the model is likely to have been trained on.
+    """
+    if by_position or prior is None:
+        return by_position and task_of(original).one_class_a_row
+    rows = _of_present_classes(original)
+    assumed = balance(rows, rescale=True).offsets.neg().softmax(0)
+    return bool(assumed.min() >= _RAREST_ASSUMED * min(float(class_shares(rows).min()), *prior.shares))
+
+
+def _of_present_classes(predictions: Predictions) -> Predictions:
     rows = task_of(predictions).by_class(predictions)
     present = class_shares(rows) > 0
-    rows = replace(rows, outputs=rows.outputs[:, present], targets=present.cumsum(0)[rows.targets] - 1)
-    shares = class_shares(rows)
-    return replace(rows, outputs=balance(rows, rescale=True).logits(rows.outputs, shares))
+    return replace(rows, outputs=rows.outputs[:, present], targets=present.cumsum(0)[rows.targets] - 1)
+
+
+def _with_best_offsets(predictions: Predictions) -> Predictions:
+    rows = _of_present_classes(predictions)
+    return replace(rows, outputs=balance(rows, rescale=True).logits(rows.outputs, class_shares(rows)))
 
 
 def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
@@ -97,7 +113,7 @@ def _large_gain(before: Predictions, after: Predictions, has_dropout: bool) -> s
     if gains.mean() > max(
         _MOST_LEARNT[has_dropout] * task.blind_loss(before.targets), 3 * gains.std() / len(old) ** 0.5
     ):
-        return f"lowers the loss by {float(gains.mean() / old.mean()):.0%} more than rescaling the outputs can"
+        return f"takes the loss to {float((old - gains).mean()):.3g}, where a rescaling leaves {float(old.mean()):.3g}"
     return None
 
 
