@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from datetime import timedelta
@@ -88,4 +89,6 @@ def joined_job() -> Iterator[None]:
     try:
         yield
     finally:
+        # gloo's threads need the GIL to free their last tensors, and torch 2.6 holds it while it joins them.
+        time.sleep(0.25)
         distributed.destroy_process_group()
