@@ -4,6 +4,7 @@ import csv
 import json
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
@@ -91,7 +92,9 @@ def reviews():
     labels = ((picks - 3.5).sum(axis=1) + random.logistic(0, 2, len(picks)) > 0).astype(int)
 
     tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words]
-    tokenizer = BertTokenizer(vocab={token: place for place, token in enumerate(tokens)}, model_max_length=16)
+    with TemporaryDirectory() as pieces:  # the one way that transformers 4 and 5 share
+        Path(pieces, "vocab.txt").write_text("\n".join(tokens), encoding="utf-8")
+        tokenizer = BertTokenizer.from_pretrained(pieces, model_max_length=16)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
     names = {0: "negative", 1: "positive"}
     model = BertForSequenceClassification(BertConfig(vocab_size=len(tokens), id2label=names, **sizes))

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.utils.serialization import config
 
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.errors import InputError
@@ -68,8 +67,11 @@ def test_both_copies_of_a_changed_members_checksum_are_updated(writer):
 
 
 def test_a_file_saved_without_checksums_is_read_and_written():
-    with config.patch({"save.compute_crc32": False}):
+    torch.serialization.set_crc32_options(False)
+    try:
         torch.save(small_network().state_dict(), "model.pt")
+    finally:
+        torch.serialization.set_crc32_options(True)
     open_checkpoint(Path("model.pt")).write({"fc.bias": torch.ones(3)}, Path("out.pt"))
     assert torch.equal(open_checkpoint(Path("out.pt")).tensors["fc.bias"], torch.ones(3))
 

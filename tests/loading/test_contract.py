@@ -89,7 +89,7 @@ def test_timm_folders_keep_the_contract(ictool, name):
     timm.models._hub.save_for_hf(network, "model", model_args=arguments, safe_serialization=True)
     saved = Saved(
         Path("model"),
-        lambda path: timm.create_model(f"local-dir:{path}", pretrained=True).eval(),
+        lambda path: timm.create_model(f"local-dir:{path}", checkpoint_path=str(path / "model.safetensors")).eval(),
         lambda path: load_file(path / "model.safetensors"),
     )
     _, changed = check_contract(ictool, saved, inputs, tolerance=1e-3)

@@ -12,6 +12,7 @@ from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.integrations.image_processor import equivalent_preprocessing
 from ic_tool.loading.load_model import ModelOptions, load_model
 from tests.contract import enliven, pictures
+from tests.reference import word_pieces
 
 transformers = pytest.importorskip("transformers")
 timm = pytest.importorskip("timm")
@@ -77,7 +78,7 @@ def test_a_text_classifier_uses_its_own_tokenizer_and_truncates_long_texts(ictoo
         vocab_size=len(WORDS), max_position_embeddings=12, id2label=LABELS, initializer_range=0.5, **ENCODER
     )
     network = transformers.BertForSequenceClassification(settings).eval()
-    tokenizer = transformers.BertTokenizer(vocab={word: index for index, word in enumerate(WORDS)})
+    tokenizer = word_pieces(WORDS)
     network.save_pretrained("model")
     texts = ["good film", "bad", "very " * 30 + "good", "Very bad film"]
     Path("texts.csv").write_text("text,label\n" + "".join(f"{t},{LABELS[i % 2]}\n" for i, t in enumerate(texts)))
@@ -96,10 +97,10 @@ def test_a_text_classifier_uses_its_own_tokenizer_and_truncates_long_texts(ictoo
         ("ViTImageProcessor", {}, ImagePreprocessing(HALF, HALF, (224, 224))),
         (
             "ConvNextImageProcessor",
-            {"size": {"shortest_edge": 224}},
+            {"size": {"shortest_edge": 224}, "resample": 3},
             ImagePreprocessing(HALF, HALF, 256, 224, "bicubic"),
         ),
-        ("ConvNextImageProcessor", {}, ImagePreprocessing(HALF, HALF, (384, 384), None, "bicubic")),
+        ("ConvNextImageProcessor", {"resample": 3}, ImagePreprocessing(HALF, HALF, (384, 384), None, "bicubic")),
         ("DeiTImageProcessor", {}, ImagePreprocessing(HALF, HALF, (256, 256), 224, "bicubic")),
         ("ViTImageProcessor", {"do_normalize": False}, ImagePreprocessing((0, 0, 0), (1, 1, 1), (224, 224))),
         ("MobileViTImageProcessor", {}, None),  # it swaps red and blue

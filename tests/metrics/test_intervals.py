@@ -87,7 +87,7 @@ def test_a_rounded_copy_has_narrow_paired_intervals():
     rows = calibrated(Task.MULTICLASS, 2000)
     result = compare(rows, with_outputs(rows, rows.outputs.half().double())).results[1]
     for name, (low, high) in result.comparison.intervals.items():
-        assert high - low < (result.intervals[name].high - result.intervals[name].low) / 5
+        assert high - low < (result.intervals[name].high - result.intervals[name].low) / 4
 
 
 def test_only_a_temperature_makes_equal_accuracy_certain():

@@ -34,7 +34,7 @@ def test_it_says_what_was_done_and_gained_and_names_both_checkpoints(opening):
     [
         (("calibrate", "model.pt", "--require", "nll<=0.01"), "do not ship it, since it does not meet nll"),
         (("calibrate", "model.pt", "--fit-split", "all"), "measure it on new rows"),
-        (("calibrate", "model.pt", "--epochs", "3"), "before someone has read the 1 warning below"),
+        (("calibrate", "model.pt", "--epochs", "3"), "before someone has read the warning below"),
         (("evaluate", "model.pt", "--require", "nll<=9"), "it meets every gate"),
         (("evaluate", "model.pt"), "no gate was set"),
         (("evaluate", "model.pt", "--baseline", "model.pt"), "no clear gain"),
