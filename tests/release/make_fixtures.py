@@ -1,6 +1,6 @@
 """Save what a release writes, for the tests of later ones. Run it with that release installed:
 
-python tests/release/make_fixtures.py tests/release/0.1.0
+python tests/release/make_fixtures.py tests/release/VERSION
 """
 
 import os
@@ -25,6 +25,23 @@ def tabular():
 
 def pictures():
     return nn.Sequential(nn.Flatten(), nn.Linear(48, 2))
+
+
+def fraud():
+    return nn.Sequential(nn.Linear(4, 6), nn.BatchNorm1d(6), nn.ReLU(), nn.Linear(6, 1))
+
+
+def segmenter():
+    return nn.Sequential(nn.Conv2d(2, 4, 1), nn.ReLU(), nn.Conv2d(4, 3, 1))
+
+
+class TwoHeads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 3), nn.Linear(4, 3)
+
+    def forward(self, x):
+        return {"first": self.first(x), "second": self.second(x)}
 
 
 def rows():
@@ -79,6 +96,20 @@ CALIBRATIONS = {
     "images": ("pictures.pt", "--arch", "code_for_fixtures.py:pictures", "--data", "images.yaml", "--mode", "T"),
     "text": ("bert", "--data", "text.yaml", "--mode", "T", "--allow-mismatch"),
 }
+FRAUD = ("fraud.pt", "--arch", "code_for_fixtures.py:fraud", "--data", "fraud.npz")
+TWO_HEADS = ("--arch", "code_for_fixtures.py:TwoHeads", "--data", "heads.npz", "--head")
+DEPLOYED = ("--group", "customer", "--sample-weight", "amount", "--prior", "0.2", "--threshold", "0.3")
+FIXED = ("--mode", "O", "--l2", "0.1")
+SINCE_0_2 = {
+    "deployed": (*FRAUD, "--mode", "vector", "--l2", "0.1", *DEPLOYED),
+    "twice": ("deployed.calibrated.pt", *FRAUD[1:], "--mode", "vector", "--l2", "0"),
+    "batchnorm": ("stale.pt", *FRAUD[1:], "--mode", "T", "--batchnorm"),
+    "one-head": ("heads.pt", *TWO_HEADS, "first", *FIXED),
+    "two-heads": ("one-head.calibrated.pt", *TWO_HEADS, "second", *FIXED),
+    "masks": ("masks.pt", "--arch", "code_for_fixtures.py:segmenter", "--data", "masks.npz", "--mode", "T"),
+    "tokenizer": ("bert", "--data", "text.yaml", "--mode", "T", "--tokenizer", "bert", "--max-length", "8"),
+}
+MAP = ("--scores", "probabilities", "--data", "scores.npz", "--mode", "vector", "--l2", "0.1", "--threshold", "0.3")
 
 
 def ictool(name, *arguments):
@@ -131,6 +162,33 @@ def save_text():
     Path("text.csv").write_text("".join(["review,label\n", *lines]))
 
 
+def save_fraud(network):
+    network[-1].weight.data *= 12
+    torch.save(network.state_dict(), "fraud.pt")
+    x = torch.randn(5 * ROWS, 4)
+    y = torch.bernoulli((network(x)[:, 0] / 2).sigmoid())
+    np.savez("fraud.npz", x=x, y=y, customer=np.arange(len(x)) // 3, amount=torch.rand(len(x)) + 0.5)
+    np.savez("scores.npz", probabilities=network(x).double().sigmoid()[:, 0], y=y)
+    network[1].running_mean += torch.randn(6)
+    torch.save(network.state_dict(), "stale.pt")
+
+
+def save_two_heads(network):
+    network.first.weight.data *= 10
+    network.second.weight.data = 0.8 * network.first.weight.data
+    torch.save(network.state_dict(), "heads.pt")
+    x = torch.randn(ROWS, 4)
+    np.savez("heads.npz", x=x, y=labels(network.first, x))
+
+
+def save_masks(network):
+    network[-1].weight.data *= 15
+    torch.save(network.state_dict(), "masks.pt")
+    x = torch.randn(40, 2, 4, 4)
+    y = torch.distributions.Categorical(logits=network(x).movedim(1, -1) / 2).sample()
+    np.savez("masks.npz", x=x, y=y)
+
+
 def main(folder):
     from ic_tool.models.concrete_dropout import ConcreteDropout
 
@@ -145,9 +203,13 @@ def main(folder):
         save_tabular(code["tabular"]().eval())
         save_pictures(code["pictures"]().eval())
         save_text()
+        save_fraud(code["fraud"]().eval())
+        save_two_heads(code["TwoHeads"]())
+        save_masks(code["segmenter"]())
     torch.save(nn.Sequential(nn.Linear(4, 6), nn.ReLU(), ConcreteDropout(nn.Linear(6, 3))), "concrete.pt")
-    for name, arguments in CALIBRATIONS.items():
+    for name, arguments in (CALIBRATIONS | SINCE_0_2).items():
         ictool(name, "calibrate", *arguments, "--no-cache", "-o", f"{name}.calibrated{Path(arguments[0]).suffix}")
+    ictool("map", "calibrate", *MAP, "-o", "map.ictool")
     ictool("settings", "evaluate", "--config", "settings.yaml", "--by", "site", "--no-cache")
     ictool("concrete", "evaluate", "concrete.pt", "--data", "arrays.npz", "--no-cache")
     ictool("training", "train", "training.yaml", "-o", "trained.pt")

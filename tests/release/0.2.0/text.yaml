@@ -1,0 +1,3 @@
+version: 1
+test: text.csv
+text: {column: review, target: label}
