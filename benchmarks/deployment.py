@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import ic_tool
+from ic_tool.core.messages import Doubt
 from ic_tool.data.sources.named_sets import data_root
 
 FIGURES = ("nll", "accuracy", "ece", "brier")
@@ -56,7 +57,9 @@ def groups(trials=200):
         held, harmed = {each: [] for each in FIGURES}, []
         for seed in range(trials):
             model, truth, rows, fresh = grouped_job(seed)
-            report = ic_tool.calibrate(model, rows, ic_tool.Settings(group=column, seed=seed))
+            report = ic_tool.calibrate(
+                model, rows, ic_tool.Settings(group=column or "none", seed=seed, accept=tuple(Doubt))
+            )
             before, after = (true_figures(each(fresh), truth(fresh).softmax(1)) for each in (model, report.model))
             for figure in FIGURES:
                 low, high = report.results[-1].intervals[figure]
@@ -90,7 +93,9 @@ def shifted_losses(logits, labels, seed):
     model.load_state_dict({"weight": torch.eye(classes), "bias": torch.zeros(classes)})
     data, losses = {"test": (logits[own], labels[own]), "unlabeled": logits[rest]}, []
     for shares in (None, tuple((counts / counts.sum()).tolist()), "estimate"):
-        calibrated = ic_tool.calibrate(model, data, ic_tool.Settings(prior=shares, seed=seed)).model
+        calibrated = ic_tool.calibrate(
+            model, data, ic_tool.Settings(prior=shares, seed=seed, accept=tuple(Doubt))
+        ).model
         losses.append(float(F.cross_entropy(calibrated(logits[rest]), labels[rest])))
     return losses
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from ic_tool.core.choices import Task
@@ -64,7 +65,15 @@ class World:
             for columns in zip(outputs.T, self.truth.T, strict=True)
         ]
         labels = [_true_classification(*pair) for pair in pairs]
-        return {name: float(np.mean([label[name] for label in labels])) for name in labels[0]}
+        line = LogisticRegression(C=np.inf).fit(
+            outputs.reshape(-1, 1).repeat(2, 1),
+            np.repeat([1, 0], outputs.numel()),
+            torch.cat([self.truth.flatten(), -self.truth.flatten()]).sigmoid(),
+        )
+        return {name: float(np.mean([label[name] for label in labels])) for name in labels[0]} | {
+            "observed_expected": float(self.truth.sigmoid().mean() / outputs.sigmoid().mean()),
+            "calibration_slope": float(line.coef_[0, 0]),
+        }
 
 
 def _true_classification(logits: Tensor, truth: Tensor) -> dict[str, float]:
@@ -72,6 +81,8 @@ def _true_classification(logits: Tensor, truth: Tensor) -> dict[str, float]:
     confidence, choice = claimed.max(dim=1)
     right = real.gather(1, choice[:, None])[:, 0]
     gaps = torch.bincount((confidence * BINS).long().clamp(max=BINS - 1), confidence - right)
+    if logits.shape[1] == 2:
+        gaps = torch.bincount((claimed[:, 1] * BINS).long().clamp(max=BINS - 1), claimed[:, 1] - real[:, 1])
     brier = (claimed.square() - 2 * claimed * real + real).sum(dim=1).mean() / (2 if logits.shape[1] == 2 else 1)
     return {
         "nll": float(-(real * logits.log_softmax(dim=1)).sum(dim=1).mean()),

@@ -59,7 +59,9 @@ def timed(*arguments):
 
 
 def calibrate(*arguments):
-    output, seconds, memory = timed("-m", "ictool_cli", "calibrate", *arguments, "--json", "--force", "-q")
+    output, seconds, memory = timed(
+        "-m", "ictool_cli", "calibrate", *arguments, "--json", "--force", "-q", "--accept", "worse,inputs,unseen"
+    )
     return json.loads(output), seconds, memory
 
 

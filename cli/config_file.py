@@ -11,6 +11,7 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.hub_names import is_hub_name
 
 DEFAULT_PATH = Path("ictool.yaml")
+WAS_NAMED = "ictool.config_was_named"
 _PATH_KEYS = ("model", "baseline", "cache_dir", "report", "predictions", "curves", "changes")
 
 
@@ -22,6 +23,7 @@ class ConfigFile(Settings):
     arch_arg: tuple[str, ...] | str | dict[str, Any] = ()  # type: ignore[assignment]
     require: tuple[str, ...] | str = ()  # type: ignore[assignment]
     report: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    accept: tuple[str, ...] | str = ()  # type: ignore[assignment]
     trust: bool | None = None
     force: bool | None = None
 
@@ -44,7 +46,7 @@ def load_config(context: typer.Context, path: Path | None) -> Path | None:
         return path
     from ic_tool.data.yaml_file import read_yaml
 
-    path = path or DEFAULT_PATH
+    context.meta[WAS_NAMED], path = path is not None, path or DEFAULT_PATH
     config = read_yaml(path, ConfigFile)
     stated = {each.name: value for each in fields(config) if (value := getattr(config, each.name)) != each.default}
     context.default_map = {name: _as_typed(name, value, path.parent) for name, value in stated.items()}
@@ -55,6 +57,8 @@ def _as_typed(name: str, value: Any, folder: Path) -> Any:
     """As it would be written on the command line, with a path made relative to the file."""
     if name in ("mc_dropout", "prior", "ignore") and isinstance(value, tuple):
         return ",".join(map(str, value))
+    if name in ("target", "features", "text", "classes"):
+        return ",".join('"{}"'.format(each.replace('"', '""')) for each in value)
     if isinstance(value, tuple):
         return [_as_typed(name, each, folder) for each in value]
     if name in ("model", "baseline") and is_hub_name(str(value), folder):

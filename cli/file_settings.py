@@ -1,25 +1,31 @@
 """Saying so where `ictool.yaml` does not do what its reader would think."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
 
 import typer
 
 from ic_tool.commands.settings import Settings
-from ic_tool.core.messages import Message, warning
+from ic_tool.core.messages import Doubt, Message, doubt
+
+from .config_file import WAS_NAMED
 
 
-def dropped_gates(context: typer.Context, settings: Settings) -> list[Message]:
-    """`--require` replaces the file's gates, as every flag replaces its key."""
-    in_file = (context.default_map or {}).get("require", ())
-    dropped = [gate for gate in in_file if _bare(gate) not in map(_bare, settings.require)]
-    if not dropped:
-        return []
-    return [
-        warning(
-            f"--require replaces the gates of {_file(context)}, so only {', '.join(settings.require)} counts, and "
-            f"not {', '.join(dropped)}. Repeat those with --require, or move every gate into the file."
-        )
-    ]
+def with_all_gates(context: typer.Context, settings: Settings) -> Settings:
+    """A flag replaces its key and its variable, but a gate that was set anywhere must hold."""
+    gates = (
+        *(context.default_map or {}).get("require", ()),
+        *os.environ.get("ICTOOL_REQUIRE", "").split(),
+        *settings.require,
+    )
+    return replace(settings, require=tuple({"".join(gate.lower().split()): gate for gate in gates}.values()))
+
+
+def is_from_a_found_file(context: typer.Context, name: str) -> bool:
+    """Whether a value comes from an ictool.yaml that nobody named, which may be a stranger's."""
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "DEFAULT_MAP" and not context.meta.get(WAS_NAMED)
 
 
 def uncalibrated_models(context: typer.Context, settings: Settings, models: list[Path]) -> list[Message]:
@@ -32,9 +38,10 @@ def uncalibrated_models(context: typer.Context, settings: Settings, models: list
     origin = _file(context) if source.name == "DEFAULT_MAP" else "ICTOOL_MODEL"
     measured = as_paths([*models, *([settings.baseline] if settings.baseline else [])])
     return [
-        warning(
+        doubt(
+            Doubt.SETTINGS,
             f"{model}, which {origin} names, is the uncalibrated model, and these figures and gates are its own. "
-            f"For the calibrated one, run `ictool {context.info_name} {calibrated}`. Name {model} to confirm it."
+            f"For the calibrated one, run `ictool {context.info_name} {calibrated}`. Name {model} to confirm it.",
         )
         for model in as_paths(models)
         if (calibrated := calibrated_path(model)).exists() and calibrated not in measured
@@ -43,7 +50,3 @@ def uncalibrated_models(context: typer.Context, settings: Settings, models: list
 
 def _file(context: typer.Context) -> str:
     return str(context.params.get("config") or "ictool.yaml")
-
-
-def _bare(gate: str) -> str:
-    return "".join(gate.lower().split())

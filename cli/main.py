@@ -8,6 +8,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import Annotated, Any
 
@@ -18,6 +19,7 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.version import SCHEMA_VERSION, VERSION
 
 from .commands import cache, calibrate, evaluate, fold, inspect, train
+from .options import ALL_FLAGS
 from .process import skip_last_collection, tune_process
 from .render.console import print_error
 from .results import speaks
@@ -30,6 +32,15 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
+# What --help shows of the commands that have many flags.
+_FOR_ANY_RUN = "arch scores data target features text classes normalize resize crop group prior accept report as_json"
+_MOST_NEEDED = {
+    "calibrate": f"{_FOR_ANY_RUN} mode threshold require output force".split(),
+    "evaluate": f"{_FOR_ANY_RUN} threshold require strict baseline by".split(),
+    "reliability": f"{_FOR_ANY_RUN} baseline bins output".split(),
+}
+
+
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         """Help would show the Python type of an argument, and of a flag that takes no value."""
@@ -37,6 +48,16 @@ class _Command(TyperCommand):
         for each in parameters:
             if isinstance(each, TyperArgument) or each.is_flag:
                 vars(each)["display_type_rich"] = lambda ctx: None
+            if (
+                not isinstance(each, TyperArgument)
+                and self.name in _MOST_NEEDED
+                and each.name not in ("help", "help_all")
+            ):
+                each.hidden = (
+                    not ctx.meta.get(ALL_FLAGS)
+                    and not ctx.resilient_parsing
+                    and each.name not in _MOST_NEEDED[self.name]
+                )
         return parameters
 
 
@@ -108,13 +129,14 @@ def _explain_fault(error: Exception) -> str:
     cause = f"{type(error).__name__}: {first_line(error)}"
     if "TORCHELASTIC_RUN_ID" in os.environ and re.search("gloo|by peer", str(error)):
         return f"Another rank of this job has stopped, so nothing was written ({cause})."
-    return f"ictool itself failed ({cause}). Your files are as they were. Run again with -v, and report the traceback."
+    return f"ictool itself failed ({cause}). No input was changed. Run again with -v, and report the traceback."
 
 
 def _fail(arguments: Sequence[str], status: Status, message: str) -> int:
     print_error(message)
     if _has_flag(arguments, "--json") and speaks():
-        print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message}))
+        with suppress(OSError):  # the error is on standard error too
+            print(json.dumps({"schema_version": SCHEMA_VERSION, "error": message}), flush=True)
     return status
 
 

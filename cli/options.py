@@ -9,6 +9,8 @@ from ic_tool.core.errors import InputError
 
 from .config_file import load_config
 
+ALL_FLAGS = "ictool.all_flags"
+
 
 def option(flags: str, panel: str, text: str, metavar: str = "", *, variable: bool = True, **more: Any) -> Any:
     name = flags.split()[-1].lstrip("-").replace("-", "_").upper()
@@ -32,6 +34,16 @@ def required_data(data: str | None) -> str:
     return data
 
 
+def _show_all_flags(context: typer.Context, asked: bool) -> None:
+    if asked and not context.resilient_parsing:
+        context.meta[ALL_FLAGS] = True
+        print(context.get_help())
+        raise typer.Exit
+
+
+HelpAll = Annotated[
+    bool, typer.Option("--help-all", help="Show every flag and exit.", is_eager=True, callback=_show_all_flags)
+]
 Models = Annotated[
     list[Path] | None,
     typer.Argument(
@@ -45,9 +57,7 @@ OneModel = Annotated[Path, typer.Argument(metavar="MODEL", help="A checkpoint fi
 
 Trust = Annotated[bool, option("--trust", "Model", "Load a pickle that runs code.", variable=False)]
 
-Data = Annotated[
-    str | None, option("--data", "Data", "A name such as cifar10, a file, a folder or a YAML spec.", "SPEC")
-]
+Data = Annotated[str | None, option("--data", "Data", "A file, folder, YAML spec, or name (cifar10).", "SPEC")]
 
 
 Device = Annotated[str, option("--device", "Running", "auto, cpu, cuda, cuda:1 or mps.", "DEVICE")]
@@ -64,6 +74,7 @@ Force = Annotated[bool, option("--force", "Output", "Replace an output that exis
 Reports = Annotated[
     list[Path] | None, option("--report", "Output", "A .html, .md, .json or JUnit .xml. Repeatable.", "FILE")
 ]
+Accept = Annotated[list[str] | None, option("--accept", "Scoring", "Go on despite this doubt. Repeatable.", "NAME")]
 Curves = Annotated[Path | None, option("--curves", "Output", "Plot figures against epochs, passes or members.", "FILE")]
 Json = Annotated[bool, option("--json", "Output", "Print one JSON object, and nothing else.")]
 Quiet = Annotated[bool, option("-q --quiet", "Output", "Show no progress.")]

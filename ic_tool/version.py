@@ -1,2 +1,2 @@
-VERSION = "0.2.0"
-SCHEMA_VERSION = 1  # of everything that `--json` prints, errors included
+VERSION = "0.3.0"
+SCHEMA_VERSION = 2  # of everything that `--json` prints, errors included

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from ic_tool.core.files import write_file
+from ic_tool.core.messages import Doubt
 from ic_tool.training.config import read_config
 from ic_tool.training.state import state_path
 from ictool_cli.main import run_command
@@ -63,6 +64,8 @@ class Runner:
         """The kept result of this name, or else that of running the command now."""
         path = self.folder / "results" / f"{name}.json"
         if not path.exists():
+            # The papers' procedures are measured as they are, even where they do harm.
+            flags = (*flags, "--accept", ",".join(Doubt))
             printed = self._command(command, *(each.path for each in models), "--data", models[0].data, *flags)
             write_file(path, printed.encode())
         result: Printed = json.loads(path.read_text(encoding="utf-8"))

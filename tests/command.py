@@ -31,6 +31,12 @@ class Outcome:
         return self.json["results"][-1]["metrics"]
 
     @property
+    def stopped(self):
+        """The object that `--json` printed, from a run that a doubt or a gate stopped."""
+        assert self.status == 1, self.stdout + self.stderr
+        return json.loads(self.stdout)
+
+    @property
     def refusal(self):
         """The error of a run that refused its input, on one line."""
         assert self.status == 2, self.stdout + self.stderr

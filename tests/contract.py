@@ -91,7 +91,7 @@ def check_contract(ictool, saved, inputs, fit=("--mode", "O"), tolerance=1e-4):
     np.savez(rows, x=inputs.numpy(), y=labels.numpy())
     original = _digests(saved.path)
 
-    fit = (*fit, "--fit-split", "all", "--l2", "1", "--allow-mismatch")
+    fit = (*fit, "--fit-split", "all", "--l2", "1", "--allow-mismatch", "--accept", "unseen,shares,worse")
     result = ictool("calibrate", saved.path, "--data", rows, *fit, "--no-cache", "--json", *saved.flags).json
     [output] = map(Path, result["outputs"])
 

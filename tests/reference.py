@@ -1,5 +1,7 @@
 """Users' models as source code, and the figures that plain PyTorch gives for them."""
 
+import csv
+import json
 import runpy
 import textwrap
 from pathlib import Path
@@ -34,12 +36,21 @@ def loss_and_accuracy(outcome):
     return outcome.metrics["nll"], outcome.metrics["accuracy"]
 
 
+def reported_rows():
+    """The numbers of the rows, or of a table's lines, in the out.csv that --predictions wrote."""
+    with Path("out.csv").open() as file:
+        return torch.tensor(sorted({int(row["row"].rpartition(" ")[2]) for row in csv.DictReader(file)}))
+
+
 def warned(outcome):
-    return " ".join(outcome.json["warnings"])
+    """The text of the open doubts. With any, a calibration must have been stopped."""
+    report = json.loads(outcome.stdout)
+    assert outcome.status == bool(report["doubts"] and (report["command"] in ("calibrate", "fold") or report["gates"]))
+    return " ".join(report["warnings"])
 
 
 def noted(outcome):
-    return " ".join(outcome.json["notes"])
+    return " ".join(json.loads(outcome.stdout)["notes"])
 
 
 def word_pieces(pieces, **settings):

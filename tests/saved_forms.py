@@ -211,7 +211,7 @@ FORMS = {
     "DataParallel on a GPU, legacy layout": partial(from_a_gpu, **LEGACY),
     "torch.compile": compiled,
     "Lightning": lightning,
-    "timm": timm_training,
+    "timm": partial(timm_training, flags=("--weights", "state_dict")),
     "timm, EMA": partial(timm_training, key="state_dict_ema", flags=("--weights", "ema")),
     "torchvision reference, EMA": torchvision_reference,
     "pickled module": pickled_module,

@@ -51,4 +51,4 @@ def score(predictions, bins=10):
 
 def build_report(command, entries, labelling, *, gates=(), bins=10, seed=0, by=None, messages=None, **fields):
     results = vars(results_of(entries, labelling, bins=bins, seed=seed, by=by))
-    return Report(**results | fields, command=command).with_gates(gates, messages or Messages())
+    return Report(**results | fields, command=command).with_messages(messages or Messages()).with_gates(gates)

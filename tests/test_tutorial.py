@@ -29,16 +29,16 @@ def test_the_tutorials_commands_end_in_a_gate_that_passes_only_the_calibrated_mo
             continue
         printed.append(shell(block if language == "sh" else yaml.safe_load(block)[0]["run"]).stdout)
     assert "blocked, with status 1" in printed[-2]
-    assert "it meets every gate" in Path("summary").read_text()
+    assert "Passed every gate" in Path("summary").read_text()
 
 
-def test_the_commands_of_the_deployment_page_run_with_no_warning():
+def test_the_commands_of_the_deployment_page_run_with_no_doubt():
     (_, example), *scripts = blocks("deployment.md")
     Path("example.py").write_text(example)
 
     finished = shell("\n".join(["python example.py", *(script for _, script in scripts)]))
 
-    assert not re.search("^Warning", finished.stderr, re.MULTILINE), finished.stderr
+    assert not re.search("^Doubt", finished.stderr, re.MULTILINE), finished.stderr
     assert "decide at 0." in finished.stdout
     assert re.search(r'Estimated from 5,000 unlabelled rows.*"1" (8|9|10|11)\.', " ".join(finished.stdout.split()))
     assert "conformal offset" in Path("forecast.html").read_text("utf-8")

@@ -1,21 +1,17 @@
-from dataclasses import replace
-
 import typer
 
 from ic_tool.commands.settings import Settings
 
 from .. import options as o
-from ..file_settings import dropped_gates
-from ..results import progress_for, show_report
+from ..file_settings import with_all_gates
+from ..results import progress_for, show_report, unless_stopped
 from .shared_flags import FITTING, GATES, RUN, with_settings
 
 EXAMPLES = """Examples:
 
 ictool calibrate model.pt --data cifar10
 
-ictool calibrate model.pt --arch net.py:Net --data spec.yaml --mode O
-
-ictool calibrate a.pt b.pt c.pt --data cifar100 --ensemble
+ictool calibrate model.pt --arch net.py:Net --data val.csv --target churn
 
 ictool calibrate --scores logits --data val.npz -o map.ictool
 """
@@ -38,16 +34,8 @@ def calibrate(
     data = o.required_data(data)
     from ic_tool.commands.calibrate import calibrate as run
 
-    if baseline := (context.default_map or {}).get("baseline"):  # it has no such flag, but must say so
-        settings = replace(settings, baseline=baseline)
-    report = run(
-        model or [],
-        data,
-        settings,
-        output=output,
-        force=force,
-        trust=trust,
-        progress=progress_for(quiet),
-        _messages=dropped_gates(context, settings),
+    settings, progress = with_all_gates(context, settings), progress_for(quiet)
+    report = unless_stopped(
+        lambda: run(model or [], data, settings, output=output, force=force, trust=trust, progress=progress)
     )
     show_report(report, as_json, verbose)

@@ -3,7 +3,7 @@ import typer
 from ic_tool.commands.settings import Settings
 
 from .. import options as o
-from ..file_settings import dropped_gates, uncalibrated_models
+from ..file_settings import uncalibrated_models, with_all_gates
 from ..results import progress_for, show_report
 from .shared_flags import GATES, PREDICTORS, RUN, with_settings
 
@@ -38,7 +38,7 @@ def evaluate(
     data = o.required_data(data)
     from ic_tool.commands.evaluate import evaluate as run
 
-    messages = [*uncalibrated_models(context, settings, model or []), *dropped_gates(context, settings)]
+    messages, settings = uncalibrated_models(context, settings, model or []), with_all_gates(context, settings)
     report = run(model or [], data, settings, trust=trust, progress=progress_for(quiet), _messages=messages)
     show_report(report, as_json, verbose)
 

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +7,7 @@ import typer
 from ic_tool.commands.settings import Settings
 
 from .. import options as o
-from ..results import show_facts
+from ..results import show_facts, unless_stopped
 from .shared_flags import HEAD_LOOKUP, with_settings
 
 EXAMPLES = """Examples:
@@ -37,17 +38,9 @@ def fold(
     """Merge a calibration or a temperature into any copy of a model. Needs no data."""
     from ic_tool.commands.fold import fold as run
 
-    folded = run(
-        checkpoint,
-        calibration,
-        settings,
-        temperature=temperature,
-        undo=undo,
-        data=data,
-        output=output,
-        force=force,
-        trust=trust,
-    )
+    where = partial(run, checkpoint, calibration, settings, data=data, output=output, force=force, trust=trust)
+    folded = unless_stopped(partial(where, temperature=temperature, undo=undo))
     outputs = [str(folded.output)] if folded.passed else []
-    pairs = [("Layer changed", ", ".join(folded.head)), ("Wrote", str(folded.output))] if folded.passed else []
-    show_facts("fold", {"head": folded.head, "outputs": outputs}, pairs, as_json, folded)
+    fields = {"conclusion": folded.conclusion, "verdict": folded.verdict, "head": folded.head, "outputs": outputs}
+    pairs = [("Layer changed", ", ".join(folded.head))] if folded.passed else []
+    show_facts("fold", fields, pairs, as_json, folded, folded.conclusion)

@@ -1,11 +1,15 @@
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
+
+import typer
 
 from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import note
 
 from .. import options as o
+from ..file_settings import is_from_a_found_file
 from ..results import show_facts
 from .shared_flags import HEAD_LOOKUP, with_settings
 
@@ -22,6 +26,7 @@ ictool inspect weights.safetensors --arch timm:resnet18
 
 @with_settings(HEAD_LOOKUP)
 def inspect(
+    context: typer.Context,
     settings: Settings,
     model: o.Models = None,
     data: o.Data = None,
@@ -34,9 +39,27 @@ def inspect(
     if not model or len(model) > 1:
         raise InputError('inspect takes one model. Name it, or set "model" in ictool.yaml.')
     from ic_tool.commands.inspect import inspect as run
+    from ic_tool.loading.architectures import is_user_code
 
-    found = run(model[0], settings, data=data, trust=trust)
-    show_facts("inspect", asdict(found), _pairs(found), as_json, found)
+    # People inspect what they do not trust yet, and its folder may come with an ictool.yaml.
+    named = {"arch": settings.arch, "data": data}
+    code = [
+        name for name, value in named.items() if value and is_user_code(value) and is_from_a_found_file(context, name)
+    ]
+    notes = [
+        note(f"ictool.yaml names the code {named[name]}, which is not run. To run it, pass --{name} {named[name]}.")
+        for name in code
+    ]
+    found = run(
+        model[0],
+        replace(settings, arch=None, arch_arg=()) if "arch" in code else settings,
+        data=None if "data" in code else data,
+        trust=trust,
+        _messages=notes,
+        _runs_programs=not is_from_a_found_file(context, "model"),
+    )
+    failure = "" if found.passed else f"Failed, under --fail-on-warning: a doubt is open ({', '.join(found.doubts)})."
+    show_facts("inspect", asdict(found), _pairs(found), as_json, found, failure)
 
 
 def _pairs(found: "Inspection") -> list[tuple[str, str]]:

@@ -22,26 +22,33 @@ def train(
     device: o.Device = Settings.device,
     report: o.Reports = None,
     curves: o.Curves = None,
-    fail_on_warning: Annotated[bool, typer.Option("--fail-on-warning", help="Exit 1 after any warning.")] = False,
+    fail_on_warning: Annotated[bool, typer.Option("--fail-on-warning", help="Exit 1 on any open doubt.")] = False,
+    accept: o.Accept = None,
     as_json: o.Json = False,
     quiet: o.Quiet = False,
     verbose: o.Verbose = False,
 ) -> None:
     """Train a network. After a kill, the same command resumes."""
+    from ic_tool.commands.destinations import side_files
+    from ic_tool.commands.reads import watching_reads
     from ic_tool.commands.train import train as run
     from ic_tool.commands.write_outputs import check_files, report_outputs
     from ic_tool.core.files import write_together
 
-    files = Settings(report=tuple(report or ()), curves=curves)
-    check_files(files, [config], models=[output] if output else [])
-    result = run(
-        config,
-        output=output,
-        force=force,
-        seed=seed,
-        device=device,
-        fail_on_warning=fail_on_warning,
-        progress=progress_for(quiet),
-    )
+    files = Settings(report=tuple(report or ()), curves=curves, accept=tuple(accept or ()))
+    check_files(files, models=[output] if output else [])
+    with watching_reads(side_files(files)) as reads:
+        reads.add([config])
+        result = run(
+            config,
+            output=output,
+            force=force,
+            seed=seed,
+            device=device,
+            fail_on_warning=fail_on_warning,
+            accept=files.accept,
+            progress=progress_for(quiet),
+        )
+        reads.add(result.paths)
     write_together(report_outputs(files, lambda: result, result))
     show_report(result, as_json, verbose)

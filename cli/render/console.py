@@ -1,4 +1,4 @@
-"""The two streams: standard output for results, and standard error for progress, warnings and errors."""
+"""The two streams: standard output for results, and standard error for progress, doubts and errors."""
 
 import os
 import sys
@@ -26,8 +26,8 @@ def print_error(text: str) -> None:
     _print_message("Error:", "bold red", text)
 
 
-def print_warning(text: str) -> None:
-    _print_message("Warning:", "bold yellow", text)
+def print_doubt(text: str) -> None:
+    _print_message("Doubt:", "bold yellow", text)
 
 
 def safe(text: str, *, stderr: bool = False) -> str:

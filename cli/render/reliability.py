@@ -23,8 +23,8 @@ def print_reliability(report: Report) -> None:
         print_prose()
     full, short, over = _glyphs(console)
     actual, predicted = ("mean target", "prediction") if report.is_quantity else ("accuracy", "confidence")
-    if report.positive_class is not None:
-        actual, predicted = f'rate of "{report.positive_class}"', "its probability"
+    if report.reference.positive_reliability:
+        actual, predicted = 'rate of "{}"'.format(report.positive_class or "yes"), "its probability"
     if report.reference.coverage_curve:
         actual, predicted = "targets below the quantile", "its level"
     print_prose(f"{full} {actual}   | {predicted}   {short} falls short   {over} exceeds it", "dim")

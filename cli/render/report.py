@@ -22,7 +22,7 @@ _STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.UNDECI
 
 
 def print_report(report: Report, *, verbose: bool) -> None:
-    summary = report.calibration
+    summary, conclusion, report = report.calibration, report.conclusion, report.before_and_after(stages=verbose)
     for note in report.notes:
         print_prose(note, "dim")
     print_prose(sentences.scope(report), "yellow" if report.in_sample else "dim")
@@ -40,14 +40,11 @@ def print_report(report: Report, *, verbose: bool) -> None:
         _print_details(report)
     if report.gates:
         _print_gates(report)
-    if report.failed_on_warning:
-        print_prose()
-        print_prose(sentences.warning_failure(len(report.warnings)), "bold red")
+    print_prose()
     if summary:
-        print_prose()
-        if verbose or summary.mode == "none":
-            print_prose(summary.reason)
-        print_prose(sentences.choice(summary), "bold")
+        for line in dict.fromkeys([sentences.method(summary), *[summary.reason] * verbose]):
+            print_prose(line)
+    print_prose(conclusion, "bold red" if not report.passed else "bold yellow" if report.doubts else "bold")
 
 
 def _print_details(report: Report) -> None:

@@ -18,12 +18,12 @@ from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, r
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import Calibration, HeadChange, StatisticChange
 from ic_tool.core.choices import Task
-from ic_tool.core.deployment import Deployment
+from ic_tool.core.deployment import Columns, Deployment
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
-VERSION = 2
+VERSION = 3
 _DTYPES = {"float16": torch.float16, "bfloat16": torch.bfloat16, "float32": torch.float32, "float64": torch.float64}
 
 
@@ -42,9 +42,7 @@ def calibration_path(model: Path) -> Path:
 
 def write_calibration(calibration: Calibration, path: Path) -> None:
     description, tensors = _encoded(calibration)
-    others = [_encoded(each) for each in calibration.others]
-    tensors |= {f"others.{place}.{name}": each for place, (_, own) in enumerate(others) for name, each in own.items()}
-    description = {"version": VERSION, **description, "others": [each for each, _ in others]}
+    description = {"version": VERSION, **description}
     description["sha256"] = _checksum(description, tensors)
     path.write_bytes(save(tensors, {CALIBRATION_KEY: json.dumps(description)}))
 
@@ -61,6 +59,10 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
     for index, statistic in enumerate(calibration.statistics):
         tensors |= {f"statistics.{index}.old": statistic.old, f"statistics.{index}.new": statistic.new}
     tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+    others = [_encoded(each) for each in calibration.others]
+    tensors |= {f"others.{place}.{name}": each for place, (_, own) in enumerate(others) for name, each in own.items()}
+    earlier, below = _encoded(calibration.earlier) if calibration.earlier else (None, {})
+    tensors |= {f"earlier.{name}": each for name, each in below.items()}
     description = {
         "heads": [{"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")} for each in calibration.changes],
         "task": calibration.task,
@@ -76,6 +78,12 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "provenance": dict(calibration.provenance),
         "head_names": calibration.head_names,
         "statistics": [each.name for each in calibration.statistics],
+        "columns": asdict(calibration.columns),
+        "accepted": sorted(calibration.accepted),
+        "guess_was_tried": calibration.guess_was_tried,
+        "labelled_ids": calibration.labelled_ids,
+        "others": [each for each, _ in others],
+        "earlier": earlier,
     }
     return description, tensors
 
@@ -131,13 +139,18 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
         images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
-        guessed=frozenset(map(str, description.get("guessed", ()))),  # version 1 lacks each key that has a default
+        guessed=frozenset(map(str, description.get("guessed", ()))),  # older versions lack the keys with defaults
         scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
         threshold=description.get("threshold"),
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
+        labelled_ids=description.get("labelled_ids", True),
+        columns=Columns(**_with_tuples(description.get("columns", {}))),
+        accepted=frozenset(map(str, description.get("accepted", ()))),
+        guess_was_tried=description.get("guess_was_tried", False),
+        earlier=_calibration(earlier, _below(tensors, "earlier.")) if (earlier := description.get("earlier")) else None,
         provenance={str(key): str(value) for key, value in description["provenance"].items()},
         head_names=tuple(map(str, description.get("head_names", ()))),
         others=tuple(

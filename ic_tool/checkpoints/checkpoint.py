@@ -19,7 +19,6 @@ from ic_tool.core.hub_names import hub_name_of
 from ic_tool.core.messages import Message
 
 EXTRA_STATE = "_extra_state"
-_DOWNLOAD_RECORDS = (".git", ".cache")  # they describe the original's files, not the copy's
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,7 @@ class Checkpoint:
     training: TrainingRecord | None = None
 
     data_files: tuple[Path, ...] = ()  # beside a file, which holds its weights there. A copy has one: `data_path`
+    files: tuple[Path, ...] = ()  # of a folder: those that are the model's
 
     @property
     def name(self) -> str:
@@ -85,10 +85,14 @@ class Checkpoint:
         return digest.hexdigest()
 
     def write(self, changes: Mapping[str, Tensor], destination: Path) -> None:
-        """Copy the file or folder to a new path, and replace those tensors' bytes there."""
+        """Copy the model's files to a new path, and replace those tensors' bytes there."""
         if destination.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{self.path}: the output would be written into the input. Name another with -o.")
-        _copy(self.path, destination)
+        # Links are followed, never copied: in a hub's cache every file is one, and a write would go through it.
+        for file in self.files or (self.path,):
+            (copy := destination / file.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            shutil.copyfile(file, copy)
         for tensors in (self.stored, *self.duplicates):
             for name, values in changes.items():
                 tensor = tensors[name]
@@ -97,18 +101,6 @@ class Checkpoint:
 
 def data_path(model: Path) -> Path:
     return model.with_name(f"{model.name}.data")
-
-
-def _copy(source: Path, destination: Path, above: tuple[Path, ...] = ()) -> None:
-    """Links are followed, never copied: in a hub's cache every file is one, and a write would go through it."""
-    if source.is_file():
-        destination.unlink(missing_ok=True)
-        shutil.copyfile(source, destination)
-    elif source.is_dir() and source.resolve() not in above:
-        destination.mkdir()
-        for child in source.iterdir():
-            if child.name not in _DOWNLOAD_RECORDS and not destination.resolve().is_relative_to(child.resolve()):
-                _copy(child, destination / child.name, (*above, source.resolve()))
 
 
 class _Views(Mapping[str, Tensor]):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.core.messages import Message, note, warning
+from ic_tool.core.messages import Doubt, Message, doubt, note
 
 _USUAL_NAMES = ("state_dict", "model_state_dict", "model", "model_state", "net", "network", "module", "weights")
 _AVERAGED = re.compile(r"(?<![a-z])(ema|swa|averaged)(?![a-z])", re.IGNORECASE)
@@ -47,7 +47,9 @@ def choose_copy(
     if not rest or chosen not in copies:
         return chosen, ()
     text = f'{path.name} holds several sets of weights. "{chosen.name}" is used, not {listing(rest)}.'
-    return chosen, (note(text) if wanted else warning(f"{text} Name the one that you deploy with --weights NAME."),)
+    return chosen, (
+        note(text) if wanted else doubt(Doubt.MODEL, f"{text} Name the one that you deploy with --weights NAME."),
+    )
 
 
 def _copies_in(container: str, keys: Collection[str]) -> list[Copy]:

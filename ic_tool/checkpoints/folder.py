@@ -1,7 +1,8 @@
 """Model folders as transformers and timm write them: a configuration, and weights in one file or in shards."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,9 @@ import torch
 
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
+from ic_tool.checkpoints.folder_files import described_by
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.messages import note
 
 CONFIGURATION = "config.json"
 # In the order that from_pretrained looks for them.
@@ -23,7 +24,6 @@ WEIGHT_FILES = (
 )
 ADAPTER = "adapter_config.json"
 _ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
-_MODEL_SUFFIXES = (".safetensors", ".h5", ".msgpack", ".onnx", ".ot", ".tflite", ".gguf")
 _LARGEST_JSON = 2**27
 
 
@@ -36,7 +36,8 @@ def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoi
         and (path / ADAPTER).exists()
         and (own := [name for name in _ADAPTER_FILES if (path / name).exists()])
     ):
-        return Checkpoint(path, f"PEFT adapter ({own[0]})", open_file(path / own[0]).stored, holds="adapter")
+        stored = dict(open_file(path / own[0]).stored)
+        return _with_files(Checkpoint(path, f"PEFT adapter ({own[0]})", stored, holds="adapter"))
     if not present:
         raise InputError(f"{path}: is a folder with no model.safetensors or pytorch_model.bin. {_remedy(path)}")
     if (path / ADAPTER).exists():
@@ -46,20 +47,24 @@ def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoi
         )
     stored = _weights(present[0], open_file)
     duplicates = [each for file in present[1:] if (each := _duplicate(file, stored, open_file))]
-    changed = {tensor.region.file.path for tensors in (stored, *duplicates) for tensor in tensors.values()}
-    stale = sorted(
-        str(file.relative_to(path))
-        for file in (*path.glob("*"), *path.glob("onnx/*"))
-        if file not in changed and (file.suffix in _MODEL_SUFFIXES or file.match("pytorch_model*.bin"))
-    )
     shards = len({tensor.region.file for tensor in stored.values()})
-    return Checkpoint(
-        path,
-        f"model folder ({present[0].name.removesuffix('.index.json')}{f', {shards} shards' if shards > 1 else ''})",
-        stored,
-        duplicates=tuple(duplicates),
-        messages=(note(f"Other weights in {path.name} are not read or changed: {listing(stale)}."),) if stale else (),
-    )
+    kind = f"model folder ({present[0].name.removesuffix('.index.json')}{f', {shards} shards' if shards > 1 else ''})"
+    return _with_files(Checkpoint(path, kind, stored, duplicates=tuple(duplicates)))
+
+
+def _with_files(checkpoint: Checkpoint) -> Checkpoint:
+    copies = (checkpoint.stored, *checkpoint.duplicates)
+    weights = dict.fromkeys(tensor.region.file.path for tensors in copies for tensor in tensors.values())
+    indexes = {each.name for each in checkpoint.path.glob("*.index.json") if _lists(each, weights)}
+    described = [each for each in described_by(checkpoint.path) if ".index." not in each.name or each.name in indexes]
+    return replace(checkpoint, files=(*described, *weights))
+
+
+def _lists(index: Path, weights: Collection[Path]) -> bool:
+    try:
+        return index.with_name(next(iter(read_json(index)["weight_map"].values()))) in weights
+    except (InputError, LookupError, AttributeError, StopIteration, TypeError, ValueError):
+        return False
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -86,7 +91,7 @@ def _duplicate(
     """The same weights in the other format. They change too, so that either loads as the calibrated model."""
     try:
         tensors = _weights(file, open_file)
-    except InputError:  # often a pointer that was never fetched; the note names it
+    except InputError:  # often a pointer that was never fetched
         return None
     same = (
         name in tensors and tensors[name].dtype == tensor.dtype and torch.equal(tensors[name].read(), tensor.read())

@@ -7,6 +7,7 @@ from pathlib import Path
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.folder import open_folder
+from ic_tool.core.errors import InputError
 
 # Each has `recognises(start)` and `open_file(path, file, trust, weights)`. The first that recognises a file opens it.
 _FORMATS = (
@@ -31,5 +32,17 @@ def _open_file(path: Path, trust: bool, weights: str | None) -> Checkpoint:
         for module in (import_module(f"{__package__}.{name}") for name in _FORMATS):
             if module.recognises(start):
                 checkpoint: Checkpoint = module.open_file(path, file, trust, weights)
+                _refuse_disguise(checkpoint)
                 return checkpoint
         raise unknown_file(path, start, _EXPECTED)
+
+
+def _refuse_disguise(checkpoint: Checkpoint) -> None:
+    """People take these suffixes as a promise that opening the file runs none of its code."""
+    is_program = checkpoint.holds in ("script", "exported") or checkpoint.pickled_module
+    if is_program and (suffix := checkpoint.path.suffix.lower()) in (".safetensors", ".onnx"):
+        usual = ".pt2" if checkpoint.holds == "exported" else ".pt"
+        raise InputError(
+            f"{checkpoint.path}: is named as {suffix[1:]}, but is a program ({checkpoint.format}), and loading it "
+            f"would run its code. If you trust it, end its name in {usual}."
+        )

@@ -11,7 +11,7 @@ from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import ImagePreprocessing
 
 RECORD_KEY = "ictool_training"
-VERSION = 1
+VERSION = 2
 
 
 def encode_record(record: TrainingRecord) -> dict[str, object]:
@@ -41,6 +41,7 @@ def decode_record(stored: object, path: Path) -> TrainingRecord:
             classes=None if stored["classes"] is None else tuple(map(str, stored["classes"])),
             images=None if stored["images"] is None else ImagePreprocessing(**stored["images"]),
             validation_rows=stored["validation_rows"].flatten().clone(),
+            labelled_ids=stored["version"] < 2,
         )
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise InputError(

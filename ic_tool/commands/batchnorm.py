@@ -10,6 +10,7 @@ from ic_tool.commands.prepare import network_of, prepare_like
 from ic_tool.commands.run import Run, model_options
 from ic_tool.core import ranks
 from ic_tool.core.calibration import StatisticChange
+from ic_tool.core.messages import Doubt
 from ic_tool.data.rows import Rows
 from ic_tool.loading.live_module import ModuleWeights, load_live
 from ic_tool.loading.load_model import load_model
@@ -44,14 +45,15 @@ class Renormaliser:
             # The copy is mapped into memory, and Windows removes no such file.
             folder = self._cleanup.enter_context(TemporaryDirectory(prefix="ictool-", ignore_cleanup_errors=True))
             checkpoint.write(statistics, copy := Path(folder, checkpoint.path.absolute().name))
-            model = load_model(copy, self._options)
+            model = load_model(copy, self._options.for_a_copy_of(network.model))
         return prepare_like(self._run, model, predictor, rows)
 
     def chosen(self) -> tuple[StatisticChange, ...]:
         """What to record, once the copy has won."""
         if self._has_other_outputs:
-            self._run.messages.warn(
+            self._run.messages.doubt(
+                Doubt.MODEL,
                 "The new BatchNorm statistics change the model's other outputs too, and only this one was measured. "
-                "Evaluate each with its --head."
+                "Evaluate each with its --head.",
             )
         return self._changes

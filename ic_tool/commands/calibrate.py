@@ -3,37 +3,44 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import full_precision, joined_job
 from ic_tool.commands.batchnorm import Renormaliser
 from ic_tool.commands.deployment import with_thresholds
-from ic_tool.commands.destinations import warn_of_older_outputs
+from ic_tool.commands.destinations import note_older_outputs, side_files
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
+from ic_tool.commands.prepare import require_same_labelling
+from ic_tool.commands.reads import watching_reads
+from ic_tool.commands.record import record_of
 from ic_tool.commands.resources import memory_share
-from ic_tool.commands.run import Run, start_run
+from ic_tool.commands.run import Run, messages_for, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import check_early, check_files, checked_gates, provenance, report_of, write_outputs
+from ic_tool.commands.write_outputs import (
+    check_early,
+    check_files,
+    checked_gates,
+    report_of,
+    tokenizer_folders,
+    write_outputs,
+)
 from ic_tool.core import ranks
-from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Solver, Split
 from ic_tool.core.deployment import CLASSIFIER_LOSSES, parse_loss
-from ic_tool.core.errors import InputError
-from ic_tool.core.files import Output
-from ic_tool.core.messages import Message, Messages
-from ic_tool.core.preprocessing import TextSettings
+from ic_tool.core.errors import InputError, stopped
+from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress, silent
+from ic_tool.core.signature import Signature
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import Splits, among, plan_splits
+from ic_tool.data.splits import Splits, plan_splits
 from ic_tool.fit.calibrate_head import L2_UNUSED, needs_training_rows
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
-from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.seen_rows import recorded_ids, with_unseen_test_rows
+from ic_tool.pipeline.seen_rows import with_unseen_test_rows
 from ic_tool.report.report import CalibrationSummary, Report
 
 
@@ -48,58 +55,88 @@ def calibrate(
     force: bool = False,
     trust: bool = False,
     progress: Progress = silent,
-    _messages: Sequence[Message] = (),
 ) -> Report:
-    """Give the model a better last layer, unless the report fails or `dry_run` is set.
+    """Give the model a better last layer, unless a gate fails or `dry_run` is set.
 
     A checkpoint is written again with it. A module in memory is left as it is, and its copy is `report.model`.
     `data` is a path or a name; or a Dataset, a DataLoader, `(x, y)`, or a dict of those by split.
+    An open doubt raises an InputError, which carries the `report`.
     """
-    settings, messages = settings or Settings(), Messages(_messages)
+    settings = settings or Settings()
     given = as_list(models, settings)
     _check_request(settings, len(given))
-    check_early(settings, files_among(given), has_baseline=True)
-    opened = open_models(given, settings, trust, messages)
-    with (
-        start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run,
-        ExitStack() as cleanup,
-    ):
+    check_early(settings, has_baseline=True)
+    named = [] if output is None or Path(output).is_dir() else [Path(output)]
+    with watching_reads([*side_files(settings), *named]) as reads, ExitStack() as cleanup:
+        reads.add(files_among(given))
+        messages = messages_for(settings)
+        opened, baseline = open_models(given, settings, trust, messages), _baseline(settings, trust, messages)
+        facts = replace(opened.facts, signature=Signature.union([each.facts.signature for each in (opened, *baseline)]))
+        run = cleanup.enter_context(start_run(data, facts, settings, progress, messages, opened.calibrations))
         _check_unused_settings(run)
+        reads.add([*run.inputs, *(path for each in (opened, *baseline) for path in each.paths)])
         destinations = [] if settings.dry_run else opened.destinations(run, output, force)
-        check_files(settings, run.inputs, models=destinations)
-        splits = _plan(run, opened)
-        predictors = opened.prepare(
-            run, splits.validation or splits.test, partial(_spare_rows, run, splits), fitting=True
-        )
-        predictors = with_thresholds(run, predictors, opened.calibrations)
-        gates = checked_gates(settings, predictors[0], has_baseline=True)
+        check_files(settings, models=destinations)
+        reads.add(destinations=destinations)
 
+        splits = _plan(run, opened, baseline)
+        rows, spare = splits.validation or splits.test, partial(_spare_rows, run, splits)
+        predictors = with_thresholds(run, opened.prepare(run, rows, spare, fitting=True), opened.calibrations)
+        compared = [
+            with_thresholds(run, each.prepare(run, rows, spare, fitting=False), each.calibrations)[0]
+            for each in baseline
+        ]
+        require_same_labelling([*predictors, *compared])
+        reads.add(tokenizer_folders([*predictors, *compared]))
+        gates = checked_gates(settings, predictors[0], has_baseline=True)
         if predictors[0].backend.describe().get("device") in (None, run.device.type):
             cleanup.enter_context(products_on(run.device))
             cleanup.enter_context(full_precision(run.device))
+
         renormalise = Renormaliser(run, trust, cleanup) if settings.batchnorm else None
         if settings.ensemble:
-            result = calibrate_ensemble(run, predictors, splits, _classifier_loss(settings))
+            result = calibrate_ensemble(run, predictors, splits, _fit_options(run), next(iter(compared), None))
         else:
-            result = pipeline.calibrate(run, predictors[0], splits, _fit_options(run), renormalise)
+            result = pipeline.calibrate(
+                run, predictors[0], splits, _fit_options(run), renormalise, next(iter(compared), None)
+            )
         statistics = renormalise.chosen() if renormalise and result.predictors[0] is not predictors[0] else ()
 
-        report, fit = report_of(run, "calibrate", predictors[0], result.measured, gates), result.fit
+        report, fit = (
+            report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline),
+            result.fit,
+        )
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
-        outputs: list[Output] = []
+        report, outputs = replace(report, calibration=summary), []
         if not ranks.agree(report.passed):
-            warn_of_older_outputs(destinations, messages)
+            note_older_outputs(destinations, messages)
         elif not settings.dry_run:
-            records = (replace(_record(run, each, splits, result), statistics=statistics) for each in predictors)
+            records = (
+                replace(record_of(run, each, splits, result, reads.paths), statistics=statistics) for each in predictors
+            )
             records = (record.on_top_of(known) for record, known in zip(records, opened.calibrations, strict=True))
             members = list(zip(result.predictors, result.heads, records, strict=True))
             for member, destination in zip(members, destinations, strict=False):
                 outputs += opened.outputs(*member, splits.test, destination, force)
             copies = [opened.calibrated_copy(*member, splits.test) for member in members]
             report = replace(report, model=copies if settings.ensemble and copies[0] is not None else copies[0])
-            summary = replace(summary, outputs=tuple(map(str, destinations)))
-        report = replace(report, calibration=summary).with_messages(messages)
-        return write_outputs(settings, report, result.measured, files_among(given), models=outputs)
+            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
+        report = replace(report, notes=messages.notes)
+        report = write_outputs(settings, report, result.measured, files_among(given), reads, models=outputs)
+    if report.doubts:
+        raise stopped(report)
+    return report
+
+
+def _baseline(settings: Settings, trust: bool, messages: Messages) -> list[Models]:
+    """The one that is named, if a gate needs it. Without one, "baseline" is the original."""
+    if not settings.baseline:
+        return []
+    if not any(gate.against_baseline for gate in checked_gates(settings, None, has_baseline=True)):
+        messages.note(f"{settings.baseline}: is not used, since no gate compares with the baseline.")
+        return []
+    messages.note(f'In the gates, "baseline" is {settings.baseline}.')
+    return [open_models(as_list(settings.baseline, settings), settings, trust, messages)]
 
 
 def _check_request(settings: Settings, models: int) -> None:
@@ -129,24 +166,13 @@ def _check_unused_settings(run: Run) -> None:
     if settings.solver is not Solver.SGD and (
         settings.lr or settings.sgd_batch_size or settings.epochs != Settings.epochs
     ):
-        run.messages.warn("--epochs, --lr and --sgd-batch-size were ignored. Add --solver sgd, or leave them out.")
+        run.messages.note("--epochs, --lr and --sgd-batch-size were ignored. Add --solver sgd, or leave them out.")
     if settings.ensemble and settings.l2 not in ("auto", 0):
         run.messages.note(L2_UNUSED)
-    if settings.baseline:
-        text = f"calibrate compares its result with the model that it was given, not with {settings.baseline}."
-        if any(gate.against_baseline for gate in checked_gates(settings, None, has_baseline=True)):
-            run.messages.warn(
-                f'{text} In its gates, "baseline" is that original. To gate against {settings.baseline}, run '
-                "`ictool evaluate` on the output, and give that command the baseline or the gates as flags."
-            )
-        else:
-            run.messages.note(text)
 
 
-def _plan(run: Run, models: Models) -> Splits:
-    settings, held_out = run.settings, None
-    if len(models.held_out) == len(models.names):
-        held_out = reduce(lambda ids, others: ids[among(ids, others)], models.held_out)
+def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
+    settings = run.settings
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
     uses_train = not settings.ensemble and needs_training_rows(_fit_options(run), scale_only=False)
     splits = plan_splits(
@@ -154,7 +180,7 @@ def _plan(run: Run, models: Models) -> Splits:
         fit_split=fit_split,
         seed=run.seed,
         limit=settings.limit,
-        held_out_ids=held_out,
+        trainings=models.trainings if len(models.trainings) == len(models.names) else (),
         uses_train=uses_train,
     )
     run.messages.note(splits.rule)
@@ -164,7 +190,7 @@ def _plan(run: Run, models: Models) -> Splits:
                 f"{name}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."
             )
-    return with_unseen_test_rows(run, splits, models.calibrations)
+    return with_unseen_test_rows(run, splits, [known for each in (models, *baseline) for known in each.calibrations])
 
 
 def _spare_rows(run: Run, splits: Splits) -> Rows:
@@ -194,28 +220,4 @@ def _fit_options(run: Run) -> FitOptions:
         batchnorm=settings.batchnorm,
         seed=settings.seed,
         memory=memory_share(settings),
-    )
-
-
-def _record(run: Run, predictor: Predictor, splits: Splits, result: pipeline.Calibrated) -> Calibration:
-    """All but the heads."""
-    fit, preprocessing = result.fit, predictor.capturer.preprocessing
-    tokenizer, results, deployment = preprocessing.tokenizer, result.measured.results, run.dataset.deployment
-    loss = None if deployment.loss in CLASSIFIER_LOSSES else deployment.loss
-    return Calibration(
-        (),
-        predictor.labelling.task,
-        fit.mode,
-        fit.temperature,
-        fit.penalty,
-        fit.feature_scale,
-        fit.feature_offset,
-        preprocessing.images,
-        preprocessing.guessed,
-        text=TextSettings(tokenizer.source, tokenizer.max_length) if tokenizer else TextSettings(),
-        deployment=replace(deployment, prior=results.prior.shares if results.prior else None, loss=loss),
-        threshold=results.results[-1].threshold,
-        used_rows=recorded_ids([splits.validation, splits.left_out, result.train_rows]),
-        reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
-        provenance={"chosen": fit.chosen, "rows": splits.rule, **provenance(run, predictor)},
     )

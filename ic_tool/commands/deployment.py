@@ -5,46 +5,62 @@ from dataclasses import fields, replace
 
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.deployment import ESTIMATE, Deployment, RowColumns, parse_ignore, parse_loss, parse_prior
+from ic_tool.core.deployment import (
+    ESTIMATE,
+    NO_GROUP,
+    Columns,
+    Deployment,
+    RowColumns,
+    parse_ignore,
+    parse_loss,
+    parse_prior,
+)
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Doubt, doubt, note
 from ic_tool.data.dataset import Dataset
+from ic_tool.data.open_dataset import Description
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
 
-def stated_deployment(settings: Settings) -> Deployment:
+def stated_description(settings: Settings) -> Description:
     prior = None if settings.prior is None else parse_prior(settings.prior)
     loss = settings.loss and str(parse_loss(settings.loss))
     ignore = None if settings.ignore is None else parse_ignore(settings.ignore)
-    columns = settings.group, settings.time, settings.sample_weight
-    return Deployment(*columns, prior, settings.threshold, loss, ignore=ignore)
+    rows = settings.group, settings.time, settings.sample_weight
+    columns = Columns(**{each.name: getattr(settings, each.name) for each in fields(Columns)})
+    return Description(Deployment(*rows, prior, settings.threshold, loss, ignore=ignore), columns)
 
 
-def recorded_deployment(calibrations: Sequence[Calibration | None]) -> Deployment:
+def recorded_description(calibrations: Sequence[Calibration | None]) -> Description:
     """The last model's comes first: a baseline is measured as the model that it is compared with."""
-    recorded = Deployment()
-    for calibration in filter(None, calibrations):
-        recorded = calibration.deployment.over(recorded)
+    recorded = Description()
+    for each in filter(None, calibrations):
+        recorded = Description(each.deployment.over(recorded.deployment), each.columns.over(recorded.columns))
     return recorded
 
 
-def settled(dataset: Dataset, stated: Deployment, recorded: Deployment) -> Dataset:
+def settled(dataset: Dataset, stated: Description, recorded: Description) -> Dataset:
     """Says what is taken from the record, and drops the recorded columns that this data does not have."""
     deployment, taken = dataset.deployment, []
     for name in (each.name for each in fields(Deployment) if each.name != "threshold"):
-        value, flag = getattr(recorded, name), f"--{name.replace('_', '-')}"
-        if value is None or getattr(stated, name) is not None or getattr(deployment, name) != value:
+        value, flag = getattr(recorded.deployment, name), f"--{name.replace('_', '-')}"
+        if value is None or getattr(stated.deployment, name) is not None or getattr(deployment, name) != value:
             continue
-        if hasattr(RowColumns, name) and not dataset.has_column(value):
+        if hasattr(RowColumns, name) and (name, value) != ("group", NO_GROUP) and not dataset.has_column(value):
             deployment = replace(deployment, **{name: None})
-            dataset.messages.warn(
+            text = (
                 f'{dataset.name}: has no "{value}", which the model was calibrated with as {flag}, so these figures '
                 f"go without it. Add it, or give {flag} its name here."
             )
+            dataset.messages.add(note(text) if name == "time" else doubt(Doubt.ROWS, text))
         elif name != "target_transform":
             value = ",".join(map(str, value)) or "none" if name == "ignore" else value
-            taken.append("its --prior" if name == "prior" else f"{flag} {value}")
+            taken.append("its --prior" if isinstance(value, tuple) else f"{flag} {value}")
+    taken += [
+        f"its --{name}" for name, value in vars(dataset.columns).items() if value and not getattr(stated.columns, name)
+    ]
     if taken:
         dataset.messages.note(f"As in the model's calibration, this run uses {', '.join(taken)}.")
     if deployment.prior == ESTIMATE and dataset.unlabeled is None:

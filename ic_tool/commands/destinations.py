@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ic_tool.checkpoints.calibration_file import calibration_path
-from ic_tool.core.drafts import clear_abandoned_drafts
+from ic_tool.commands.settings import Settings
+from ic_tool.core.drafts import clear_abandoned_drafts, stays_half_replaced
 from ic_tool.core.errors import InputError
 from ic_tool.core.hub_names import hub_name_of, is_hub_name
 from ic_tool.core.messages import Messages
@@ -24,7 +25,23 @@ def as_paths(models: Path | str | Sequence[Path | str]) -> list[Path]:
 def model_path(model: Path | str) -> Path:
     """A hub name becomes its folder in the hub's cache."""
     name = Path(model).as_posix()
-    return download(name) if is_hub_name(name) else as_paths(model)[0]
+    if is_hub_name(name):
+        return download(name)
+    if stays_half_replaced(path := as_paths(model)[0]):
+        raise InputError(
+            f"{path}: another run is replacing it, or was killed while it did, so its files may not belong together. "
+            "Wait for that run, or run it again with --force."
+        )
+    return path
+
+
+def side_files(settings: Settings, figure: Path | None = None) -> list[Path]:
+    """The outputs that are no model."""
+    return [
+        Path(each)
+        for each in (*settings.report, settings.predictions, settings.curves, settings.changes, figure)
+        if each
+    ]
 
 
 def calibrated_path(model: Path) -> Path:
@@ -37,11 +54,20 @@ def calibrated_path(model: Path) -> Path:
     return model.with_name(f"{model.name.removesuffix(suffix)}.calibrated{suffix}")
 
 
-def model_destinations(models: Sequence[Path], output: Path | str | None, force: bool) -> list[Path]:
-    """`output` is a folder to write into if there are several models, or if it is one and the model is a file."""
+def model_destinations(
+    models: Sequence[Path], output: Path | str | None, force: bool, others: Sequence[Path] = ()
+) -> list[Path]:
+    """`output` is a folder to write into if there are several models, or if it is one and the model is a file.
+
+    `others` are the run's other outputs, which may lie in that folder.
+    """
+    inner = {each.resolve() for each in others}
+    is_folder = output is not None and (
+        Path(output).is_dir() or any(Path(output).resolve() in each.parents for each in inner)
+    )
     if output is None:
         destinations = [calibrated_path(model) for model in models]
-    elif len(models) > 1 or (Path(output).is_dir() and not models[0].is_dir()):
+    elif len(models) > 1 or (is_folder and not models[0].is_dir()):
         names = [calibrated_path(model).name for model in models]
         distinct = len(set(names)) == len(names)
         destinations = [Path(output, name if distinct else f"{place}-{name}") for place, name in enumerate(names, 1)]
@@ -57,9 +83,15 @@ def model_destinations(models: Sequence[Path], output: Path | str | None, force:
                 f"{destination}: would be in the format of {model}, since ictool converts nothing, and loaders go by "
                 f'the suffix. End the name in "{model.suffix}".'
             )
-        if destination.is_dir() and not (calibration_path(destination).exists() or _is_copy(destination, model)):
+        # A run that was stopped has left its reports there.
+        is_free = destination.is_dir() and all(
+            each.resolve() in inner for each in destination.rglob("*") if not each.is_dir()
+        )
+        if destination.is_dir() and not (
+            is_free or calibration_path(destination).exists() or _is_copy(destination, model)
+        ):
             raise InputError(f"{destination}: is a folder that ictool did not write. Remove it, or choose another -o.")
-        check_new(destination, models, force)
+        check_new(destination, models, force or is_free)
         check_new(calibration_path(destination), models, force)
     return destinations
 
@@ -78,10 +110,10 @@ def _is_copy(folder: Path, model: Path) -> bool:
     return bool(names) and model.is_dir() and all((model / name).exists() for name in names)
 
 
-def warn_of_older_outputs(destinations: Sequence[Path], messages: Messages) -> None:
+def note_older_outputs(destinations: Sequence[Path], messages: Messages) -> None:
     for destination in destinations:
         if destination.exists():
-            messages.warn(
+            messages.note(
                 f"{destination}: is from an earlier run, and these figures are not its own: this run failed, and "
                 "wrote no model. Remove it, so that it is not shipped by mistake."
             )

@@ -1,19 +1,22 @@
 """`evaluate` and `reliability`: measure models, ensembles and MC Dropout."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import joined_job
 from ic_tool.commands.deployment import with_thresholds
+from ic_tool.commands.destinations import side_files
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, as_list, files_among, open_models
 from ic_tool.commands.notation import parse_passes
-from ic_tool.commands.run import start_run
+from ic_tool.commands.reads import watching_reads
+from ic_tool.commands.run import messages_for, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import check_early, check_files, checked_gates, report_of, write_outputs
+from ic_tool.commands.write_outputs import check_early, checked_gates, report_of, tokenizer_folders, write_outputs
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Message, Messages
+from ic_tool.core.messages import Message
 from ic_tool.core.progress import Progress, silent
 from ic_tool.pipeline import evaluate as pipeline
 from ic_tool.pipeline.prior import check_drift
@@ -31,7 +34,7 @@ def evaluate(
     _messages: Sequence[Message] = (),
 ) -> Report:
     """Score one model or several on the same rows. `report.passed` says whether the gates held."""
-    return _score("evaluate", models, data, settings or Settings(), None, trust, progress, Messages(_messages))
+    return _score("evaluate", models, data, settings or Settings(), None, trust, progress, _messages)
 
 
 def reliability(
@@ -46,7 +49,7 @@ def reliability(
 ) -> Report:
     """As `evaluate`, and draw the reliability diagrams to `output`: .png, .svg or .pdf."""
     figure = Path(output) if output else None
-    return _score("reliability", models, data, settings or Settings(), figure, trust, progress, Messages(_messages))
+    return _score("reliability", models, data, settings or Settings(), figure, trust, progress, _messages)
 
 
 @keeping_global_state()
@@ -59,22 +62,27 @@ def _score(
     figure: Path | None,
     trust: bool,
     progress: Progress,
-    messages: Messages,
+    said: Sequence[Message],
 ) -> Report:
+    messages = messages_for(settings, said)
     given, baselines = as_list(models, settings), as_list(settings.baseline, settings) if settings.baseline else []
     passes = () if settings.mc_dropout is None else parse_passes(settings.mc_dropout)
     files = files_among([*baselines, *given])
     _check_request(settings, len(given), len(passes))
-    check_early(settings, files, has_baseline=bool(baselines), figure=figure)
+    check_early(settings, has_baseline=bool(baselines), figure=figure)
     if baselines and not given:
         raise InputError("--baseline: needs a map to compare with it. Name one.")
-    opened = open_models([*baselines, *given], settings, trust, messages)
-    with start_run(data, opened.facts, settings, progress, messages, opened.calibrations) as run:
-        check_files(settings, run.inputs, figure=figure)
+    with watching_reads(side_files(settings, figure)) as reads, ExitStack() as stack:
+        reads.add(files)
+        opened = open_models([*baselines, *given], settings, trust, messages)
+        messages.accept(name for each in opened.calibrations[len(baselines) :] if each for name in each.accepted)
+        run = stack.enter_context(start_run(data, opened.facts, settings, progress, messages, opened.calibrations))
+        reads.add([*opened.paths, *run.inputs])
         request = RowRequest(Split(settings.split) if settings.split else None, settings.all_rows, settings.limit)
-        scored = ScoredRows(run, request, opened.held_out, opened.calibrations)
+        scored = ScoredRows(run, request, opened.trainings, opened.calibrations)
         predictors = opened.prepare(run, scored.rows, scored.spare, fitting=False)
         predictors = with_thresholds(run, predictors, opened.calibrations)
+        reads.add(tokenizer_folders(predictors))
         gates = checked_gates(settings, predictors[0], bool(baselines))
         scored.check_copies()
         compared = predictors[: len(baselines)], predictors[len(baselines) :]
@@ -85,7 +93,7 @@ def _score(
         if (prior := measured.results.prior) and (known := opened.calibrations[-1]):
             check_drift(run, predictors[-1].name, known.deployment.prior, prior)
         report = report_of(run, command, predictors[-1], measured, gates)
-        return write_outputs(settings, report, measured, files, figure=figure)
+        return write_outputs(settings, report, measured, files, reads, figure=figure)
 
 
 def _check_request(settings: Settings, models: int, pass_counts: int) -> None:

@@ -35,6 +35,7 @@ class Lookup:
     network: Network | None = None
     inputs: Inputs | None = None
     obstacle: InputError | None = None
+    read: tuple[Path, ...] = ()  # for the data
 
     def readout(self, head: str | None) -> Readout:
         """Where the model cannot be run, a head that the user names is taken at their word."""
@@ -63,13 +64,18 @@ def look_up(
     except UnknownInputError as obstacle:
         if data is None:
             return Lookup(model.checkpoint, model, obstacle=obstacle)
-    with start_run(data, ModelFacts(model.signature, model.classes or ()), settings, silent, messages) as run:
+    # The rows only show the input's shape, so no doubt about them matters.
+    with start_run(data, ModelFacts(model.signature, model.classes or ()), settings, silent, Messages()) as run:
         rows = run.dataset.split(run.dataset.last_split)
         capturer = prepare_capturer(
             run, model, calibration_of(model.checkpoint, settings.head, messages), rows, lambda: rows
         )
         return Lookup(
-            model.checkpoint, model, network_of(capturer), next(rows.batches(PROBE_ROWS, capturer.preprocessing))
+            model.checkpoint,
+            model,
+            network_of(capturer),
+            next(rows.batches(PROBE_ROWS, capturer.preprocessing)),
+            read=tuple(run.inputs),
         )
 
 

@@ -1,6 +1,8 @@
 """What a model's `.ictool` file says about it. A head is found by its values, whatever the checkpoint calls it."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -9,22 +11,36 @@ from ic_tool.backends.torch.layers import Layer
 from ic_tool.checkpoints.calibration_file import calibration_path, read_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.calibration import Calibration
+from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 
 
 def calibration_of(checkpoint: Checkpoint, head: str | None, messages: Messages) -> Calibration | None:
+    """From the file of the model's own name; else, as for a renamed copy, from another in the same folder."""
     path = calibration_path(checkpoint.path)
-    if not path.exists():
-        return None
-    calibration = read_calibration(path)
-    if holds(checkpoint, calibration):
-        return calibration.for_head(head)
-    messages.warn(
-        f"{path}: is ignored, since {checkpoint.path} does not have the head that it records. "
-        "Remove it, or put the model's own .ictool file in its place."
-    )
+    if path.exists() and (found := _record_of(checkpoint, read_calibration(path))):
+        return found.for_head(head)
+    for other in sorted(set(path.parent.glob("*.ictool")) - {path}):
+        with suppress(InputError):  # it may be any model's
+            found = _record_of(checkpoint, read_calibration(other))
+            # A head that nothing changed may be that of the original, or of any model that was made from it.
+            if found and found.is_a_change and not found.scores:
+                messages.note(f"{checkpoint.name}: has the head that {other.name} records, so that record is used.")
+                return found.for_head(head)
+    if path.exists():
+        messages.doubt(
+            Doubt.MODEL,
+            f"{path}: is ignored, since {checkpoint.path} does not have the head that it records. "
+            "Remove it, or put the model's own .ictool file in its place.",
+        )
     return None
+
+
+def _record_of(checkpoint: Checkpoint, calibration: Calibration) -> Calibration | None:
+    """The latest link of the chain whose head the model has."""
+    links = (replace(each, others=calibration.others) for each in calibration.chain)
+    return next((each for each in links if holds(checkpoint, each)), None)
 
 
 def holds(checkpoint: Checkpoint, calibration: Calibration) -> bool:
@@ -46,11 +62,9 @@ def tensor_holding(tensors: Mapping[str, Tensor], name: str, values: Tensor) -> 
 
 def made_from(checkpoint: Checkpoint, calibrations: Sequence[Calibration | None]) -> Calibration | None:
     """One that had this model as its original, and so knows its preprocessing."""
-    for calibration in calibrations:
-        if calibration and all(
-            layers_holding(checkpoint.tensors, each.old, each.dtype) for each in calibration.changes
-        ):
-            return calibration
+    for link in (link for each in calibrations if each for link in each.chain):
+        if all(layers_holding(checkpoint.tensors, each.old, each.dtype) for each in link.changes):
+            return link
     return None
 
 

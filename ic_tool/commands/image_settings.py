@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ic_tool.commands.notation import NORMALISATIONS, Normalisation, parse_normalisation, parse_size, show_size
+from ic_tool.commands.notation import parse_normalisation, parse_size
 from ic_tool.commands.settings import Settings
+from ic_tool.core.image_notation import NORMALISATIONS, Normalisation
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing, Size
 from ic_tool.data.pixels import ImageSettings
 
@@ -51,7 +52,7 @@ def image_choices(
     elif native and (normalisation or native == usual):
         geometries = [Geometry()]
     else:
-        geometries = [*([Geometry()] if native else []), *_usual_geometries(usual, native)]
+        geometries = [*([Geometry()] if native else []), *usual_geometries(usual, native)]
         guessed.add(SIZE)
 
     def build(geometry: Geometry, normalisation: Normalisation, channels: int) -> ImagePreprocessing:
@@ -61,18 +62,6 @@ def image_choices(
 
     normalisations = (normalisation,) if normalisation else tuple(NORMALISATIONS.values())
     return ImageChoices(tuple(geometries), normalisations, build, frozenset(guessed))
-
-
-def pinning_flags(images: ImagePreprocessing) -> str:
-    """The flags that give this preprocessing."""
-    mean, std = (side[:1] if len(set(side)) == 1 else side for side in (images.mean, images.std))
-    names = [name for name, normalisation in NORMALISATIONS.items() if normalisation == (mean, std)]
-    numbers = ":".join(",".join(f"{number:.8g}" for number in side) for side in (mean, std))
-    sizes = [
-        f"{flag} {show_size(size)}" for flag, size in (("--resize", images.resize), ("--crop", images.crop)) if size
-    ]
-    interpolation = [f"--interpolation {images.interpolation}"] * (images.interpolation != "bilinear")
-    return " ".join([f"--normalize {names[0] if names else numbers}", *sizes, *interpolation])
 
 
 def _overridden(own: ImagePreprocessing | None, resize: Size | None, crop: Size | None) -> Geometry:
@@ -99,7 +88,7 @@ def _stated_normalisation(settings: Settings, spec: ImageSettings) -> Normalisat
     return None
 
 
-def _usual_geometries(usual: Size | None, native: Size | None) -> list[Geometry]:
+def usual_geometries(usual: Size | None, native: Size | None) -> list[Geometry]:
     height, width = usual if isinstance(usual, tuple) else (_IMAGENET_SIDE, _IMAGENET_SIDE)
     squeezed = [] if (height, width) == native else [Geometry((height, width))]
     return [*squeezed, Geometry(round(height / _CROP_SHARE), height)] if height == width else squeezed

@@ -4,22 +4,23 @@ import os
 import shlex
 import subprocess
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import stored_dtype
 from ic_tool.backends.torch.readouts import OutputReadout, Readout
 from ic_tool.commands.destinations import model_path
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
-from ic_tool.commands.image_settings import pinning_flags
-from ic_tool.commands.run import model_options
+from ic_tool.commands.run import messages_for, model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import listing
-from ic_tool.core.messages import Messages
+from ic_tool.core.image_notation import pinning_flags
+from ic_tool.core.messages import Doubt, Message
 from ic_tool.fit.calibrate_head import modes_for
 from ic_tool.fit.methods import METHODS, MODES
 from ic_tool.tasks.table import TASKS
@@ -55,19 +56,29 @@ class Inspection:
     next_command: str
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
-    passed: bool  # False after a warning, under `fail_on_warning`
+    doubts: tuple[str, ...]
+    passed: bool  # False with a doubt open, under `fail_on_warning`
 
 
 def inspect(
-    model: Path | str, settings: Settings | None = None, *, data: Path | str | None = None, trust: bool = False
+    model: Path | str,
+    settings: Settings | None = None,
+    *,
+    data: Path | str | None = None,
+    trust: bool = False,
+    _messages: Sequence[Message] = (),
+    _runs_programs: bool = True,
 ) -> Inspection:
     """Needs `data` only for a model whose input shape can be neither read nor guessed."""
     settings, path = settings or Settings(), model_path(model)
-    messages = Messages()
-    lookup = look_up(path, data, settings, model_options(settings, trust), messages)
+    messages, options = (
+        messages_for(settings, _messages),
+        replace(model_options(settings, trust), runs_programs=_runs_programs),
+    )
+    lookup = look_up(path, data, settings, options, messages)
     checkpoint, loaded, network = lookup.checkpoint, lookup.model, lookup.network
     if lookup.obstacle:
-        messages.warn(str(lookup.obstacle))
+        messages.doubt(Doubt.MODEL, str(lookup.obstacle))
     if loaded:
         messages.add(*loaded.image_messages)
     calibration = calibration_of(checkpoint, settings.head, messages)
@@ -76,12 +87,17 @@ def inspect(
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
     images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
     if calibration and calibration.guessed:
-        messages.warn(
+        messages.note(
             f"{path}: its preprocessing was a guess, in the run that calibrated it. Check it against production's."
         )
     head = _head_facts(lookup, readout) if readout else None
     if network and network.layout.position_axes:
         messages.note(f"{checkpoint.name}: gives scores at each position, so its data needs masks or tags.")
+    if calibration and calibration.earlier:
+        modes = ", then ".join(each.mode for each in reversed(calibration.chain))
+        messages.note(f"{checkpoint.name}: was calibrated {len(calibration.chain)} times: {modes}.")
+    if network:
+        messages.add(*later_steps(network))
     if calibration and calibration.others:
         names = listing([each.changes[0].name.removesuffix(".weight") for each in calibration.others])
         messages.note(f"{checkpoint.name}: has other heads that are calibrated: {names}.")
@@ -106,6 +122,7 @@ def inspect(
         next_command=_next_command(lookup, head, calibration, settings, data, trust),
         warnings=messages.warnings,
         notes=messages.notes,
+        doubts=messages.doubts,
         passed=not (settings.fail_on_warning and messages.warnings),
     )
 

@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
-from torch import Tensor, nn
+from torch import nn
 
 from ic_tool.commands.destinations import model_path
 from ic_tool.commands.networks import Networks
 from ic_tool.commands.run import Run, model_options
 from ic_tool.commands.saved_scores import ScoreMaps
 from ic_tool.commands.settings import Settings
-from ic_tool.core.calibration import Calibration
+from ic_tool.core.calibration import Calibration, TrainingRecord
 from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
@@ -29,7 +29,8 @@ class Models(Protocol):
     names: list[str]
     facts: ModelFacts
     calibrations: list[Calibration | None]  # that each has had already
-    held_out: list[Tensor]  # for each that `ictool train` made, the ids of the rows that it was not trained on
+    trainings: list[TrainingRecord]  # of those that `ictool train` made
+    paths: list[Path]  # all that they were read from
 
     def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
         """One for each, or none."""

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.placement import CPU
-from ic_tool.commands.destinations import model_destinations
+from ic_tool.commands.destinations import model_destinations, side_files
 from ic_tool.commands.history import calibration_of, holds
 from ic_tool.commands.prepare import network_of, prepare
 from ic_tool.commands.run import Run
-from ic_tool.commands.write_model import head_changes, model_outputs, verify_behaviour
+from ic_tool.commands.write_model import head_changes, model_outputs, note_files_left_out, other_files, verify_behaviour
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
@@ -51,7 +51,8 @@ class Networks:
                     known.for_head(head) if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
                 )
         self.names = [model.checkpoint.name for model in self._models]
-        self.held_out = [model.training.validation_rows for model in self._models if model.training]
+        self.trainings = [model.training for model in self._models if model.training]
+        self.paths = [*self._paths, *(path for model in self._models for path in other_files(model))]
         classes = next((model.classes for model in self._models if model.classes), ())
         self.facts = ModelFacts(Signature.union([model.signature for model in self._models]), classes)
 
@@ -61,11 +62,15 @@ class Networks:
                 "An ensemble is calibrated either from files or in memory. Give every member the same way."
             )
         if self._paths:
-            return model_destinations(self._paths, output, force)
-        return model_destinations([Path(f"{name}.pt") for name in self.names], output, force) if output else []
+            destinations = model_destinations(self._paths, output, force, side_files(run.settings))
+            for model in self._models:
+                note_files_left_out(model.checkpoint, run.messages)
+            return destinations
+        names = [Path(f"{name}.pt") for name in self.names]
+        return model_destinations(names, output, force, side_files(run.settings)) if output else []
 
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
-        predictors = prepare(run, self._models, self.calibrations, rows, spare)
+        predictors = prepare(run, self._models, self.calibrations, rows, spare, fitting)
         for network in (network_of(each.capturer) for each in predictors):
             if fitting and not network.readout.layers:
                 raise InputError(
@@ -81,7 +86,9 @@ class Networks:
 
         def verify(draft: Path) -> None:
             if self._paths:  # a module's state dict is that of its copy, which has been verified
-                verify_behaviour(network, changes, inputs, load_model(draft, self._options))
+                verify_behaviour(
+                    network, changes, inputs, load_model(draft, self._options.for_a_copy_of(network.model))
+                )
 
         return model_outputs(network.model.checkpoint, changes, record, destination, verify, force)
 

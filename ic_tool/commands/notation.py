@@ -1,26 +1,14 @@
 """The short notations that settings are written in."""
 
 import ast
+import csv
 import math
 import re
+from collections import Counter
 
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.core.image_notation import NORMALISATIONS, Normalisation
 
-Normalisation = tuple[tuple[float, ...], tuple[float, ...]]  # mean, std
-
-# In the order in which they are tried.
-NORMALISATIONS: dict[str, Normalisation] = {
-    "imagenet": ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
-    "none": ((0.0,), (1.0,)),
-    "half": ((0.5,), (0.5,)),
-    "cifar10": ((0.4914, 0.4822, 0.4465), (0.2470, 0.2435, 0.2616)),
-    "cifar10-narrow": ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),  # miscomputed once, and widely copied
-    "cifar100": ((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762)),
-    "clip": ((0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)),
-    "mnist": ((0.1307,), (0.3081,)),
-    "fashion-mnist": ((0.2860,), (0.3530,)),
-    "raw": ((0.0,), (1 / 255,)),
-}
 _LARGEST_SIDE = 8192
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
@@ -47,6 +35,25 @@ def parse_normalisation(text: str) -> Normalisation:
     return mean, std
 
 
+def parse_names(flag: str, given: object) -> tuple[str, ...] | None:
+    """A list, or one text as a line of CSV: a name with a comma in it goes in double quotes."""
+    if given is None:
+        return None
+    parts = (
+        given
+        if isinstance(given, list | tuple)
+        else next(csv.reader([" ".join(str(given).splitlines())], skipinitialspace=True), [])
+    )
+    names = tuple(str(each).strip() for each in parts)
+    if not names or not all(names):
+        raise InputError(f'{flag} "{given}": has an empty name. Write the names with commas between them, as in a,b.')
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f'{flag}: "{twice[0]}" is listed twice. List each once.')
+    if flag == "--text" and len(names) > 2:
+        raise InputError(f"--text: names {len(names)} columns. Give one, or the two of a sentence pair.")
+    return names
+
+
 def parse_size(flag: str, text: int | str) -> int | tuple[int, int]:
     sides = _whole_numbers(text)
     if not 1 <= len(sides) <= 2 or max(sides) > _LARGEST_SIDE:
@@ -54,10 +61,6 @@ def parse_size(flag: str, text: int | str) -> int | tuple[int, int]:
             f'{flag} "{text}": write pixels from 1 to {_LARGEST_SIDE}, as in 224 or 224x160 (height first).'
         )
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
-
-
-def show_size(size: int | tuple[int, int]) -> str:
-    return str(size) if isinstance(size, int) else f"{size[0]}x{size[1]}"
 
 
 def parse_shape(text: int | str) -> tuple[int, ...]:

@@ -7,16 +7,19 @@ from functools import partial
 from torch import Tensor
 
 from ic_tool.backends.backend import PROBE_ROWS
+from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
 from ic_tool.backends.torch.outputs import Request
 from ic_tool.commands.history import made_from
 from ic_tool.commands.image_search import image_capturer
-from ic_tool.commands.image_settings import pinning_flags
 from ic_tool.commands.run import Run
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.image_notation import pinning_flags
+from ic_tool.core.messages import Doubt
+from ic_tool.core.paths import found_again
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Preprocessing, TextSettings, Tokenizer
 from ic_tool.core.progress import silent
@@ -34,33 +37,50 @@ _CALIBRATE_AGAIN = "and holds only for that. If production differs, calibrate th
 
 
 def prepare(
-    run: Run, models: Sequence[Model], calibrations: Sequence[Calibration | None], rows: Rows, spare: Callable[[], Rows]
+    run: Run,
+    models: Sequence[Model],
+    calibrations: Sequence[Calibration | None],
+    rows: Rows,
+    spare: Callable[[], Rows],
+    fitting: bool,
 ) -> list[Predictor]:
     if run.by not in (None, "class"):
         rows.column(str(run.by))  # to refuse an unknown one before the model runs
     capturers = [
-        prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare)
+        prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare, fitting)
         for model, own in zip(models, calibrations, strict=True)
     ]
+    for each in capturers:
+        run.messages.add(*later_steps(network_of(each)))
     _require_alike(capturers, [counted(capturer.backend.head.outputs, "output") for capturer in capturers])
     labellings = [_labelling(run, each, known) for each, known in zip(capturers, calibrations, strict=True)]
-    _require_alike(capturers, [f"a {labelling.task} task" for labelling in labellings])
-    _require_alike(capturers, [labelling.names for labelling in labellings])
     if len(flags := {pinning_flags(images) for each in capturers if (images := each.preprocessing.images)}) > 1:
-        run.messages.warn(
+        run.messages.note(
             f"The models get different preprocessing ({'; '.join(sorted(flags))}), which is part of any difference "
             "between them. Pass those flags to give them all the same."
         )
-    return [_predictor(run, *pair) for pair in zip(capturers, labellings, strict=True)]
+    require_same_labelling(predictors := [_predictor(run, *pair) for pair in zip(capturers, labellings, strict=True)])
+    return predictors
+
+
+def require_same_labelling(predictors: Sequence[Predictor]) -> None:
+    capturers = [each.capturer for each in predictors]
+    _require_alike(capturers, [f"a {each.labelling.task} task" for each in predictors])
+    _require_alike(capturers, [each.labelling.names for each in predictors])
 
 
 def prepare_capturer(
-    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
+    run: Run,
+    model: Model,
+    calibration: Calibration | None,
+    rows: Rows,
+    spare: Callable[[], Rows],
+    fitting: bool = False,
 ) -> Capturer:
     run.messages.add(*model.messages)
-    _warn_of_ignored_settings(run)
+    _check_ignored_settings(run)
     if run.dataset.kind == "images":
-        return check_feeding(run, _for_images(run, model, calibration, rows, spare), rows)
+        return check_feeding(run, _for_images(run, model, calibration, rows, spare, fitting), rows)
     tokenizer = _tokenizer(run, model, calibration, rows) if run.dataset.kind == "text" else None
     return check_feeding(run, _studied(run, model, rows, Preprocessing(tokenizer=tokenizer)), rows)
 
@@ -136,7 +156,7 @@ def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[s
 
 
 def _for_images(
-    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows]
+    run: Run, model: Model, calibration: Calibration | None, rows: Rows, spare: Callable[[], Rows], fitting: bool
 ) -> Capturer:
     run.messages.add(*model.image_messages)
     recorded = calibration and calibration.images
@@ -146,12 +166,20 @@ def _for_images(
         else Preprocessing(model.images)
     )
     capturer = image_capturer(
-        run, model, inherited, rows, spare, partial(_studied, run, model, rows), partial(_row_losses, run)
+        run,
+        model,
+        inherited,
+        rows,
+        spare,
+        partial(_studied, run, model, rows),
+        partial(_row_losses, run),
+        is_tried=not fitting and bool(calibration and calibration.guess_was_tried),
     )
     images = capturer.preprocessing.images
     if recorded and recorded != images:
-        run.messages.warn(
-            f"{model.checkpoint.path}: the calibration was fitted with {pinning_flags(recorded)}, {_CALIBRATE_AGAIN}"
+        run.messages.doubt(
+            Doubt.PREPROCESSING,
+            f"{model.checkpoint.path}: the calibration was fitted with {pinning_flags(recorded)}, {_CALIBRATE_AGAIN}",
         )
     elif images and not recorded and model.images:
         run.messages.note(f"{model.checkpoint.path}: with its own settings, its images get {pinning_flags(images)}.")
@@ -160,28 +188,43 @@ def _for_images(
 
 def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
     settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
-    source = settings.tokenizer or spec.tokenizer or recorded.tokenizer
+    source = settings.tokenizer or spec.tokenizer or _recorded_tokenizer(model, recorded.tokenizer)
     length = settings.max_length or spec.max_length or recorded.max_length
     tokenizer = load_tokenizer(
         model, TextSettings(str(source) if source else None, length), rows.sources[0].has_label_maps
     )
     if recorded.max_length not in (None, tokenizer.max_length):
-        run.messages.warn(
+        run.messages.doubt(
+            Doubt.PREPROCESSING,
             f"{model.checkpoint.path}: its calibration was fitted with --max-length {recorded.max_length}, "
-            + _CALIBRATE_AGAIN
+            + _CALIBRATE_AGAIN,
         )
     return tokenizer
 
 
-def _warn_of_ignored_settings(run: Run) -> None:
+def _recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
+    """A folder is recorded with "./" before it, so that it is never taken for a name on the hub."""
+    if not (recorded and recorded.startswith("./")):
+        return recorded
+    if not (folder := found_again(recorded, model.checkpoint.path)).is_dir():
+        raise InputError(
+            f"{model.checkpoint.name}: was calibrated with the tokenizer {folder}, which is neither in this folder nor "
+            "beside the model. Give its place with --tokenizer."
+        )
+    return str(folder)
+
+
+def _check_ignored_settings(run: Run) -> None:
     settings, dataset = run.settings, run.dataset
     for_images = settings.normalize or settings.resize or settings.crop or settings.interpolation
     if dataset.kind != "images" and (for_images or dataset.images != ImageSettings()):
-        run.messages.warn(
+        run.messages.doubt(
+            Doubt.PREPROCESSING,
             f"{dataset.name}: holds no images to preprocess (arrays of floats go in untouched), so --normalize, "
-            '--resize, --crop, --interpolation and a spec\'s "images" are ignored. Leave them out.'
+            '--resize, --crop, --interpolation and a spec\'s "images" are ignored. Leave them out.',
         )
     if dataset.kind != "text" and (settings.tokenizer or settings.max_length):
-        run.messages.warn(
-            f"{dataset.name}: holds no text, so --tokenizer and --max-length are ignored. Leave them out."
+        run.messages.doubt(
+            Doubt.PREPROCESSING,
+            f"{dataset.name}: holds no text, so --tokenizer and --max-length are ignored. Leave them out.",
         )

@@ -1,27 +1,29 @@
 """What one run of a command shares among its models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
 from ic_tool.backends.backend import Backend
 from ic_tool.backends.torch.devices import choose_device
-from ic_tool.commands.deployment import recorded_deployment, settled, stated_deployment
+from ic_tool.commands.deployment import recorded_description, settled, stated_description
 from ic_tool.commands.notation import parse_argument
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.deployment import ESTIMATE
+from ic_tool.core.deployment import ESTIMATE, Columns
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Message, Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.find_group import with_found_group
 from ic_tool.data.in_memory import dataset_in_memory
+from ic_tool.data.open_dataset import open_dataset
+from ic_tool.data.references import refuse_table_flags
 from ic_tool.features.capture import Capturer
 from ic_tool.features.spill import ChunkStore
 from ic_tool.loading.load_model import ModelOptions
@@ -42,8 +44,7 @@ class Run(Context):
     @property
     def inputs(self) -> list[Path]:
         """The files that are read, besides the models."""
-        code = (self.settings.arch or "").rpartition(":")[0]
-        return [*self.dataset.paths, *([Path(code)] if code.endswith(".py") else [])]
+        return [*self.dataset.paths, *code_files(self.settings)]
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def start_run(
         choose_device(settings.device),
         ChunkStore(memory_share(settings), feature_cache(settings).directory),
     )
-    stated, recorded = stated_deployment(settings), recorded_deployment(calibrations)
+    stated, recorded = stated_description(settings), recorded_description(calibrations)
     unlabeled = str(settings.unlabeled) if settings.unlabeled else None
     if isinstance(data, Path | str):
         dataset = open_dataset(
@@ -74,12 +75,25 @@ def start_run(
     elif unlabeled:
         raise InputError('unlabeled: names a file, and the data is in memory. Give those rows as data["unlabeled"].')
     else:
-        dataset = dataset_in_memory(data, facts, progress, messages, stated.over(recorded))
-    dataset = settled(dataset, stated, recorded)
+        refuse_table_flags("data in memory", stated.columns)
+        dataset = dataset_in_memory(data, facts, progress, messages, stated.deployment.over(recorded.deployment))
+        columns = Columns(classes=stated.columns.over(recorded.columns).classes)
+        dataset = replace(dataset, classes=columns.classes, columns=columns)
+    dataset = with_found_group(settled(dataset, stated, recorded), settings.by)
     if unlabeled and dataset.deployment.prior != ESTIMATE and not settings.batchnorm:
-        messages.warn(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
-    shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit)
+        messages.note(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
+    shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit, settings.examples)
     yield Run(dataset, messages, progress, *shared, settings, device, store)
+
+
+def code_files(settings: Settings) -> list[Path]:
+    code = (settings.arch or "").rpartition(":")[0]
+    return [Path(code)] if code.endswith(".py") else []
+
+
+def messages_for(settings: Settings, earlier: Iterable[Message] = ()) -> Messages:
+    mismatches = (Doubt.COLUMNS, Doubt.INPUTS, Doubt.LABELS, Doubt.RETRAINING) if settings.allow_mismatch else ()
+    return Messages(earlier, (*settings.accept, *mismatches))
 
 
 def model_options(settings: Settings, trust: bool) -> ModelOptions:

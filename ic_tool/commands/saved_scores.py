@@ -8,17 +8,17 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from torch import Tensor
 
 from ic_tool.backends.scores import LEAST_PROBABILITY, SavedScores, facts_of, identity, scores_in
 from ic_tool.checkpoints.calibration_file import read_calibration, write_calibration
 from ic_tool.commands.destinations import check_new
 from ic_tool.commands.run import Run
-from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.calibration import Calibration, HeadChange, TrainingRecord
 from ic_tool.core.choices import ScoreKind, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.rows import Rows
@@ -33,19 +33,19 @@ class ScoreMaps:
     """The maps that were given, or with none, the scores as they stand."""
 
     def __init__(self, paths: Sequence[Path], kind: ScoreKind) -> None:
-        self._kind, self._paths, self.facts = kind, paths, facts_of(kind)
+        self._kind, self.paths, self.facts = kind, list(paths), facts_of(kind)
         self.names = [*map(str, paths)] or [kind.value]
         self.calibrations: list[Calibration | None] = [_read_map(path, kind) for path in paths] or [None]
-        self.held_out: list[Tensor] = []
+        self.trainings: list[TrainingRecord] = []
 
     def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
         if output is None and not run.dataset.paths:
             return []
-        name = f"{self._paths[0].stem}.calibrated" if self._paths else Path(run.dataset.name).stem
+        name = f"{self.paths[0].stem}.calibrated" if self.paths else Path(run.dataset.name).stem
         path = Path(output or "", f"{name}.ictool") if output is None or Path(output).is_dir() else Path(output)
         if path.suffix != ".ictool":
             raise InputError(f'{path}: with --scores only the calibration is written. End the name in ".ictool".')
-        check_new(path, self._paths, force)
+        check_new(path, self.paths, force)
         return [path]
 
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
@@ -93,7 +93,7 @@ class ScoreMaps:
             if not (names := rows.sources[0].input_names(0)):
                 raise
             raise InputError(
-                f'{error} Here the model\'s outputs are the columns {listing(names)}; "features" in a spec sets them.'
+                f"{error} Here the model's outputs are the columns {listing(names)}; --features sets them."
             ) from error
         if task_of(labelling).has_classes == are_values:
             remedy = (
@@ -136,8 +136,9 @@ def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelli
     is_outside = ((scores < 0) | (scores > 1 + 1e-6)).any(1)
     is_unsummed = ~torch.from_numpy(sum_to_one(scores.numpy())) & backend.is_softmax
     if backend.kind is ScoreKind.LOGITS and len(rows) >= 20 and not (is_outside | is_unsummed).any():
-        run.messages.warn(
-            f"{rows.sources[0].name}: its logits look like probabilities. If so, pass --scores probabilities."
+        run.messages.doubt(
+            Doubt.INPUTS,
+            f"{rows.sources[0].name}: its logits look like probabilities. If so, pass --scores probabilities.",
         )
     if backend.kind is not ScoreKind.PROBABILITIES:
         return
@@ -166,4 +167,4 @@ def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelli
         )
         if fitting:
             raise InputError(fault)
-        run.messages.warn(fault)
+        run.messages.doubt(Doubt.INPUTS, fault)

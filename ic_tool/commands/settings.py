@@ -11,8 +11,10 @@ from ic_tool.commands import notation
 from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
 from ic_tool.core.deployment import parse_ignore, parse_loss, parse_prior
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.core.messages import Doubt
 from ic_tool.fit.methods import MODES
 
+Names = int | str | tuple[bool | int | float | str, ...] | None  # several in one text have commas between them
 _CHOICES: dict[str, Iterable[str]] = {
     "scores": ScoreKind,
     "task": Task,
@@ -47,6 +49,7 @@ _RANGES = {
     "lr": (1e-30, 1e30),
     "sgd_batch_size": (1, 2**31),
     "bins": (1, 1000),
+    "examples": (0, 100),
 }
 
 
@@ -64,6 +67,11 @@ class Settings:
     head: str | None = None
     task: Task | str | None = None
     input_shape: int | str | None = None
+    # Tables and labels
+    target: Names = None
+    features: Names = None
+    text: Names = None
+    classes: Names = None
     # Images
     normalize: str | None = None
     resize: int | str | None = None
@@ -118,19 +126,30 @@ class Settings:
     require: tuple[str, ...] = ()
     strict: bool = False
     fail_on_warning: bool = False
+    accept: tuple[str, ...] = ()
     # Files to write
     report: tuple[Path | str, ...] = ()
     predictions: Path | str | None = None
     curves: Path | str | None = None
     changes: Path | str | None = None
+    examples: int = 0
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
             if (word := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _choice(name, word, choices))
-        for name in ("arch_arg", "require", "report"):
+        for name in ("arch_arg", "require", "report", "accept"):
             value = getattr(self, name)
             object.__setattr__(self, name, (value,) if isinstance(value, str | Path) else tuple(value or ()))
+        doubts = (word.strip() for each in self.accept for word in each.split(","))
+        object.__setattr__(self, "accept", tuple(_choice("accept", word, Doubt) for word in doubts))
+        for name in ("target", "features", "text", "classes"):
+            object.__setattr__(self, name, notation.parse_names(_flag(name), getattr(self, name)))
+        self._check_values()
+
+    def _check_values(self) -> None:
+        if self.features and self.text:
+            raise InputError("--features and --text: each names the model's input. Give one of them.")
         if self.l2 != "auto":
             object.__setattr__(self, "l2", _penalty(self.l2))
         for name, (least, most) in _RANGES.items():

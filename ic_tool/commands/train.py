@@ -13,9 +13,11 @@ from ic_tool.checkpoints.training_record import RECORD_KEY, encode_record
 from ic_tool.commands.destinations import TELLING_SUFFIXES, check_writable, refuse_overwriting
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.messages import Messages
+from ic_tool.core.paths import without_outer_folders
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress, silent
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from ic_tool.pipeline.measure import Entry, results_of
 from ic_tool.report.report import Report
 from ic_tool.report.text import counted
@@ -36,12 +38,13 @@ def train(
     seed: int | None = None,
     device: str = "auto",
     fail_on_warning: bool = False,
+    accept: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Report:
     """Train as `config` says, or resume an unfinished run. The report is on the validation rows."""
     settings = read_config(config, seed)
     output = output or Path(config.with_suffix(".pt").name)
-    dataset = open_dataset(settings.data, progress=progress)
+    dataset = open_dataset(settings.data, progress=progress, messages=Messages(accepted=accept))
     _check_output(output, force, [config, *dataset.paths, *settings.network_files()])
     hardware = choose_device(device)
     network = starting_network(settings, config)
@@ -56,16 +59,15 @@ def train(
     )
 
     classes = labelling.names if task_of(labelling).has_classes else None
-    record = TrainingRecord(
-        settings.arch, settings.arch_args, labelling.task, classes, preprocessing.images, rows.held_out_ids
-    )
+    arch = without_outer_folders(Path(settings.arch)) if ".py:" in settings.arch else settings.arch
+    record = TrainingRecord(arch, settings.arch_args, labelling.task, classes, preprocessing.images, rows.held_out_ids)
     learner = Learner(network, settings, labelling, hardware)
     state = RunState(_fingerprint(settings, network, training, validation))
     if state_path(output).exists() and not force:
         state = read_state(state_path(output), state.fingerprint)
     messages = dataset.messages
     if dataset.deployment.prior:
-        messages.warn(f'{dataset.name}: its "prior" is for `calibrate` and `evaluate`, and training does not use it.')
+        messages.note(f'{dataset.name}: its "prior" is for `calibrate` and `evaluate`, and training does not use it.')
     if state.epoch:
         messages.note(f"Resumed after epoch {state.epoch}.")
     training, validation = training.kept_near(hardware), validation.kept_near(hardware)
@@ -88,6 +90,7 @@ def train(
     }
     results = replace(results, curves=tuple(state.curves()))
     report = Report(**vars(results), command="train", fail_on_warning=fail_on_warning, provenance=facts)
+    report = replace(report, paths=(config, output, *dataset.paths))
     state_path(output).unlink()
     return report.with_messages(messages)
 
@@ -151,7 +154,7 @@ def _fingerprint(settings: TrainingConfig, network: nn.Module, *parts: Examples)
     digest.update(repr((Path(settings.arch).name, shapes)).encode())
     for examples in parts:
         digest.update(repr((examples.preprocessing, examples.rows.cache_scope())).encode())
-        digest.update(examples.rows.ids().numpy().tobytes())
+        digest.update(examples.rows.ids(labelled=True).numpy().tobytes())
         digest.update(examples.targets.numpy().tobytes())
         digest.update(b"" if examples.rows.weights is None else examples.rows.weights.numpy().tobytes())
     return digest.hexdigest()

@@ -19,7 +19,10 @@ from ic_tool.checkpoints.checkpoint import Checkpoint, data_path
 from ic_tool.commands.destinations import check_new
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.drafts import Draft
+from ic_tool.core.errors import listing
 from ic_tool.core.files import Output
+from ic_tool.core.messages import Messages
+from ic_tool.core.paths import found_again
 from ic_tool.core.preprocessing import Inputs
 
 
@@ -45,8 +48,33 @@ def model_outputs(
     beside = []
     if checkpoint.data_files:
         check_new(data := data_path(destination), checkpoint.data_files, force)
-        beside.append(Output(data, partial(take_from_the_draft, data.name), force))
-    return [Output(calibration_path(destination), record, force), *beside, Output(destination, write, force)]
+        beside.append(Output(data, partial(take_from_the_draft, data.name), force, checkpoint.data_files))
+    holds_only_reports = destination.is_dir() and not calibration_path(destination).exists()
+    weights = {tensor.region.file.path for tensor in checkpoint.stored.values()} if checkpoint.files else ()
+    return [
+        Output(calibration_path(destination), record, force, [checkpoint.path, *weights]),
+        *beside,
+        Output(
+            destination,
+            write,
+            force or holds_only_reports,
+            [checkpoint.path],
+        ),
+    ]
+
+
+def other_files(model: Model) -> list[Path]:
+    """That a model is read from, beside its own path."""
+    code = (model.training.architecture if model.training else "").rpartition(":")[0]
+    named = [found_again(code, model.checkpoint.path)] if code.endswith(".py") else []
+    return [*model.checkpoint.data_files, calibration_path(model.checkpoint.path), *named, *filter(None, [model.base])]
+
+
+def note_files_left_out(checkpoint: Checkpoint, messages: Messages) -> None:
+    if checkpoint.files:
+        kept = {file.relative_to(checkpoint.path).parts[0] for file in checkpoint.files}
+        if others := sorted({each.name for each in checkpoint.path.iterdir()} - kept - {".git", ".cache"}):
+            messages.note(f"{checkpoint.name}: the output holds only the model's own files, and not {listing(others)}.")
 
 
 def head_changes(

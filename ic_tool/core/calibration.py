@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.choices import Task
-from ic_tool.core.deployment import Deployment
+from ic_tool.core.deployment import Columns, Deployment
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
@@ -53,10 +53,24 @@ class Calibration:
     threshold: float | None = None  # decides on the new head as the deployment's did on the old
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or selected on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
+    labelled_ids: bool = False  # those ids are of inputs and labels together, as in versions 1 and 2 of the file
     provenance: Mapping[str, str] = field(default_factory=dict)  # for people: data, rule, seed, versions
     head_names: tuple[str, ...] = ()  # each value of --head that chooses this head; "" if none is needed
     others: tuple["Calibration", ...] = ()  # of the model's other heads
     statistics: tuple[StatisticChange, ...] = ()  # the new head holds only with these
+    columns: Columns = field(default_factory=Columns)  # as flags stated them
+    accepted: frozenset[str] = frozenset()  # the doubts that arose, and that the user accepted
+    guess_was_tried: bool = False  # against the other readings that fit
+    earlier: "Calibration | None" = None  # whose new head is this one's old
+
+    @property
+    def chain(self) -> tuple["Calibration", ...]:
+        """Of this head, the latest first."""
+        return (self, *(self.earlier.chain if self.earlier else ()))
+
+    @property
+    def is_a_change(self) -> bool:
+        return any(each.mode != "none" for part in (self, *self.others) for each in part.chain)
 
     @property
     def all_changes(self) -> tuple[HeadChange, ...]:
@@ -78,13 +92,20 @@ class Calibration:
         return head in (*(self.head_names or ("",)), *layers)
 
     def on_top_of(self, earlier: "Calibration | None") -> "Calibration":
-        """The new head has seen the earlier one's rows too."""
+        """`earlier` is the record of the model that this one's chain starts from."""
         if earlier is None:
             return self
         names = {change.name for change in self.all_changes}
         # New statistics change the inputs of every head.
         others = [each for each in earlier.others if each.changes[0].name not in names and not self.statistics]
-        return replace(self, used_rows=torch.cat([self.used_rows, earlier.used_rows]), others=(*self.others, *others))
+        own = replace(earlier, others=()) if earlier.changes else None
+        below = self.earlier.on_top_of(own) if self.earlier else own
+        return replace(self, earlier=below, others=(*self.others, *others))
+
+    def undone(self) -> "Calibration | None":
+        """The record of the model as it was before each head's latest calibration."""
+        parts = [each.earlier for each in (self, *self.others) if each.earlier]
+        return replace(parts[0], others=tuple(parts[1:])) if parts else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,3 +118,4 @@ class TrainingRecord:
     classes: tuple[str, ...] | None
     images: ImagePreprocessing | None
     validation_rows: Tensor  # ids of the rows of the training split that were held out
+    labelled_ids: bool = False  # as in Calibration

@@ -8,7 +8,8 @@ from dataclasses import dataclass, fields, replace
 from ic_tool.core.errors import InputError, suggestion
 
 ALWAYS_IGNORED = -100  # as in torch's losses
-ESTIMATE, NO_PRIOR = "estimate", "none"
+ESTIMATE, AS_THE_ROWS = "estimate", "rows"  # priors
+NO_GROUP = "none"
 CLASSIFIER_LOSSES = ("log", "brier")
 _LOSSES = (*CLASSIFIER_LOSSES, "squared", "absolute", "quantile", "gaussian")
 _ROUNDING = 0.0101  # three shares of 0.33 are meant to sum to 1
@@ -31,7 +32,7 @@ class RowColumns:
 class Deployment(RowColumns):
     """None is a setting that was left open."""
 
-    prior: tuple[float, ...] | str | None = None  # shares, ESTIMATE or NO_PRIOR
+    prior: tuple[float, ...] | str | None = None  # shares, ESTIMATE or AS_THE_ROWS
     threshold: float | None = None
     loss: str | None = None  # as `parse_loss` takes it
     target_transform: str | None = None
@@ -41,6 +42,21 @@ class Deployment(RowColumns):
         """With what is open here taken from the other."""
         names = [each.name for each in fields(self) if getattr(self, each.name) is None]
         return replace(self, **{name: getattr(other, name) for name in names})
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a spec's keys of these names say. None is a setting that was left open."""
+
+    target: tuple[str, ...] | None = None
+    features: tuple[str, ...] | None = None
+    text: tuple[str, ...] | None = None
+    classes: tuple[str, ...] | None = None
+
+    def over(self, other: "Columns") -> "Columns":
+        """With what is open here taken from the other. Features and text each say what the input is."""
+        inputs = self if self.features or self.text else other
+        return Columns(self.target or other.target, inputs.features, inputs.text, self.classes or other.classes)
 
 
 @dataclass(frozen=True)
@@ -72,13 +88,13 @@ def parse_loss(text: str) -> TrainedLoss:
 def parse_prior(prior: str | float | Sequence[float | str]) -> tuple[float, ...] | str:
     """One share is the positive class's, and becomes two."""
     text = ",".join(map(str, prior)) if isinstance(prior, list | tuple) else str(prior)
-    if text.strip().lower() in (ESTIMATE, NO_PRIOR):
-        return text.strip().lower()
+    if (word := text.strip().lower()) in (ESTIMATE, AS_THE_ROWS, "none"):
+        return ESTIMATE if word == ESTIMATE else AS_THE_ROWS
     place, shares = f'--prior "{text[:60]}"', _fractions(text)
     if not shares or not all(0 < share < 1 for share in shares):
         raise InputError(
             f"{place}: give the positive class's share, as in 0.03; or one share for each class, as in 0.7,0.2,0.1; "
-            "or estimate. Each share must be above 0 and below 1, with a decimal point."
+            "or rows, or estimate. Each share must be above 0 and below 1, with a decimal point."
         )
     if len(shares) == 1:
         return 1 - shares[0], shares[0]

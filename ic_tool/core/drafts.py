@@ -66,7 +66,7 @@ def locked(folder: Path, *, wait: bool) -> Iterator[None]:
     """Hold a draft folder, empty, and remove it afterwards. Without `wait`, one that is held raises Timeout."""
     lock = FileLock(folder / _LOCK)
     while not lock.is_locked:
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # its last holder has just removed it
             lock.acquire(blocking=wait)
     try:
@@ -101,6 +101,14 @@ def clear_abandoned_drafts(parent: Path) -> None:
         if not folder.is_symlink():
             with suppress(Timeout, OSError), locked(folder, wait=False):
                 pass
+
+
+def stays_half_replaced(destination: Path) -> bool:
+    """Undo a killed run's renames of it. That fails while the run lives, and in a folder that was moved since."""
+    names = (_plan_in(Draft(destination).folder) or {}).get("stamps", {})
+    if any(Path(name).resolve() == destination.resolve() for name in names):
+        clear_abandoned_drafts(destination.parent)
+    return any(Draft(destination.with_name(Path(name).name)).path.exists() for name in names)
 
 
 def _empty(folder: Path) -> None:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 
 
 class InputError(Exception):
     """Bad input or usage. The message names the place, the cause and the remedy."""
+
+    report: Any = None  # what the run found, if it was a doubt that stopped it
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -28,3 +31,10 @@ def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def stopped(report: Any) -> InputError:
+    """For a run with a doubt open."""
+    error = InputError("\n".join([report.conclusion, *report.warnings]))
+    error.report = report
+    return error

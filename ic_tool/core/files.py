@@ -3,18 +3,20 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from ic_tool.core.drafts import Draft, clear_abandoned_drafts, locked, undone_on_failure
 from ic_tool.core.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Output:
     destination: Path
     write: Callable[[Path], object] | None  # fills a draft, file or folder; None removes the destination
     may_replace: bool = True
+    private_as: Sequence[Path] = ()  # it gets no permission that one of these lacks
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def write_together(outputs: Sequence[Output | Addition], when_drafted: Callable[
 
     `when_drafted` can still call it all off, by raising.
     """
-    drafts = {Draft(each.destination): each for each in outputs if isinstance(each, Output)}
+    drafts = {Draft(each.destination): each for each in _nested([each for each in outputs if isinstance(each, Output)])}
     with ExitStack() as held:
         # One order for all runs, so that two cannot wait for each other.
         for draft in sorted(drafts, key=lambda draft: draft.folder.resolve()):
@@ -68,6 +70,34 @@ def _fill(draft: Draft, output: Output) -> None:
             if path.is_file():
                 with path.open("rb+") as file:
                     os.fsync(file.fileno())
+            _restrict(path, path.relative_to(draft.path), [*output.private_as, output.destination])
+
+
+def _restrict(path: Path, place: Path, others: Sequence[Path]) -> None:
+    """A file in a folder goes by the one in the same `place` in the others."""
+    mode = path.stat().st_mode
+    for other in others:
+        with suppress(OSError):
+            mode &= (other / place).stat().st_mode | (0o700 if path.is_dir() else 0)
+    path.chmod(mode & 0o777)
+
+
+def _nested(outputs: Sequence[Output]) -> list[Output]:
+    """An output that lies in another, as a report in a model's folder does, is drafted and renamed with it."""
+    places = {each: each.destination.resolve() for each in outputs}
+
+    def write(outer: Output, inner: Sequence[Output], draft: Path) -> None:
+        for each in (outer, *inner):
+            assert each.write is not None
+            (path := draft / places[each].relative_to(places[outer])).parent.mkdir(parents=True, exist_ok=True)
+            each.write(path)
+
+    held = {outer: [each for each in outputs if places[outer] in places[each].parents] for outer in outputs}
+    return [
+        replace(outer, write=partial(write, outer, inner)) if inner else outer
+        for outer, inner in held.items()
+        if not any(outer in others for others in held.values())
+    ]
 
 
 @contextmanager

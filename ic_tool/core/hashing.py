@@ -73,11 +73,11 @@ def hash_texts(texts: Iterable[str]) -> Hashes:
     return np.fromiter((hash_bytes(text.encode(errors="surrogatepass")) for text in texts), dtype=np.uint64)
 
 
-def salt_repeats(hashes: Hashes) -> Hashes:
+def salt_repeats(hashes: Hashes, order: Hashes | None = None) -> Hashes:
     """Make a source's hashes distinct: a repeated one becomes words(hash, occurrence from 0, sum of all the hashes).
 
     A row that repeats within one source is likely to turn up in another by chance, and must not pass for a row seen
-    before. The sum names the source whatever the order of its rows.
+    before. The sum names the source whatever the order of its rows. Occurrences are counted by `order`, then by place.
     """
     repeats = repeated(hashes)
     if not len(repeats):
@@ -86,6 +86,8 @@ def salt_repeats(hashes: Hashes) -> Hashes:
     places = np.flatnonzero(
         np.concatenate([repeats.take(np.searchsorted(repeats, block), mode="clip") == block for block in blocks])
     )
+    if order is not None:
+        places = places[np.argsort(order[places], kind="stable")]
     places = places[np.argsort(hashes[places], kind="stable")]
     ordered = hashes[places]
     occurrence = (np.arange(len(ordered)) - np.searchsorted(ordered, ordered)).astype(np.uint64)

@@ -64,6 +64,16 @@ class Predictions:
         return self.take(torch.from_numpy(np.random.default_rng(0).choice(len(self), rows, replace=False)))
 
 
+def joined(first: Predictions, second: Predictions) -> Predictions:
+    """Without their groups, whose numbers do not compare."""
+    parts, classes = [first.targets, second.targets], first.outputs.shape[1]
+    if first.targets.ndim != second.targets.ndim:  # only one has soft labels
+        parts = [torch.nn.functional.one_hot(each, classes).double() if each.ndim == 1 else each for each in parts]
+    weights = None if first.weights is None or second.weights is None else torch.cat([first.weights, second.weights])
+    outputs = torch.cat([first.outputs, second.outputs])
+    return replace(first, outputs=outputs, targets=torch.cat(parts), groups=None, weights=weights, strata=None)
+
+
 @dataclass(frozen=True)
 class Labelling:
     """What a model's outputs stand for."""

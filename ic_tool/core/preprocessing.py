@@ -42,6 +42,7 @@ class Tokenizer:
     source: str | None  # None for the model's own
     max_length: int
     digest: str  # changes whenever the encoding could
+    unknown_id: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Preprocessing:
     images: ImagePreprocessing | None = None
     tokenizer: Tokenizer | None = None
     guessed: frozenset[str] = frozenset()  # the parts of `images` that a search chose: normalisation, size
+    other_readings: tuple[ImagePreprocessing, ...] = ()  # that might be production's, and have yet to be tried
 
 
 def by_key(inputs: Inputs) -> dict[Key, Tensor]:

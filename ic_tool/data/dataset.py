@@ -10,15 +10,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ic_tool.core.choices import Activation, Split, Task
-from ic_tool.core.deployment import ALWAYS_IGNORED, CLASSIFIER_LOSSES, Deployment, RowColumns, TrainedLoss, parse_loss
+from ic_tool.core.deployment import (
+    ALWAYS_IGNORED,
+    CLASSIFIER_LOSSES,
+    NO_GROUP,
+    Columns,
+    Deployment,
+    RowColumns,
+    TrainedLoss,
+    parse_loss,
+)
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import TextSettings
-from ic_tool.core.progress import Progress, silent
 from ic_tool.data.pixels import ImageSettings
-from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 from ic_tool.data.rows import Rows
 from ic_tool.data.source import Kind, Source
 from ic_tool.tasks.choose_task import choose_labelling
@@ -48,10 +55,16 @@ class Dataset:
     text: TextSettings = field(default_factory=TextSettings)
     deployment: Deployment = field(default_factory=Deployment)
     unlabeled: Source | None = None
+    columns: Columns = field(default_factory=Columns)  # as flags state them, or did for the model's calibration
+    names_its_split: bool = True  # a key or a name says which rows are held out
+    found_group: str | None = None  # where none was named
 
     def __post_init__(self) -> None:
         for source in [*self.sources.values(), *([] if self.unlabeled is None else [self.unlabeled])]:
-            source.row_columns, source.is_labelled = self.deployment, source is not self.unlabeled
+            group = None if self.deployment.group == NO_GROUP else self.deployment.group
+            if self.found_group and source.has_column(self.found_group):
+                group = self.found_group
+            source.row_columns, source.is_labelled = replace(self.deployment, group=group), source is not self.unlabeled
 
     @property
     def given(self) -> frozenset[Split]:
@@ -79,7 +92,7 @@ class Dataset:
     def unlabeled_rows(self) -> Rows:
         """With whichever of the group and the weight they have."""
         assert self.unlabeled is not None
-        source, wanted = self.unlabeled, self.deployment
+        source, wanted = self.unlabeled, self.unlabeled.row_columns
         if source.kind != self.kind:
             raise InputError(f"{source.name}: holds {source.kind}, but {self.name} holds {self.kind}. Give both alike.")
         group, weight = (
@@ -205,74 +218,3 @@ class Dataset:
     @property
     def _held_out_first(self) -> list[Source]:
         return [self.sources[split] for split in reversed(Split) if split in self.sources]
-
-
-def open_dataset(
-    reference: str,
-    *,
-    model: ModelFacts | None = None,
-    progress: Progress = silent,
-    messages: Messages | None = None,
-    stated: Deployment | None = None,
-    recorded: Deployment | None = None,
-    unlabeled: str | None = None,
-) -> Dataset:
-    """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used.
-
-    What is `stated` outranks the spec, which outranks what a calibration has `recorded`.
-    """
-    if not reference.strip():
-        raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
-    messages, model = messages or Messages(), model or ModelFacts()
-    stated, recorded = stated or Deployment(), recorded or Deployment()
-    if not reference.lower().endswith(SPEC_SUFFIXES):
-        deployment = stated.over(recorded)
-        resolver = Resolver(reference, Path(), progress, messages, model, None, deployment)
-        sources, extra = resolver.sources(reference, {}, unlabeled)
-        return Dataset(
-            reference, sources, messages, paths=tuple(resolver.paths), deployment=deployment, unlabeled=extra
-        )
-
-    from ic_tool.data.spec import read_spec
-
-    path = Path(reference)
-    spec = read_spec(path)
-    own = Deployment(
-        **vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform, ignore=spec.ignore
-    )
-    deployment = stated.over(own).over(recorded)
-    resolver = Resolver(reference, path.parent, progress, messages, model, spec, deployment)
-    named = {Split.TRAIN: spec.train, Split.VALIDATION: spec.validation, Split.TEST: spec.test}
-    unlabeled = _from_anywhere(unlabeled) if unlabeled else spec.unlabeled
-    sources, extra = resolver.sources(spec.dataset, {split: each for split, each in named.items() if each}, unlabeled)
-    images = ImageSettings(
-        spec.images.mean,
-        spec.images.std,
-        spec.images.resize,
-        spec.images.crop,
-        spec.images.interpolation and spec.images.interpolation.value,
-    )
-    paths, text = (path, *resolver.paths), TextSettings()
-    if spec.text:
-        folder = path.parent / Path(spec.text.tokenizer or "").expanduser()
-        tokenizer = str(folder) if spec.text.tokenizer and folder.is_dir() else spec.text.tokenizer
-        text = TextSettings(tokenizer, spec.text.max_length)
-    return Dataset(
-        reference,
-        sources,
-        messages,
-        images,
-        spec.task,
-        spec.classes,
-        spec.table.target_scale,
-        paths,
-        text,
-        deployment,
-        extra,
-    )
-
-
-def _from_anywhere(reference: str) -> str:
-    """A flag's path is relative to the working folder, and a spec's paths to the spec."""
-    is_module = ":" in reference and ".py:" not in reference and not Path(reference).exists()
-    return reference if is_module else str(Path(reference).expanduser().absolute())

@@ -36,7 +36,9 @@ def dataset_in_memory(
         return ArraySource(name, lambda: arrays, model.signature)
 
     if not isinstance(data, Mapping) or any(name in data for name in LABEL_NAMES):
-        return Dataset("data", {Split.TEST: source("data", data)}, messages, deployment=deployment)
+        return Dataset(
+            "data", {Split.TEST: source("data", data)}, messages, deployment=deployment, names_its_split=False
+        )
     splits = {SPLIT_NAMES.get(str(key).lower()): key for key in data if key != "unlabeled"}
     if None in splits or len(splits) != len(data.keys() - {"unlabeled"}) or not splits:
         key = str(splits.get(None, ""))

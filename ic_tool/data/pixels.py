@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Messages, note, warning
+from ic_tool.core.messages import Doubt, Messages, doubt, note
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing, Size
 
 IMAGES_SAMPLED = 32
@@ -45,7 +45,7 @@ def uses_16_bits(name: str, images: Iterable[Image.Image], messages: Messages) -
     text = f"{name}: its 16-bit pixels are divided by 256, to fit in 8 bits."
     remedy = "If training scaled them another way, give the scaled pixels as floats: an .npz file, or file.py:callable."
     dark = f"{text} They reach only {brightest:,}, so the images come out nearly black. {remedy}"
-    messages.add(warning(dark) if brightest < 2**13 else note(f"{text} {remedy}"))
+    messages.add(doubt(Doubt.PREPROCESSING, dark) if brightest < 2**13 else note(f"{text} {remedy}"))
     return True
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ic_tool.core.choices import Split
-from ic_tool.core.deployment import RowColumns
+from ic_tool.core.deployment import Columns, RowColumns
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
@@ -42,6 +42,8 @@ class Resolver:
     progress: Progress
     messages: Messages
     model: ModelFacts
+    stated: Columns  # by this run's flags
+    columns: Columns = field(default_factory=Columns)  # those, over any that the model's calibration has recorded
     spec: "Spec | None" = None
     row_columns: RowColumns = field(default_factory=RowColumns)
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
@@ -67,6 +69,9 @@ class Resolver:
         return {split: opened(each) for split, each in found.items()}, opened(
             self._one(unlabeled)
         ) if unlabeled else None
+
+    def holds_splits(self, reference: str) -> bool:
+        return reference.lower() in NAMES or ((path := self._path(reference)).is_dir() and bool(split_folders(path)))
 
     def _whole(self, reference: str) -> dict[Split, Source | Path]:
         path = self._path(reference)
@@ -141,6 +146,8 @@ class Resolver:
         return f"{path}: no such file or folder. {remedy}{where}"
 
     def _check_table_settings(self, has_tables: bool) -> None:
+        if not has_tables:
+            refuse_table_flags(self.place, self.stated)
         if self.spec and not has_tables:
             unused = sorted(self.spec.table.model_fields_set - {"target_scale", "target_transform"}) + ["text"] * bool(
                 self.spec.text
@@ -156,4 +163,11 @@ class Resolver:
         spec = (self.spec or Spec(test=self.place)).model_copy(
             update={each.name: getattr(self.row_columns, each.name) for each in fields(RowColumns)}
         )
-        return partial(TableSource, TableSet(self.place, spec, paths, self.model, self.messages))
+        return partial(
+            TableSource, TableSet(self.place, spec.with_columns(self.columns), paths, self.model, self.messages)
+        )
+
+
+def refuse_table_flags(place: str, stated: Columns) -> None:
+    if flags := [name for name in ("target", "features", "text") if getattr(stated, name)]:
+        raise InputError(f"--{flags[0]}: names a table's columns, and {place} is no table. Leave it out.")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
+from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.hashing import Hashes, combine, repeated
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts, by_key
@@ -75,20 +76,27 @@ class Rows:
             parts = [F.one_hot(part, len(labelling.names)).double() if part.ndim == 1 else part for part in parts]
         return torch.cat(parts)
 
-    def ids(self) -> Tensor:
+    def ids(self, *, labelled: bool = False) -> Tensor:
         """(rows,) int64, from the rows' content: the same wherever the data is moved, and in whatever order."""
-        return _as_tensor(self._gather(lambda source: source.ids))
+        return _as_tensor(self._gather(lambda source: partial(source.ids, labelled=labelled)))
 
     def input_ids(self) -> Tensor:
         """(rows,) int64, from all that the model gets."""
         return _as_tensor(self._inputs)
 
-    def copy_ids(self) -> Tensor:
+    def copy_ids(self, *, labelled: bool = False) -> Tensor:
         """(rows,) int64: an id that depends on no copy and no form of the data, unless rows agree by chance."""
-        ids = self.ids()
-        if self._agree_by_chance or torch.equal(ids, self.input_ids()):  # an image file's id is the same for its copies
-            return ids
-        return _as_tensor(combine(self._gather(lambda source: source.value_hashes), self._labels))
+        if (
+            self._agree_by_chance or self.sources[0].main_hashes is None
+        ):  # an image file's id is the same for its copies
+            return self.ids(labelled=labelled)
+        values = self._gather(lambda source: source.value_hashes)
+        return _as_tensor(combine(values, self._labels) if labelled else values)
+
+    def held_out_in(self, records: Sequence[TrainingRecord]) -> Tensor:
+        """A mask of the rows that each of these trainings kept out."""
+        found = [among(self.ids(labelled=each.labelled_ids).numpy(), each.validation_rows.numpy()) for each in records]
+        return torch.from_numpy(np.logical_and.reduce(found))
 
     @cached_property
     def copies(self) -> Tensor | None:
@@ -148,7 +156,7 @@ class Rows:
         """A mask of the rows that have a copy among the others."""
         found = among(self._inputs, others._inputs)
         if found.any() and Rows.join([self, others])._agree_by_chance:
-            found = among(self.ids().numpy(), others.ids().numpy())
+            found = among(self.ids(labelled=True).numpy(), others.ids(labelled=True).numpy())
         return torch.from_numpy(found)
 
     def share_repeated_by_chance(self) -> float:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ic_tool.core.deployment import RowColumns
 from ic_tool.core.errors import InputError
-from ic_tool.core.hashing import Hashes
+from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
 from ic_tool.data.row_columns import checked_weights, group_ids
 from ic_tool.tasks.labels import Labels, as_number, name_key, spell
@@ -24,6 +24,7 @@ CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 DATASET_STATE = "state.json"  # marks a split that Hugging Face's `datasets` has saved
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
+_HASHED_LABELS = 2**21  # at once
 
 
 class Source(ABC):
@@ -47,9 +48,32 @@ class Source(ABC):
     def read(self, positions: Positions, preprocessing: Preprocessing) -> Inputs:
         """One batch, which the caller may change."""
 
-    @abstractmethod
-    def ids(self, positions: Positions) -> Hashes:
-        """As `.ictool` files store them; `hashing` says how."""
+    def ids(self, positions: Positions, *, labelled: bool) -> Hashes:
+        """As records store them; `hashing` says how. A `labelled` one and the row's input give its label away."""
+        if self.main_hashes is None:
+            return self.input_hashes(positions)
+        return (self._labelled_ids if labelled else self._ids)[positions]
+
+    @property
+    def main_hashes(self) -> Hashes | None:
+        """Of each row's main input, whatever else the model takes. None for image files, which are their own ids."""
+        return None
+
+    @cached_property
+    def _ids(self) -> Hashes:
+        assert self.main_hashes is not None
+        return salt_repeats(self.main_hashes, self._hashed_labels)
+
+    @cached_property
+    def _labelled_ids(self) -> Hashes:
+        assert self.main_hashes is not None
+        is_tagged = self.kind == "text" and self.has_label_maps  # tags vary in form
+        return salt_repeats(self.main_hashes if is_tagged else combine(self.main_hashes, self._hashed_labels))
+
+    @cached_property
+    def _hashed_labels(self) -> Hashes:
+        step = max(1, _HASHED_LABELS // max(1, self.labels.values.shape[1]))
+        return np.concatenate([self.labels.hashes(slice(start, start + step)) for start in range(0, len(self), step)])
 
     @abstractmethod
     def input_hashes(self, positions: Positions) -> Hashes:

@@ -3,6 +3,7 @@
 import codecs
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -10,7 +11,7 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from ic_tool.core.choices import Interpolation, Task
-from ic_tool.core.deployment import RowColumns, parse_ignore, parse_prior
+from ic_tool.core.deployment import Columns, RowColumns, parse_ignore, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.tasks.labels import fold
@@ -165,6 +166,26 @@ class Spec(_Section):
     @property
     def row_columns(self) -> RowColumns:
         return RowColumns(self.group, self.time, self.sample_weight)
+
+    def left_open(self, columns: Columns) -> Columns:
+        """Those of which this says nothing."""
+        has_inputs = self.table.features or self.table.inputs or (self.text and self.text.column)
+        has_target = self.table.target or (self.text and self.text.target)
+        columns = replace(columns, features=None, text=None) if has_inputs else columns
+        return replace(
+            columns, target=None if has_target else columns.target, classes=None if self.classes else columns.classes
+        )
+
+    def with_columns(self, columns: Columns) -> "Spec":
+        table, text = self.table, self.text
+        if columns.features:
+            table, text = table.model_copy(update={"features": columns.features, "inputs": None}), None
+        if columns.text:
+            table = table.model_copy(update={"features": None})
+            text = (text or TextSpec()).model_copy(update={"column": columns.text})
+        if target := columns.target or (self.text and self.text.target):
+            table, text = table.model_copy(update={"target": target}), text and text.model_copy(update={"target": None})
+        return self.model_copy(update={"table": table, "text": text, "classes": columns.classes or self.classes})
 
     @model_validator(mode="after")
     def _consistent(self) -> "Spec":

@@ -1,6 +1,6 @@
 """Which rows are fitted on, which select the method, and which give the figures and influence nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import cast
@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.choices import FitSplit, Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import shuffle_keys
@@ -16,6 +17,7 @@ from ic_tool.data import copies
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.rows import Rows
 
+_KEPT_OUT = "set held out in training"
 _LEAST_SIDE = 0.2  # of the rows that a side should get
 
 
@@ -28,6 +30,8 @@ class Splits:
     in_sample: bool = False
     test_is_validation: bool = False
     left_out: Rows | None = None  # later rows of the validation rows' groups
+    are_alike: bool = False  # the validation and the test rows are random halves of one set
+    are_new: bool = True  # to the model, as the user or its training record says
 
     @cached_property
     def held_out(self) -> Rows:
@@ -44,18 +48,17 @@ def plan_splits(
     fit_split: FitSplit | None,
     seed: int,
     limit: int | None,
-    held_out_ids: Tensor | None = None,
+    trainings: Sequence[TrainingRecord] = (),
     uses_train: bool = True,
 ) -> Splits:
-    """`held_out_ids` are the rows that training kept out of the training split. `uses_train` is of the method."""
+    """`trainings` say which rows they kept out of the training split. `uses_train` is of the method."""
     limited = partial(sample, count=limit, seed=seed)
     if fit_split is FitSplit.ALL:
         rows = Rows.join([limited(dataset.split(split)) for split in Split if split in dataset.given])
-        return Splits(
-            lambda: rows, rows, rows, "Fitted on every row given, and these figures are of the same.", True, True
-        )
+        rule = "Fitted on every row given, and these figures are of the same."
+        return Splits(lambda: rows, rows, rows, rule, True, True, are_new=dataset.names_its_split)
 
-    list_train, held_out = _training_and_held_out(dataset, held_out_ids)
+    list_train, held_out = _training_and_held_out(dataset, trainings)
     if fit_split is FitSplit.TRAIN and list_train is None:
         raise InputError(
             f'{dataset.name}: has no training rows for --fit-split train. Add "train" to a spec, or drop the flag.'
@@ -95,8 +98,13 @@ def plan_splits(
         rule = f"{start}The {first} was used to {use} the method, and the {name} for these figures."
     if list_train and uses_train and test.times is not None:
         _require_earlier("training set", list_train(), "held-out rows that report", test)
+    train, are_new = (
+        list_train and (lambda: limited(list_train())),
+        dataset.names_its_split or held_out[0][0] == _KEPT_OUT,
+    )
+    are_alike = len(held_out) == 1 and test.times is None
     return Splits(
-        list_train and (lambda: limited(list_train())), limited(validation), limited(test), rule, left_out=left_out
+        train, limited(validation), limited(test), rule, left_out=left_out, are_alike=are_alike, are_new=are_new
     )
 
 
@@ -108,23 +116,25 @@ def sample(rows: Rows, count: int | None, seed: int) -> Rows:
 
 
 def _training_and_held_out(
-    dataset: Dataset, held_out_ids: Tensor | None
+    dataset: Dataset, trainings: Sequence[TrainingRecord]
 ) -> tuple[Callable[[], Rows] | None, list[tuple[str, Rows]]]:
     held_out = [
         (f"{split} set", dataset.split(split)) for split in (Split.VALIDATION, Split.TEST) if split in dataset.given
     ]
     list_train = partial(dataset.split, Split.TRAIN) if Split.TRAIN in dataset.given else None
-    if held_out_ids is None or not len(held_out_ids) or (list_train is None and len(held_out) > 1):
+    if not (recorded := min((len(each.validation_rows) for each in trainings), default=0)) or (
+        list_train is None and len(held_out) > 1
+    ):
         return list_train, held_out
     # A lone source is the training split too, if it holds the rows that were kept out of it.
     rows = list_train() if list_train else held_out[0][1]
-    kept_out = among(rows.ids(), held_out_ids)
-    if int(kept_out.sum()) < (1 if list_train else len(held_out_ids) / 2):
+    kept_out = rows.held_out_in(trainings)
+    if int(kept_out.sum()) < (1 if list_train else recorded / 2):
         return list_train, held_out
     others = held_out if list_train else []
     return (
         None if kept_out.all() else partial(rows.take, ~kept_out),
-        [("set held out in training", rows.take(kept_out)), *others],
+        [(_KEPT_OUT, rows.take(kept_out)), *others],
     )
 
 
@@ -171,7 +181,7 @@ def _by_time(name: str, rows: Rows, times: Tensor, share: float) -> tuple[Rows, 
         cause, remedy = (
             (f"have the time {tied}", "Give finer times, or drop --time")
             if starts is times
-            else (f"are of groups that begin at {tied}", "If production sees these same groups, drop --group")
+            else (f"are of groups that begin at {tied}", "If production sees these same groups, pass --group none")
         )
         raise InputError(
             f"{name}: {int(counts.max()):,} of {len(rows):,} rows {cause}, so they cannot be split into earlier and "

@@ -7,7 +7,7 @@ from bs4.dammit import UnicodeDammit
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.file_types import identify
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 
 
 def read_text(path: Path, limit: tuple[int, str], encoding: str | None = None, messages: Messages | None = None) -> str:
@@ -28,5 +28,5 @@ def read_text(path: Path, limit: tuple[int, str], encoding: str | None = None, m
         line = re.split("[\0\ufffd]", text, maxsplit=1)[0].count("\n") + 1
         raise InputError(f"{path}, line {line}: is not text in UTF-8, or in UTF-16 with a byte-order mark. {remedy}")
     if messages and decoded.original_encoding == "windows-1252" != encoding:
-        messages.warn(f"{path}: is not {encoding or 'UTF-8'}, and was read as Windows-1252. {remedy}")
+        messages.doubt(Doubt.INPUTS, f"{path}: is not {encoding or 'UTF-8'}, and was read as Windows-1252. {remedy}")
     return re.sub(r"\r\r\n|\r\n?", "\n", text).lstrip("\ufeff").rstrip("\x1a")

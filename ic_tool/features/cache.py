@@ -22,6 +22,7 @@ from ic_tool.core.errors import InputError
 _LAYOUT = "features-1"
 _LABEL = "label.txt"
 _ABANDONED_SECONDS = 3600
+_PRIVATE = 0o700
 
 
 @dataclass(frozen=True)
@@ -113,10 +114,15 @@ class CacheEntry:
     def write(self, ids: NDArray[np.int64], features: NDArray[Any]) -> None:
         records = np.empty(len(ids), self._record)
         records["id"], records["check"], records["features"] = ids, _checks(ids, features), features
-        self._folder.mkdir(parents=True, exist_ok=True)
+        # Features can give rows away, so the folder of all entries is its owner's alone.
+        self._folder.parent.mkdir(_PRIVATE, parents=True, exist_ok=True)
+        self._folder.parent.chmod(_PRIVATE)
+        self._folder.mkdir(_PRIVATE, exist_ok=True)
+        (self._folder / _LABEL).touch(0o600)
         (self._folder / _LABEL).write_text(self._label, "utf-8", "replace")
         draft = self._folder / f"{secrets.token_hex(8)}.partial"
         try:
+            draft.touch(0o600)
             draft.write_bytes(records.view(np.uint8).data)
             draft.replace(draft.with_suffix(".block"))
         finally:

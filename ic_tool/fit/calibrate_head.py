@@ -12,7 +12,7 @@ from ic_tool.core.choices import Solver, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.core.messages import Message, note, warning
+from ic_tool.core.messages import Doubt, Message, doubt, note
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.progress import Progress, silent
 from ic_tool.fit.design_effect import design_effect
@@ -153,7 +153,7 @@ def calibrate_head(
         messages.append(note(f"The label of class {names} is ignored, so the refit has learnt to predict it less."))
     protected = mode == TEMPERATURE or (options.l2 is None and options.solver is Solver.EXACT)
     for rows in (training, held_out if training is None or mode == AUTO else None):
-        messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected)
+        messages += _unseen_classes(labelling, head.scaled(1 / fit.temperature), rows, protected, fit.mode)
     fit = replace(fit if units is None else fit_times(fit, units), messages=tuple(messages))
     return ranks.agree(fit) if fitting.table.sharded else fit
 
@@ -167,8 +167,8 @@ def _held_out(fit: Fit, head: Head, rows: FitData, scorer: Scorer) -> HeldOut:
 
 
 def _mode(options: FitOptions, scale_only: bool) -> str:
-    """A fixed penalty or SGD turns the selection off, which leaves `auto` the paper's main method."""
-    selecting = options.mode == AUTO and options.l2 is None and options.solver is Solver.EXACT
+    """With no selection, `auto` is the paper's main method."""
+    selecting = options.is_automatic
     if scale_only and not (selecting and options.temperature):
         return TEMPERATURE
     if options.mode == AUTO and not selecting:
@@ -180,10 +180,7 @@ def _ignored_options(options: FitOptions, mode: str, scale_only: bool) -> Iterat
     if mode == TEMPERATURE and options.l2:
         yield note(L2_UNUSED)
     if scale_only and options.mode not in (AUTO, TEMPERATURE):
-        yield warning(
-            f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted. "
-            "Pass --mode T to confirm that."
-        )
+        yield note(f"--mode {options.mode} cannot be folded into this model exactly, so a temperature was fitted.")
 
 
 def _loss_and_units(task: TaskDefinition, head: Head, rows: Features | None) -> tuple[Loss, Tensor | None]:
@@ -214,7 +211,7 @@ def _temperature(head: Head, rows: FitData, scorer: Scorer) -> Fit:
     if scale.obstacle is Obstacle.CHANCE:
         raise InputError(scale.obstacle.value)
     if scale.obstacle is Obstacle.SEPARABLE:
-        return replace(Steps(head).to_fit("No finite temperature is best."), messages=(warning(scale.obstacle.value),))
+        return replace(Steps(head).to_fit("No finite temperature is best."), messages=(scale.obstacle.message,))
     if scorer.brier:
         scale = scorer.scale_to_keep(
             replace(scorer.score([(Layer.of(head), rows.scored)], temperature=False), scale=scale)
@@ -266,16 +263,20 @@ def _by_sgd(
 
 
 def _with_its_candidate(fit: Fit, rows: FitData, obstacle: Obstacle | None) -> Fit:
-    warnings = [] if obstacle is None else [warning(obstacle.value)]
+    said = [] if obstacle is None else [obstacle.message]
     candidate = Candidate(fit.chosen, rows.name, None, fit.penalty, "as asked")
-    return replace(fit, candidates=(candidate,), messages=(*fit.messages, *warnings))
+    return replace(fit, candidates=(candidate,), messages=(*fit.messages, *said))
 
 
-def _unseen_classes(labelling: Labelling, head: Head, rows: FitData | None, protected: bool) -> list[Message]:
+def _unseen_classes(
+    labelling: Labelling, head: Head, rows: FitData | None, protected: bool, mode: str
+) -> list[Message]:
     if rows is None or rows.unseen is None:
         return []
     fact = f"The {rows.name} {task_of(labelling).describe_missing(rows.missing, labelling.names)}"
     if protected and len(labelling.names) == head.outputs and not rows.lack_an_expected_class(head):
         return [note(f"{fact}. That is no surprise on {rows.table.rows:,} rows, and no refit pushes it down.")]
+    if mode in ("none", TEMPERATURE) and rows.loss.ignores_shift and 2 * int(rows.unseen.sum()) < head.outputs:
+        return [note(f"{fact}, so no class was refitted. Rows that cover it would allow that.")]
     effect = "a refit may lower its recall" if protected else "a refit learns never to predict it"
-    return [warning(f"{fact}, so it cannot be calibrated, and {effect}. Add rows that cover it.")]
+    return [doubt(Doubt.LABELS, f"{fact}, so it cannot be calibrated, and {effect}. Add rows that cover it.")]

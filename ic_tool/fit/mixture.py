@@ -21,7 +21,7 @@ _NO_FINITE_BEST = (
 
 
 def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> tuple[float, tuple[str, ...]]:
-    """The temperature that minimises the mixture's loss, and warnings.
+    """The temperature that minimises the mixture's loss, and why there is none, if so.
 
     That loss need not be convex in the temperature, so a grid finds the basin and Brent's method its floor.
     """

@@ -20,3 +20,8 @@ class FitOptions:
     batchnorm: bool = False  # the fit will be compared with one on other BatchNorm statistics
     seed: int = 0
     memory: int = 2 * 2**30  # bytes for working copies
+
+    @property
+    def is_automatic(self) -> bool:
+        """A fixed penalty or SGD turns the selection off."""
+        return self.mode == "auto" and self.l2 is None and self.solver is Solver.EXACT

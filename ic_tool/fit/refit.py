@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.head import Head
-from ic_tool.core.messages import Message, warning
+from ic_tool.core.messages import Message, note
 from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
 from ic_tool.fit.methods import Method
@@ -146,7 +146,7 @@ class Refit:
         if isinstance(self._problem.form, PerFeature) and (factors := self._problem.form.affine(solution.parameters)):
             d, b = factors
             affine = d * stretch, None if b is None else b * stretch
-        messages = tuple(map(warning, self._doubts(objective, solution)))
+        messages = tuple(map(note, self._remarks(objective, solution)))
         return Refitted(self.method, head, objective.penalty, self.rows.name, affine, scale, messages)
 
     def scale_of(self, out_of_fold: Score) -> Scale:
@@ -176,7 +176,7 @@ class Refit:
         assert self._validation is not None
         return self._scorer.score([(Layer.of(self._problem.head(solution.parameters)), self._validation.scored)])
 
-    def _doubts(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
+    def _remarks(self, objective: Objective, solution: Solution) -> tuple[str, ...]:
         if (
             objective.penalty == 0
             and not objective.loss.is_regression

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ic_tool.core.head import Head
-from ic_tool.core.messages import warning
 from ic_tool.core.progress import Advance
 from ic_tool.fit.averaging import MeanOfRefits
 from ic_tool.fit.blocks import Value
@@ -104,7 +103,7 @@ class ModelSelection:
         fit = steps.to_fit(self._reason(winner, trials))
         messages = [*fit.messages]
         if obstacle is not None and self._scorer.temperature and steps.factor == 1:
-            messages.append(warning(obstacle.value))
+            messages.append(obstacle.message)
         return replace(fit, candidates=(*self._verdicts(winner, trials), *skipped), messages=tuple(messages))
 
     def _on_validation_rows(self, trials: list[_Trial], leader: _Trial, base: Steps, advance: Advance) -> _Trial:

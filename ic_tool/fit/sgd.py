@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
-from ic_tool.core.messages import warning
+from ic_tool.core.messages import note
 from ic_tool.core.progress import Progress
 from ic_tool.fit.fit_data import FitData
 from ic_tool.fit.methods import METHODS
@@ -92,15 +92,15 @@ def run_sgd(
             advance(1)
     affine = variables.factors() if variables.affine else None
     before, after = _mean_loss(head, rows), _mean_loss(heads[-1], rows)
-    warnings = []
+    remarks = []
     if after - before > _OVERSHOT * rows.loss.size(before) + 1e-6:
-        warnings.append(
+        remarks.append(
             f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
             f"{rate:g} is too high. Lower --lr, or use --solver exact."
         )
-    return Refitted(
-        METHODS[mode], heads[-1], penalty, rows.name, affine, messages=tuple(map(warning, warnings))
-    ), tuple(heads)
+    return Refitted(METHODS[mode], heads[-1], penalty, rows.name, affine, messages=tuple(map(note, remarks))), tuple(
+        heads
+    )
 
 
 def _mean_loss(head: Head, rows: FitData) -> float:

@@ -6,6 +6,7 @@ from enum import Enum
 
 import torch
 
+from ic_tool.core.messages import Doubt, Message, doubt, note
 from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.tasks.loss import LogLoss, Loss
 
@@ -23,8 +24,12 @@ class Obstacle(Enum):
     )
     CHANCE = (
         "On the validation rows the model is at or worse than chance, so no positive temperature is best. "
-        'Check the label order ("classes" in the spec) and the preprocessing.'
+        "Check the label order (--classes) and the preprocessing."
     )
+
+    @property
+    def message(self) -> Message:
+        return doubt(Doubt.LABELS, self.value) if self is Obstacle.CHANCE else note(self.value)
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,11 @@
 from pathlib import Path
 from textwrap import shorten
 
+from ic_tool.checkpoints.folder_files import DESCRIPTIONS, PAPERS
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.user_code import import_extra
 
-_DESCRIPTIONS = ["*.json", "*.txt", "*.model", "*.py", "*.md", "LICENSE*"]
+_DESCRIPTIONS = [*DESCRIPTIONS, *PAPERS, "*.py"]
 _WEIGHTS = (["model*.safetensors", "adapter_model.safetensors"], ["pytorch_model*.bin", "adapter_model.bin"])
 
 

@@ -53,7 +53,7 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         saved = {_PREFIX + path.replace(_SAVED, ""): path for path in named_tensors(module) if _SAVED in path}
         attributes = {name: path for name, path in saved.items() if name in checkpoint.stored}
         below = f"{open_checkpoint(base, trust=trust).digest()} {json.dumps(adapter, sort_keys=True)}"
-        model = as_model(checkpoint, module, attributes, torch.float32, below)
+        model = replace(as_model(checkpoint, module, attributes, torch.float32, below), base=base)
         is_own = has_tokenizer(folder) or (folder / "preprocessor_config.json").exists()
         model = with_preprocessing(model, transformers, folder if is_own else base, trust)
     return model if classes else replace(model, why_no_head=f"the adapter has no saved head. {_SAVE_THE_HEAD}")

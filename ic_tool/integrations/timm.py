@@ -12,7 +12,7 @@ from ic_tool.backends.torch.state import assemble
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Interpolation
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import warning
+from ic_tool.core.messages import Doubt, doubt
 from ic_tool.core.preprocessing import ImagePreprocessing, Size
 from ic_tool.core.user_code import import_extra
 
@@ -42,12 +42,13 @@ def with_timm_settings(model: Model) -> Model:
         images = _preprocessing(settings) if len(settings["mean"]) == channels else None
     except (ArithmeticError, TypeError, ValueError) as error:
         raise InputError(f'{path}: its "pretrained_cfg" is damaged ({error}). Fix it.') from error
-    doubt = warning(
+    unrepeated = doubt(
+        Doubt.PREPROCESSING,
         f"{path}: timm pads or resamples its images in a way that ictool cannot repeat. "
-        "For exact figures give that transform's output as the data: an .npz file of floats, or file.py:callable."
+        "For exact figures give that transform's output as the data: an .npz file of floats, or file.py:callable.",
     )
     unusual = images is None and len(settings["mean"]) == channels
-    return replace(model, input_shape=settings["input_size"], images=images, image_messages=(doubt,) * unusual)
+    return replace(model, input_shape=settings["input_size"], images=images, image_messages=(unrepeated,) * unusual)
 
 
 def _preprocessing(settings: Mapping[str, Any]) -> ImagePreprocessing | None:

@@ -77,8 +77,9 @@ def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) 
     def count_cut(texts: Texts) -> int:
         return sum(len(row) > length for row in _tokenize(tokenizer, texts, length + 1)["input_ids"])
 
+    unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
     return Tokenizer(
-        encode, count_cut, settings.tokenizer, length, _digest(tokenizer, length, transformers.__version__)
+        encode, count_cut, settings.tokenizer, length, _digest(tokenizer, length, transformers.__version__), unknown
     )
 
 

@@ -9,7 +9,7 @@ from torch import nn
 
 from ic_tool.backends.torch.construction import construct
 from ic_tool.backends.torch.model import UnknownArchitectureError
-from ic_tool.core.messages import Message, warning
+from ic_tool.core.messages import Doubt, Message, doubt, note
 from ic_tool.integrations.torchvision_table import AUXILIARY_HEADS, POSITIONS, Shapes, classifiers
 
 RESCALE_THEIR_INPUT = ("googlenet", "inception_v3")  # if `transform_input` is on, which no weight shows
@@ -19,7 +19,7 @@ _ASSUMED_DROPOUT = 0.5
 def build_classifier(
     name: str, arguments: Mapping[str, object], shapes: Shapes
 ) -> tuple[nn.Module, tuple[Message, ...]]:
-    """The network, and warnings about what had to be assumed."""
+    """The network, and messages about what had to be assumed."""
     entry = classifiers()[name]
     layers = [key.removesuffix(".weight") for key in shapes if re.fullmatch(rf"{entry.slot}\.(.+\.)?weight", key)]
     if len(layers) > 1:
@@ -34,9 +34,10 @@ def build_classifier(
     messages = _replace_head(module, name, layers[0], shapes) if layers else ()
     if name in RESCALE_THEIR_INPUT and "transform_input" not in arguments:
         messages += (
-            warning(
+            doubt(
+                Doubt.MODEL,
                 f"{name} runs with transform_input off. If it was fine-tuned from torchvision's pretrained weights, "
-                "add --arch-arg transform_input=true."
+                "add --arch-arg transform_input=true.",
             ),
         )
     return module, messages
@@ -76,7 +77,7 @@ def _replace_head(module: nn.Module, name: str, path: str, shapes: Shapes) -> tu
     if all(step == "0" for step in steps):
         return ()
     return (
-        warning(
+        note(
             f"The layer before {path} has no weights, and is taken to be Dropout({_ASSUMED_DROPOUT}). "
             "If it is not Dropout, or for MC Dropout at another rate, give --arch file.py:callable."
         ),

@@ -20,7 +20,7 @@ from ic_tool.backends.torch.state import locate, running_tensors
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, first_line, listing
-from ic_tool.core.messages import note, warning
+from ic_tool.core.messages import Doubt, doubt, note
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.image_processor import equivalent_preprocessing
 
@@ -49,11 +49,11 @@ def load_transformers(
         kind = _remote_class(own_code[0], folder) if own_code and trust else getattr(transformers, name)
         model = _load(kind, settings, checkpoint)
         if own_code and not trust:
-            doubt = (
+            text = (
                 f"{folder}: has its own code for {name}, but runs with that of transformers. "
                 "If production loads it with trust_remote_code, add --trust."
             )
-            model = replace(model, messages=(*model.messages, warning(doubt)))
+            model = replace(model, messages=(*model.messages, doubt(Doubt.MODEL, text)))
         return with_preprocessing(model, transformers, folder, trust)
 
 
@@ -151,7 +151,7 @@ def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> 
         f"{type(processor).__name__} does more than resize, crop and normalise, so ictool cannot repeat it. "
         "For exact figures give its output as the data: an .npz file of floats, or file.py:callable."
     )
-    return replace(model, image_messages=(warning(notice),))
+    return replace(model, image_messages=(doubt(Doubt.PREPROCESSING, notice),))
 
 
 def _with_text_limits(model: Model, folder: Path, trust: bool) -> Model:

@@ -1,9 +1,9 @@
 """From a path to a model that runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ic_tool.backends.torch.model import Model
+from ic_tool.backends.torch.model import Model, UnknownArchitectureError
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.folder import CONFIGURATION, read_json
 from ic_tool.checkpoints.formats import open_checkpoint
@@ -25,10 +25,17 @@ class ModelOptions:
     arch_arguments: tuple[tuple[str, object], ...] = ()
     weights: str | None = None  # which of several copies in the file
     trust: bool = False
+    runs_programs: bool = True  # TorchScript and .pt2
+
+    def for_a_copy_of(self, model: Model) -> "ModelOptions":
+        """The code that a training record names may have been found beside the model, where the copy is not."""
+        return replace(self, arch=self.arch or model.architecture) if model.training else self
 
 
 def load_model(path: Path, options: ModelOptions) -> Model:
     checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
+    if checkpoint.holds in ("script", "exported") and not options.runs_programs:
+        raise UnknownArchitectureError(f"{path}: is a program, and is not run. Name it on the command line to run it.")
     # A program is its own network. --arch is then for the other models of the same command.
     if checkpoint.holds == "script":
         return load_script(checkpoint)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from ic_tool.backends.torch.state import aligned, assemble, readings
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.folder import CONFIGURATION, WEIGHT_FILES
 from ic_tool.core.errors import listing
+from ic_tool.core.paths import found_again
 from ic_tool.core.user_code import load_callable
 from ic_tool.integrations.timm import TIMM_PREFIX, with_timm_settings
 from ic_tool.integrations.torchvision_classifiers import RESCALE_THEIR_INPUT, build_classifier
@@ -27,13 +29,15 @@ _WEIGHT_SOURCES = ("weights", "pretrained", "checkpoint_path")
 
 def load_weights(checkpoint: Checkpoint, arch: str | None, arguments: Arguments, trust: bool) -> Model:
     record = checkpoint.training
-    if record is not None and arch in (None, record.architecture):
-        if arch is None and is_user_code(record.architecture) and not trust:
+    if record is not None and (arch is None or Path(arch).name == Path(record.architecture).name):
+        code, _, name = record.architecture.rpartition(":")
+        recorded = f"{found_again(code, checkpoint.path)}:{name}" if code.endswith(".py") else record.architecture
+        if arch is None and is_user_code(recorded) and not trust:
             raise UnknownArchitectureError(
-                f"{checkpoint.path}: was trained as {record.architecture}, and building that runs its code. "
-                f"If you trust it, add --arch {record.architecture}."
+                f"{checkpoint.path}: was trained as {recorded}, and building that runs its code. "
+                f"If you trust it, add --arch {recorded}."
             )
-        arch, arguments = record.architecture, {**record.architecture_arguments, **arguments}
+        arch, arguments = arch or recorded, {**record.architecture_arguments, **arguments}
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # whatever a constructor draws and the file lacks is the same each run
         model = _load_as(checkpoint, arch or _recognise(checkpoint, arguments), arguments)

@@ -31,20 +31,25 @@ CLASSIFICATION = (
     Metric("ece", "ECE", Better.LOWER, _FRACTION, headline=True),
     Metric("mean_confidence", "Confidence", Better.NEITHER, _FRACTION, headline=True, percent=True),
     Metric("brier", "Brier score", Better.LOWER, (0.0, 2.0)),
+    Metric("top_label_ece", "Top-label ECE", Better.LOWER, _FRACTION),
     Metric("equal_mass_ece", "Equal-mass ECE", Better.LOWER, _FRACTION, has_interval=False),
     Metric("classwise_ece", "Classwise ECE", Better.LOWER, _FRACTION, has_interval=False),
     Metric("smooth_ece", "Smooth ECE", Better.LOWER, _FRACTION, has_interval=False),
     Metric("mce", "Maximum error", Better.LOWER, _FRACTION, has_interval=False),
 )
-POSITIVE_CLASS = (
-    Metric("mean_probability", "Mean probability", Better.NEITHER, _FRACTION, percent=True),
-    Metric("base_rate", "Base rate", Better.NEITHER, _FRACTION, percent=True),
+RATES = (
+    Metric("mean_probability", "Predicted", Better.NEITHER, _FRACTION, percent=True),
+    Metric("base_rate", "Observed", Better.NEITHER, _FRACTION, percent=True),
+    Metric("observed_expected", "Obs./pred.", Better.NEITHER, _POSITIVE),
+)
+SLOPE = (Metric("calibration_slope", "Slope", Better.NEITHER, _ANY),)
+RANKING = (
     Metric("auc", "AUC", Better.HIGHER, _FRACTION),
     Metric("average_precision", "Avg. precision", Better.HIGHER, _FRACTION),
 )
 AT_THRESHOLD = (
-    Metric("precision", "Precision", Better.HIGHER, _FRACTION, percent=True),
     Metric("recall", "Recall", Better.HIGHER, _FRACTION, percent=True),
+    Metric("precision", "Precision", Better.HIGHER, _FRACTION, percent=True),
     Metric("specificity", "Specificity", Better.HIGHER, _FRACTION, percent=True),
 )
 BY_CLASS = (
@@ -65,5 +70,6 @@ REGRESSION = (
     Metric("slope", "Slope", Better.NEITHER, _ANY),
 )
 METRICS = {
-    metric.name: metric for metric in CLASSIFICATION + POSITIVE_CLASS + AT_THRESHOLD + BY_CLASS + INTERVALS + REGRESSION
+    metric.name: metric
+    for metric in CLASSIFICATION + RATES + SLOPE + RANKING + AT_THRESHOLD + BY_CLASS + INTERVALS + REGRESSION
 }

@@ -40,13 +40,15 @@ def confidence_bins(outcomes: Outcomes, predictions: Predictions, bins: int) -> 
     return tuple(replace(found.get(index, empty), low=index / bins, high=(index + 1) / bins) for index in range(bins))
 
 
-def positive_class_bins(probability: Floats, positive: Floats, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
+def positive_class_bins(claims: Outcomes, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
     """Equal widths would put nearly all rows of a rare class in the first bin, and equal counts nearly all of its
     positives in the last. Here a row counts by its standard deviation, which lies between the two.
     """
-    spread = weigh(np.sqrt(probability * (1 - probability)) + 1e-12, predictions.relative_weights)
-    places = equal_mass(probability, bins, spread)[None]
-    return tuple(each for _, each in _bins(places, probability[None], positive[None], predictions, shares=True))
+    probability, known = claims.confidence, True if claims.known is None else claims.known
+    spread = weigh(known * (np.sqrt(probability * (1 - probability)) + 1e-12), predictions.relative_weights)
+    places = np.where(known, equal_mass(probability.ravel(), bins, spread.ravel()).reshape(spread.shape), bins)
+    found = _bins(places, probability, claims.correct, predictions, shares=True)
+    return tuple(each for index, each in found if index < bins)
 
 
 def regression_bins(predictions: Predictions, bins: int) -> tuple[Bin, ...]:

@@ -33,6 +33,7 @@ class EceNoise:
     # (guesses, draws): measured minus true. Predictors on the same rows and seed share draws, so theirs subtract.
     errors: Floats
     floor: NoiseFloor
+    overall: tuple[str, str] = ("mean_confidence", "accuracy")  # the figures that ECE is at least the gap between
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +41,7 @@ class BinSums:
     """Of one label's decisions, with weights w whose mean is 1."""
 
     gaps: Floats  # (groups, bins): w × (confidence - correct)
-    doubts: Floats  # (3, bins): w d, w² d and w² d², where d is 1 - confidence
+    doubts: Floats  # (3, bins): w d, w² d and w² d², where d is the chance of the bin's rarer outcome
 
 
 def ece_noise(outcomes: Outcomes, predictions: Predictions, ece: float, bins: int, seed: int) -> EceNoise:
@@ -49,13 +50,18 @@ def ece_noise(outcomes: Outcomes, predictions: Predictions, ece: float, bins: in
     sizes = np.bincount(group, predictions.relative_weights)
 
     def sums(confidence: Floats, correct: Credit, weights: Floats | None) -> BinSums:
-        place, doubt = equal_width(confidence, bins), weigh(1 - confidence, weights)
+        place = equal_width(confidence, bins)
+        doubt = weigh(rarer_outcome(confidence, place, bins), weights)
         gaps = np.bincount(group * bins + place, weigh(confidence - correct, weights), len(sizes) * bins)
         doubts = [np.bincount(place, each, bins) for each in (doubt, weigh(doubt, weights), np.square(doubt))]
         return BinSums(np.asarray(gaps, np.float64).reshape(-1, bins), np.array(doubts))
 
     labels = starmap(sums, outcomes.by_label(predictions))
     return noise_of_sums(labels, sizes, ece, seed, generator, grouped=predictions.groups is not None)
+
+
+def rarer_outcome(confidence: Floats, place: Integers, bins: int) -> Floats:
+    return np.where(2 * (place + 1) <= bins, confidence, 1 - confidence)
 
 
 def pools(rows: Predictions, generator: np.random.Generator) -> Integers:

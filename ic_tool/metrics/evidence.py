@@ -9,7 +9,7 @@ import torch
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval
-from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, mean_interval
+from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, few_groups, mean_interval
 from ic_tool.metrics.outcomes import Floats, Outcomes, weigh
 from ic_tool.metrics.values import Comparison, Decisions, Interval, Measurement
 
@@ -23,7 +23,7 @@ class Evidence:
     influence: Mapping[str, Floats]  # (rows,) each: the figure varies as this does on average
     claims: Floats  # each decision's confidence, or each predicted value
     outcomes: Outcomes | None = None
-    noise: EceNoise | None = None
+    noise: Mapping[str, EceNoise] = field(default_factory=dict)  # for each kind of ECE that has an interval
     cases: Mapping[str, int] = field(default_factory=dict)  # for each figure that is a share, the rows it is one of
 
     def by_group(self, influence: Floats) -> Floats:
@@ -31,6 +31,12 @@ class Evidence:
 
     def interval(self, name: str) -> Interval:
         values = self.by_group(self.influence[name])
+        if name == "observed_expected" and np.isfinite(
+            self.metrics[name]
+        ):  # as unsure as the rate, where that is 0 too
+            expected = self.metrics["mean_probability"]
+            rate = accuracy_interval(values * expected, grouped=self.predictions.groups is not None)
+            return Interval(rate.low / expected, rate.high / expected)
         if name not in ("accuracy", *self.cases) or not np.isfinite(self.metrics[name]):
             return mean_interval(self.metrics[name], values)
         return accuracy_interval(values, grouped=self.predictions.groups is not None, cases=self.cases.get(name))
@@ -51,17 +57,21 @@ def by_group(rows: Predictions, influence: Floats) -> Floats:
     return np.asarray(mean + sums * len(sums) / len(influence))
 
 
+def standard_error(rows: Predictions, values: Floats) -> float:
+    """Of `rows.mean(values)`. Infinite where the rows are one group."""
+    units = by_group(rows, values)
+    return float(units.std() / len(units) ** 0.5 * few_groups(len(units))) if len(units) > 1 else np.inf
+
+
 def with_intervals(evidence: Evidence, reference: Evidence | None) -> Measurement:
     metrics = evidence.metrics
     intervals = {name: evidence.interval(name) for name in evidence.influence}
-    if evidence.noise is not None:
-        intervals["ece"] = ece_interval(
-            metrics["ece"], evidence.noise, metrics["mean_confidence"], intervals["accuracy"]
-        )
+    for name, noise in evidence.noise.items():
+        intervals[name] = ece_interval(metrics[name], noise, metrics[noise.overall[0]], intervals[noise.overall[1]])
     return Measurement(
         metrics,
         {name: _within_bounds(intervals[name], name) for name in _names_with_intervals(evidence)},
-        None if evidence.noise is None else evidence.noise.floor,
+        evidence.noise["ece"].floor if evidence.noise else None,
         _compare(evidence, reference) if reference else None,
     )
 
@@ -73,11 +83,9 @@ def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
         decisions = _changed_decisions(evidence.outcomes, reference.outcomes)
     intervals = {}
     for name in _names_with_intervals(evidence):
-        if name == "ece":
-            assert evidence.noise is not None
-            assert reference.noise is not None
+        if name in evidence.noise:
             rows = len(evidence.predictions)
-            intervals[name] = ece_change_interval(differences[name], evidence.noise, reference.noise, rows)
+            intervals[name] = ece_change_interval(differences[name], evidence.noise[name], reference.noise[name], rows)
             continue
         with np.errstate(invalid="ignore"):  # an infinite loss on both sides
             change = evidence.by_group(evidence.influence[name] - reference.influence[name])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.metrics.catalogue import AT_THRESHOLD, METRICS, POSITIVE_CLASS, Metric
+from ic_tool.metrics.catalogue import METRICS, Metric
 
 _LONGEST = 200
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
@@ -26,6 +26,7 @@ _OTHER_NAMES = {
     "ap": "average_precision",
     "pr_auc": "average_precision",
     "sensitivity": "recall",
+    "oe": "observed_expected",
     "prevalence": "base_rate",
     "confidence": "mean_confidence",
     "bias": "e_avg",
@@ -41,6 +42,7 @@ class Gate:
     operator: str  # <, <=, > or >=
     bound: float  # the threshold, or what is added to the baseline's figure
     against_baseline: bool
+    names_a_number: bool  # as its bound or its margin
 
     def admits(self, value: float) -> bool:
         """Never a NaN."""
@@ -64,22 +66,24 @@ def parse_gate(text: str) -> Gate:
         raise InputError(f'{place}: "{written}" is not a number, or baseline with a margin. {_remedy(written)}')
     against_baseline = bound["number"] is None
     number = float((bound["sign"] or "") + (bound["margin"] or "0") if against_baseline else bound["number"])
-    gate = Gate(text, metric, parts["operator"], number, against_baseline)
+    gate = Gate(text, metric, parts["operator"], number, against_baseline, written != "baseline")
     _check_bound(gate, place)
     return gate
 
 
-def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_baseline: bool) -> None:
+def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_baseline: bool, strict: bool) -> None:
     """Refuse gates that this run could not judge. `metrics` are the task's, once that is known."""
     for gate in gates:
         if gate.against_baseline and not has_baseline:
             raise InputError(f'Gate "{gate.text}": there is no baseline to compare with. Add --baseline MODEL.')
+        if strict and not gate.metric.has_interval:
+            raise InputError(
+                f'Gate "{gate.text}": {gate.metric.name} has no interval, so --strict cannot judge it. '
+                "Use ece, brier or nll, or judge this gate in a run without --strict."
+            )
         if metrics and gate.metric not in metrics:
             names = listing([metric.name for metric in metrics], most=20)
-            needs = " without --threshold" * (gate.metric in AT_THRESHOLD and POSITIVE_CLASS[0] in metrics)
-            raise InputError(
-                f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}{needs}. Choose from: {names}.'
-            )
+            raise InputError(f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}. Choose from: {names}.')
 
 
 def _find_metric(name: str, place: str) -> Metric:

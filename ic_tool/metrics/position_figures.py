@@ -9,7 +9,7 @@ import torch
 
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width
-from ic_tool.metrics.ece_noise import BinSums, EceNoise, noise_of_sums, pools
+from ic_tool.metrics.ece_noise import BinSums, EceNoise, noise_of_sums, pools, rarer_outcome
 from ic_tool.metrics.evidence import Evidence, by_group
 from ic_tool.metrics.intervals import UNKNOWN, accuracy_interval
 from ic_tool.metrics.outcomes import Floats, Integers, weigh
@@ -38,17 +38,27 @@ class PositionFigures:
         means = {"nll": loss, "accuracy": right, "mean_confidence": confidence, "brier": brier}
         influence = {name: each / self._sizes for name, each in means.items()} | self._shares()
         metrics = {name: self._rows.mean(each) for name, each in influence.items()}
-        labels = [each for each in self._total(self._bins) if each[:, 0].any()]
-        ece = float(np.mean([_error(each) for each in labels]))
-        metrics = {"nll": metrics["nll"], "accuracy": metrics["accuracy"], "ece": ece} | metrics
+        _, top_label, noise = self._binned_error(self._bins, self._sums.cells, seed)
+        claims, cells = (self._bins, self._sums.cells)
+        if self._sums.positive.size:
+            claims, cells = self._sums.positive[self._chosen], self._sums.positive_cells
+        labels, ece, own = self._binned_error(claims, cells, seed)
+        own = replace(own, overall=("mean_probability", "base_rate")) if self._sums.positive.size else own
+        first = {"nll": metrics["nll"], "accuracy": metrics["accuracy"], "ece": ece}
+        metrics = first | metrics | {"top_label_ece": top_label}
         if whole:
-            metrics |= self._from_all_rows()
+            metrics |= self._from_all_rows(cells)
             filled = [each[each[:, 0] > 0].T for each in labels]
             metrics["mce"] = float(np.mean([np.abs((claimed - hits) / size).max() for size, claimed, hits in filled]))
-        return Evidence(self._rows, metrics, influence, np.empty(0), noise=self._noise(ece, seed))
+        return Evidence(self._rows, metrics, influence, np.empty(0), noise={"ece": own, "top_label_ece": noise})
+
+    def _binned_error(self, by_row: Floats, cells: Floats, seed: int) -> tuple[list[Floats], float, EceNoise]:
+        labels = [each for each in self._total(by_row) if each[:, 0].any()]
+        ece = float(np.mean([_error(each) for each in labels]))
+        return labels, ece, self._noise(by_row, cells, ece, seed)
 
     def diagrams(self, names: Sequence[str]) -> Diagrams:
-        positive = (each for each in self._reliability(self._sums.positive[self._chosen]) if each.rows)
+        positive = (each for each in self._reliability(self._sums.positive[self._chosen].sum(axis=1)) if each.rows)
         return Diagrams(
             reliability=tuple(self._reliability(self._bins.sum(axis=1))),
             positive_reliability=tuple(positive),
@@ -78,20 +88,21 @@ class PositionFigures:
         present, shares = overlaps[..., 2].any(axis=0), {}
         both, predicted, labelled = np.moveaxis(overlaps[:, present], 2, 0)
         if self._sums.positive.size:
-            size, claimed, positives = self._sums.positive[self._chosen].sum(axis=1).T[..., None]
+            size, claimed, positives = self._sums.positive[self._chosen].sum(axis=(1, 2)).T[..., None]
             hits, called = self._sums.called[self._chosen].T[..., None]
             shares = {"mean_probability": (claimed, size), "base_rate": (positives, size)}
-            if self._sums.threshold is not None:
-                shares |= {"precision": (hits, called), "recall": (hits, positives)}
+            shares["observed_expected"] = (positives, claimed)
+            if self._sums.has_positive_class:
+                shares |= {"recall": (hits, positives), "precision": (hits, called)}
                 shares["specificity"] = (size - positives - called + hits, size - positives)
         shares["miou"] = (both, predicted + labelled - both)
-        both, predicted, labelled = np.moveaxis(overlaps[:, [1] if self._sums.positive.size else present], 2, 0)
+        both, predicted, labelled = np.moveaxis(overlaps[:, [1] if self._sums.has_positive_class else present], 2, 0)
         shares["dice"] = (2 * both, predicted + labelled)
         return {name: self._ratio(*pair) if pair[0].size else self._sizes * np.nan for name, pair in shares.items()}
 
-    def _from_all_rows(self) -> dict[str, float]:
+    def _from_all_rows(self, by_label: Floats) -> dict[str, float]:
         sums, bins, figures = self._sums, self._bins.shape[2], []
-        for cells, gaps in zip(sums.cells, sums.classwise, strict=True):
+        for cells, gaps in zip(by_label, sums.classwise, strict=True):
             if len(size := cells[cells[:, 0] > 0, 0]):
                 (confidence, right), weights = cells[cells[:, 0] > 0, 1:].T / size, size / size.mean()
                 by_mass = calibration_error(confidence, right, equal_mass(confidence, bins, weights), weights)
@@ -114,16 +125,17 @@ class PositionFigures:
                 iou, dice = both / (predicted + labelled - both), 2 * both / (predicted + labelled)
                 yield ClassFigures(name, labelled / size, iou, dice, _error(bins) if predicted else math.nan)
 
-    def _noise(self, ece: float, seed: int) -> EceNoise:
+    def _noise(self, by_row: Floats, by_label: Floats, ece: float, seed: int) -> EceNoise:
         generator, bins = np.random.default_rng(seed % 2**64), self._bins.shape[2]
         pool, weights = pools(self._rows, generator), self._weights / np.average(self._weights, weights=self._sizes)
         sizes, labels = np.bincount(pool, weights * self._sizes), []
-        for own, cells in zip(np.moveaxis(self._bins, 1, 0), self._sums.cells, strict=True):
+        for own, cells in zip(np.moveaxis(by_row, 1, 0), by_label, strict=True):
             if size := float(weights @ own[..., 0].sum(axis=1)):
                 gaps = np.zeros((len(sizes), bins))
                 np.add.at(gaps, pool, weigh((own[..., 1] - own[..., 2]).T, weights).T * sizes.sum() / size)
                 counts, claimed, _ = cells[cells[:, 0] > 0].T
-                doubt, place = 1 - claimed / counts, equal_width(claimed / counts, bins)
+                place = equal_width(claimed / counts, bins)
+                doubt = rarer_outcome(claimed / counts, place, bins)
                 doubts = [np.bincount(place, counts * each, bins) for each in (doubt, doubt, np.square(doubt))]
                 labels.append(BinSums(gaps, np.array(doubts) * sizes.sum() / counts.sum()))
         return noise_of_sums(labels, sizes, ece, seed, generator, grouped=True)

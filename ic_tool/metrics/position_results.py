@@ -50,6 +50,6 @@ def position_results(
         by and by[0],
         tuple(slices),
         (),
-        positive_class=labelling.names[1] if first.positive.size else None,
+        positive_class=labelling.names[1] if first.has_positive_class else None,
         positions=int(first.bins[..., 0].sum()),
     )

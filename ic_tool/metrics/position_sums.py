@@ -12,7 +12,7 @@ from torch import Tensor
 from ic_tool.core import ranks
 from ic_tool.metrics.bins import equal_width
 from ic_tool.metrics.outcomes import Floats, Integers
-from ic_tool.metrics.positive_class import log_odds
+from ic_tool.metrics.positive_class import USUAL_THRESHOLD, log_odds
 
 CHANGE_CELLS = 4001  # from -1 to 1
 _EVEN_CELLS, _CELLS_A_NAT, _MOST_NATS = 2048, 64, 16  # most pixels have a confidence near 1, so cells narrow there
@@ -33,15 +33,16 @@ class PositionSums:
     """A last axis of 3 is (positions, confidence, hits), or for overlaps (both, predicted, labelled)."""
 
     def __init__(self, rows: int, labels: int, classes: int, bins: int, threshold: float | None) -> None:
-        self.threshold = threshold
+        self.threshold, self.has_positive_class = threshold, (labels, classes) == (1, 2)
         # For each row.
         self.losses = np.zeros((rows, 2))  # the log loss and the Brier score
         self.bins = np.zeros((rows, labels, bins, 3))
         self.overlaps = np.zeros((rows, labels, classes, 3))
-        self.positive = np.zeros((rows, bins if (labels, classes) == (1, 2) else 0, 3))  # by its probability
+        self.positive = np.zeros((rows, labels, bins * (classes == 2), 3))  # by the probability of a yes
         self.called = np.zeros((rows, 2))  # at the threshold: rightly, and in all
         # Over all rows, with their weights.
         self.cells = np.zeros((labels, _CELLS, 3))
+        self.positive_cells = np.zeros((labels, 2 * _CELLS * (classes == 2), 3))
         self.by_choice = np.zeros((labels, classes, bins, 3))
         self.classwise = np.zeros((labels, classes, bins))  # each class's probability less its truth
         # Against another predictor.
@@ -69,10 +70,11 @@ class PositionSums:
         self.cells[label] += weight * _binned(cells, confidence, right, _CELLS)
         if self.positive.size:
             probability, is_positive = np.where(choice == 1, confidence, 1 - confidence), decided.truth == 1
-            self.positive[row] = _binned(equal_width(probability, bins), probability, is_positive, bins)
-            if self.threshold is not None:
-                called = (logits[1] - logits[0]).numpy() >= log_odds(self.threshold)
-                self.called[row] = (called & is_positive).sum(), called.sum()
+            self.positive[row, label] = _binned(equal_width(probability, bins), probability, is_positive, bins)
+            mirrored = _CELLS + np.where(choice == 1, cells, -1 - cells)
+            self.positive_cells[label] += weight * _binned(mirrored, probability, is_positive, 2 * _CELLS)
+            called = (logits[1] - logits[0]).numpy() >= log_odds(self.threshold or USUAL_THRESHOLD)
+            self.called[row] = (called & is_positive).sum(), called.sum()
         return decided
 
     def compare(self, own: Decided, reference: Decided) -> None:

@@ -1,4 +1,4 @@
-"""The figures of a model with two classes, as those who act on the positive one see them.
+"""The figures of a model that says yes or no, as those who act on a yes see them.
 
 A margin is the log-odds of the positive class. Each figure comes with each row's influence, whose mean it is.
 """
@@ -6,32 +6,54 @@ A margin is the log-odds of the positive class. Each figure comes with each row'
 import math
 
 import numpy as np
-from scipy.special import expit
 
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.outcomes import Flags, Floats, weigh
+from ic_tool.metrics.logistic import best_line, derivatives
+from ic_tool.metrics.outcomes import Flags, Floats, Outcomes, weigh
 
+USUAL_THRESHOLD = 0.5
+_LARGEST_MARGIN = 1e4  # an infinite one is a probability of 0 or 1
 _ROUNDING = 1e-9  # a probability that equals the threshold need not give quite the same log-odds
 
 
-def positive_class_influence(
-    margin: Floats, positive: Floats, rows: Predictions
-) -> tuple[dict[str, Floats], dict[str, int]]:
+def rate_influence(claims: Outcomes, margins: Floats, rows: Predictions) -> dict[str, Floats]:
+    """`claims` are each label's probability and its truth, and `margins` their log-odds. Labels are pooled."""
+    predicted, observed = (claims.by_row(each, rows) for each in (claims.confidence, claims.correct))
+    expected = rows.mean(predicted) or math.nan
+    ratio = rows.mean(observed) / expected
+    return {
+        "mean_probability": predicted,
+        "base_rate": observed,
+        "observed_expected": ratio + (observed - ratio * predicted) / expected,
+        "calibration_slope": _slope(claims, margins, rows),
+    }
+
+
+def decision_influence(margin: Floats, positive: Floats, rows: Predictions) -> tuple[dict[str, Floats], dict[str, int]]:
     """And for the figures that are shares, the number of rows that each is a share of."""
-    influence = {"mean_probability": expit(margin), "base_rate": positive, **_ranking(margin, positive, rows)}
-    cases = {} if rows.strata is not None else {"base_rate": len(rows)}
-    if rows.threshold is not None:
-        called = called_positive(margin, rows.threshold).astype(np.float64)
-        shares = {
-            "precision": (positive, called),
-            "recall": (called, positive),
-            "specificity": (1 - called, 1 - positive),
-        }
-        for name, (hits, among) in shares.items():
-            size = rows.mean(among) or math.nan
-            share = rows.mean(hits * among) / size
-            influence[name], cases[name] = share + among * (hits - share) / size, int(np.count_nonzero(among))
+    influence, cases = _ranking(margin, positive, rows), {}
+    called = called_positive(margin, rows.threshold or USUAL_THRESHOLD).astype(np.float64)
+    shares = {"recall": (called, positive), "precision": (positive, called), "specificity": (1 - called, 1 - positive)}
+    for name, (hits, among) in shares.items():
+        size = rows.mean(among) or math.nan
+        share = rows.mean(hits * among) / size
+        influence[name], cases[name] = share + among * (hits - share) / size, int(np.count_nonzero(among))
     return influence, cases
+
+
+def _slope(claims: Outcomes, margins: Floats, rows: Predictions) -> Floats:
+    """That of a logistic regression of the label on the log-odds (Cox, 1958). NaN if they part the labels."""
+    known = np.ones(margins.shape) if claims.known is None else 1.0 * claims.known
+    weights, labels = weigh(known, rows.relative_weights), claims.correct.astype(np.float64)
+    margins = margins.clip(-_LARGEST_MARGIN, _LARGEST_MARGIN)
+    yes, no = (margins[weights * each > 0] for each in (labels, 1 - labels))
+    if not len(yes) or not len(no) or yes.min() >= no.max() or yes.max() <= no.min():
+        return np.full(len(rows), np.nan)
+    pooled: list[Floats] = [each.reshape(1, -1) for each in (margins, labels, weights)]
+    line = np.stack(best_line(*pooled), axis=1)
+    pulls, curvature = derivatives(line, *pooled)
+    moves = (np.linalg.inv(curvature[0])[0] @ pulls[:, 0]).reshape(margins.shape)
+    return np.asarray(line[0, 0] - len(rows) * (moves * known).sum(axis=0))
 
 
 def called_positive(margin: Floats, threshold: float) -> Flags:

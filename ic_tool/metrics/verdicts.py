@@ -30,7 +30,7 @@ class Verdict:
     message: str
 
 
-def judge(gate: Gate, model: str, measurement: Measurement, baseline: Measurement, rows: int) -> Verdict:
+def judge(gate: Gate, model: str, measurement: Measurement, baseline: Measurement, rows: int, strict: bool) -> Verdict:
     name = gate.metric.name
     value = measurement.metrics[name]
     threshold = gate.bound + (baseline.metrics[name] if gate.against_baseline else 0)
@@ -40,15 +40,17 @@ def judge(gate: Gate, model: str, measurement: Measurement, baseline: Measuremen
         return Verdict(gate.text, model, name, Status.FAILED, value, threshold, False, None, message)
     decide = _against_baseline if gate.against_baseline else _against_number
     status, within_noise, needed, message = decide(gate, measurement, rows)
+    if strict and within_noise and status is Status.PASSED:
+        status = Status.UNDECIDED
     return Verdict(gate.text, model, name, status, value, threshold, within_noise, needed, message)
 
 
-def in_sample_verdict(verdict: Verdict) -> Verdict:
-    """Rows that a model was fitted on flatter it, so they can fail a gate but not pass one."""
-    if verdict.status is not Status.PASSED:
+def overruled(verdict: Verdict, why: str) -> Verdict:
+    """For figures that cannot be trusted: they can fail a gate, but not pass one."""
+    if verdict.status is Status.FAILED:
         return verdict
-    message = f"{verdict.message} The model was fitted on these rows, so they cannot pass it. Give rows that are new."
-    return replace(verdict, status=Status.UNDECIDED, within_noise=True, rows_needed=None, message=message)
+    message = f"{verdict.message} {why}"
+    return replace(verdict, status=Status.FAILED, within_noise=False, rows_needed=None, message=message)
 
 
 def _against_number(gate: Gate, measurement: Measurement, rows: int) -> tuple[Status, bool, int | None, str]:
@@ -83,9 +85,10 @@ def _against_baseline(gate: Gate, measurement: Measurement, rows: int) -> tuple[
         return Status.PASSED if gate.admits(change) else Status.FAILED, False, None, message
     needed = _rows_to_settle(gate, change, interval, rows)
     message += f" {rows:,} rows cannot decide this; {_advice(needed)}."
-    if gate.bound == 0:
+    if not gate.names_a_number:
         message += " A margin on the baseline would let equally good models pass."
-    return Status.UNDECIDED, True, needed, message
+    misses = gate.names_a_number and not gate.admits(change)
+    return Status.FAILED if misses else Status.UNDECIDED, True, needed, message
 
 
 def _settles(gate: Gate, interval: Interval) -> bool:

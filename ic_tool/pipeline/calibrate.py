@@ -1,41 +1,33 @@
 """The method: capture, check, fit, select, measure."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from typing import cast
 
 from ic_tool.core import ranks
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
-from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
 from ic_tool.fit.calibrate_head import calibrate_head, check_options
 from ic_tool.fit.options import FitOptions
-from ic_tool.fit.result import Fit
 from ic_tool.pipeline.batchnorm import Renormalise, Selected, with_batchnorm
 from ic_tool.pipeline.capture_splits import capture_for_fitting
-from ic_tool.pipeline.checks.predictions import check_predictions
-from ic_tool.pipeline.checks.result import check_result
+from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.conformal import set_rows_aside, with_conformal_offset
 from ic_tool.pipeline.context import Context
-from ic_tool.pipeline.measure import Entry, Measured, curve_of, measure
-from ic_tool.pipeline.positions.stream import Member, Mixture, stream
+from ic_tool.pipeline.measure import curve_of
+from ic_tool.pipeline.positions.stream import Member, Mixture
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import check_prior, with_prior
 from ic_tool.pipeline.threshold import moved_threshold
-
-
-@dataclass(frozen=True)
-class Calibrated:
-    fit: Fit
-    predictors: Sequence[Predictor]  # that the heads belong to: those given, or one with new BatchNorm statistics
-    heads: Sequence[Head | None]  # None where nothing helped
-    measured: Measured  # on the test rows: before, each stage, after
-    train_rows: Rows | None = None  # those that shaped the result
+from ic_tool.pipeline.variants import Scored
 
 
 def calibrate(
-    context: Context, given: Predictor, splits: Splits, options: FitOptions, renormalise: Renormalise | None = None
+    context: Context,
+    given: Predictor,
+    splits: Splits,
+    options: FitOptions,
+    renormalise: Renormalise | None = None,
+    baseline: Predictor | None = None,
 ) -> Calibrated:
     labelling, original, test = given.labelling, given.backend.head, splits.test
     if scale_only := given.backend.limit is not None:
@@ -57,16 +49,10 @@ def calibrate(
     context.messages.add(*selected.fit.messages)
 
     # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.
-    @cache
-    def test_features(of: Selected) -> Features:
-        return (
-            of.validation if of.validation and splits.test_is_validation else of.predictor.features(test, "Test rows")
-        )
-
-    predictor, held_out = (
-        selected.predictor,
-        (splits.validation or test, selected.validation or test_features(selected)),
-    )
+    predictor, scored = selected.predictor, Scored(context, test, "Test rows")
+    for each in (plain, selected) if splits.test_is_validation else ():
+        scored.knows(each.predictor, cast(Features, each.validation))
+    held_out = splits.validation or test, selected.validation or scored.features(predictor)
     fit, prior = with_prior(context, predictor, selected.fit, *held_out)
     fit = ranks.agree(with_conformal_offset(context, predictor, fit, conformal_rows) if conformal_rows else fit)
     head = fit.stages[-1].head if fit.stages else None
@@ -77,54 +63,26 @@ def calibrate(
         before, after = (predictor.predictions(*held_out, each) for each in (original, head))
         return moved_threshold(before, after, context.messages)
 
-    # Measure on the test rows, which have influenced nothing.
-    steps = [
-        _Step(given.name, "original", plain, None, given.threshold),
-        *(_Step(each.name, "stage", selected, each.head, threshold_for(each.head)) for each in fit.stages[:-1]),
-        _Step(fit.chosen, "final", selected, head, threshold_for(head)),
+    variants = [
+        Mixture(given.name, "original", [Member(given)], given.threshold),
+        *(
+            Mixture(each.name, "stage", [Member(predictor, each.head)], threshold_for(each.head))
+            for each in fit.stages[:-1]
+        ),
+        Mixture(fit.chosen, "final", [Member(predictor, head)], threshold_for(head)),
     ]
-    entries = _entries(context, test, test_features, steps)
-    if not splits.test_is_validation:
-        check_predictions(context, given, test, entries[0].predictions, fitting=False, doubts=False)
     heads = (predictor.backend.head, *fit.epochs)
-    epochs = enumerate(predictor.predictions(test, test_features(selected), each) for each in heads)
+    epochs = enumerate(predictor.predictions(test, scored.features(predictor), each) for each in heads)
     refit = fit.stages[selected is not plain].name if fit.epochs else None
-    curves = [curve_of(refit, "epoch", epochs, context.bins, prior)] if refit else []
-    measured = measure(context, entries, labelling, test, splits.in_sample, curves, prior)
-
-    check_result(context, given, splits, selected.fit, measured)
-    return Calibrated(fit, [predictor], [head], measured, train_rows if fit.used_training_rows else None)
-
-
-@dataclass(frozen=True, eq=False)
-class _Step:
-    name: str
-    role: str
-    below: Selected
-    head: Head | None
-    threshold: float | None
-
-
-def _entries(
-    context: Context, rows: Rows, features: Callable[[Selected], Features], steps: Sequence[_Step]
-) -> list[Entry]:
-    """The last head is rounded as it will be stored."""
-    if steps[0].below.predictor.labelling.position_axes:
-
-        @cache
-        def member(below: Selected, head: Head | None) -> Member:
-            return Member(below.predictor, head and below.predictor.backend.with_head(head)[0])
-
-        mixtures = [Mixture(each.name, each.role, [member(each.below, each.head)], each.threshold) for each in steps]
-        return stream(context, rows, mixtures)
-    entries: list[Entry] = []
-    for step in steps:
-        predictor = replace(step.below.predictor, threshold=step.threshold)
-        if step.role != "final":
-            predictions = predictor.predictions(rows, features(step.below), step.head)
-        elif step.head:
-            predictions = predictor.predictions_as_stored(rows, features(step.below), step.head)
-        else:
-            predictions = entries[0].predictions
-        entries.append(Entry(step.name, step.role, predictions))
-    return entries
+    choice = Choice(
+        fit,
+        variants,
+        len(selected.fit.stages),
+        [given.predictions(splits.validation, validation)] if splits.validation and validation else [],
+        options.is_automatic and not prior and not conformal_rows,
+        options.brier,
+        prior,
+        [curve_of(refit, "epoch", epochs, context.bins, prior)] if refit else [],
+        train_rows if fit.used_training_rows else None,
+    )
+    return conclude(context, splits, scored, choice, baseline)

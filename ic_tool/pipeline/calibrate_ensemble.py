@@ -9,29 +9,29 @@ from ic_tool.core import ranks
 from ic_tool.core.choices import EnsembleLoss
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
-from ic_tool.core.messages import warning
+from ic_tool.core.messages import note
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
 from ic_tool.fit.confidence import ece_of, ece_to_beat
 from ic_tool.fit.methods import TEMPERATURE
 from ic_tool.fit.mixture import factor_near, growing_mixtures, mixture_temperature
+from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
-from ic_tool.pipeline.calibrate import Calibrated
 from ic_tool.pipeline.checks.leaks import check_overlap
 from ic_tool.pipeline.checks.predictions import check_predictions
-from ic_tool.pipeline.checks.result import check_result
+from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.context import Context
-from ic_tool.pipeline.measure import Entry, measure
 from ic_tool.pipeline.positions.stream import Member, Mixture, stream
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import MOVED, check_prior, find_prior, moved_to
 from ic_tool.pipeline.threshold import moved_threshold
+from ic_tool.pipeline.variants import Scored
 from ic_tool.tasks.table import task_of
 
 
 def calibrate_ensemble(
-    context: Context, members: Sequence[Predictor], splits: Splits, loss: EnsembleLoss
+    context: Context, members: Sequence[Predictor], splits: Splits, options: FitOptions, baseline: Predictor | None
 ) -> Calibrated:
     if not task_of(members[0].labelling).has_classes:
         raise InputError("--ensemble: fits a temperature, which regression has none of. Calibrate each member alone.")
@@ -43,8 +43,9 @@ def calibrate_ensemble(
         check_predictions(context, member, splits.validation, predictions, fitting=True)
     check_overlap(context, splits)
 
-    temperature, warnings = ranks.agree(mixture_temperature(held_out, loss))
-    context.messages.add(*map(warning, warnings))
+    loss = EnsembleLoss.BRIER if options.brier else EnsembleLoss.LOG
+    temperature, remarks = ranks.agree(mixture_temperature(held_out, loss))
+    context.messages.add(*map(note, remarks))
     reason = (
         f"It minimises the mixture's {'Brier score' if loss is EnsembleLoss.BRIER else 'loss'} on the validation rows."
     )
@@ -71,11 +72,12 @@ def calibrate_ensemble(
         )
         new = moved_threshold(first, second, context.messages)
     name = f"ensemble of {len(members)}"
-    steps = [(name, "original", old), (f"{name} + T{' + prior' * bool(prior)}", "final", new)]
-    entries = _entries(context, members, heads, splits.test, steps)
-    measured = measure(context, entries, members[0].labelling, splits.test, splits.in_sample, prior=prior)
-    check_result(context, members[0], splits, fit, measured)
-    return Calibrated(fit, members, heads, measured)
+    variants = [
+        Mixture(name, "original", [*map(Member, members)], old),
+        Mixture(f"{name} + T{' + prior' * bool(prior)}", "final", [*map(Member, members, heads)], new),
+    ]
+    choice = Choice(fit, variants, 1, held_out, options.mode == "auto" and not prior, options.brier, prior)
+    return conclude(context, splits, Scored(context, splits.test, "Test rows"), choice, baseline)
 
 
 def _suggest_brier(context: Context, members: Sequence[Predictions], temperature: float) -> None:
@@ -101,31 +103,3 @@ def _predictions(
         alone = [Mixture(each.name, "model", [Member(each, head)], each.threshold) for each, head in pairs]
         return [entry.predictions for entry in stream(context, rows, alone)]
     return [each.predictions(rows, each.features(rows, f"Validation rows, {each.name}"), head) for each, head in pairs]
-
-
-def _entries(
-    context: Context,
-    members: Sequence[Predictor],
-    heads: Sequence[Head],
-    rows: Rows,
-    steps: Sequence[tuple[str, str, float | None]],
-) -> list[Entry]:
-    """Before and after: each step has a name, a role and a threshold."""
-    pairs = list(zip(members, heads, strict=True))
-    if members[0].labelling.position_axes:
-        runs = (
-            [Member(each) for each in members],
-            [Member(each, each.backend.with_head(head)[0]) for each, head in pairs],
-        )
-        return stream(
-            context, rows, [Mixture(name, role, own, at) for (name, role, at), own in zip(steps, runs, strict=True)]
-        )
-    before, after = [], []
-    for member, head in pairs:
-        features = member.features(rows, f"Test rows, {member.name}")
-        before.append(member.predictions(rows, features))
-        after.append(member.predictions_as_stored(rows, features, head))
-    mixtures = (deque(growing_mixtures(each), maxlen=1)[0] for each in (before, after))
-    return [
-        Entry(name, role, replace(own, threshold=at)) for (name, role, at), own in zip(steps, mixtures, strict=True)
-    ]

@@ -3,6 +3,7 @@
 from ic_tool.core import ranks
 from ic_tool.core.choices import Solver
 from ic_tool.core.features import Features
+from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, sample
@@ -33,7 +34,7 @@ def capture_for_fitting(
 
     wanted = validation is None or needs_training_rows(options, predictor.backend.limit is not None)
     if not wanted or splits.train is None:
-        _warn_if_memorised(context, predictor, held_out, None)
+        _check_memorised(context, predictor, held_out, None)
         check_overlap(context, splits)
         return None, validation, None
 
@@ -42,7 +43,7 @@ def capture_for_fitting(
     features = predictor.features(sampled, "A sample of the training rows")
     trained_on = predictor.predictions(sampled, features)
     check_predictions(context, predictor, sampled, trained_on, fitting=True, doubts=held_out is None)
-    _warn_if_memorised(context, predictor, held_out, trained_on)
+    _check_memorised(context, predictor, held_out, trained_on)
     wanted_rows = splits.train
     if (
         len(sampled) < len(wanted_rows)
@@ -69,13 +70,17 @@ def capture_for_fitting(
     return features, validation, rows
 
 
-def _warn_if_memorised(
+def _check_memorised(
     context: Context, predictor: Predictor, held_out: Predictions | None, trained_on: Predictions | None
 ) -> None:
     if held_out is None or predictor.labelling.position_axes:  # most pixels are easy, seen or not
         return
-    if warning := task_of(held_out).looks_memorised(held_out, trained_on):
-        context.messages.warn(warning)
+    if task_of(held_out).looks_memorised(held_out, trained_on):
+        context.messages.doubt(
+            Doubt.UNSEEN,
+            f"{context.dataset.name}: the held-out rows look memorised, since the model makes far fewer mistakes on "
+            "them than it expects. A calibration on rows that it was trained on does not hold on new ones.",
+        )
 
 
 def _can_skip(predictor: Predictor, options: FitOptions, features: Features, validation: Features) -> bool:

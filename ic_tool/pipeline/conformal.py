@@ -25,7 +25,7 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
         lack, remedy = (
             ("held-out rows", "Add some") if splits.validation is None else ("bias", "Give its last layer one")
         )
-        context.messages.warn(
+        context.messages.note(
             f"{predictor.name}: has no {lack} for a conformal offset, so its intervals need not hold their coverage. "
             f"{remedy}."
         )
@@ -57,7 +57,7 @@ def with_conformal_offset(context: Context, predictor: Predictor, fit: Fit, rows
         len(levels) > 1
         and (share := float((moved[:, levels.argsort()].diff(dim=1) < 0).any(1).double().mean())) > _CROSSING_SHARE
     ):
-        context.messages.warn(
+        context.messages.note(
             f"On {share:.0%} of the validation rows, a lower quantile of the result lies above a higher one. "
             "Sort the outputs in production, which can only lower their loss."
         )

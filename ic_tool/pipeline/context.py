@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ic_tool.core.deployment import NO_PRIOR
+from ic_tool.core.deployment import AS_THE_ROWS
 from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress
 from ic_tool.data.dataset import Dataset
@@ -18,8 +18,9 @@ class Context:
     by: str | None  # "class", or a column
     allow_mismatch: bool
     limit: int | None
+    examples: int  # of the worst rows, to keep pictures of
 
     @property
     def prior(self) -> tuple[float, ...] | str | None:
         """The shares, or ESTIMATE."""
-        return None if (prior := self.dataset.deployment.prior) == NO_PRIOR else prior
+        return None if (prior := self.dataset.deployment.prior) == AS_THE_ROWS else prior

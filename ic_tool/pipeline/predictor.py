@@ -9,6 +9,8 @@ from ic_tool.backends.backend import Backend
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
+from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
 from ic_tool.features.capture import Capturer, refuse_non_finite
 from ic_tool.tasks.table import task_of
@@ -57,9 +59,14 @@ class Predictor:
         """For checks that take no weights."""
         return predictions
 
-    def row_losses(self, rows: Rows, description: str) -> Tensor:
+    def reading(self, images: ImagePreprocessing) -> "Predictor":
+        """With another preprocessing."""
+        return replace(self, capturer=replace(self.capturer, preprocessing=Preprocessing(images), progress=silent))
+
+    def row_losses(self, rows: Rows, description: str, features: Features | None = None) -> Tensor:
         """To compare ways of feeding the model."""
-        return task_of(self.labelling).rescaled_losses(self.predict(rows, description))
+        predictions = self.predictions(rows, features or self.features(rows, description))
+        return task_of(self.labelling).tempered_losses(predictions)
 
     def predictions_as_stored(self, rows: Rows, features: Features, head: Head) -> Predictions:
         """With a new head, rounded to the dtype that the model stores it in."""

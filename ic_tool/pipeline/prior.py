@@ -12,6 +12,7 @@ from ic_tool.core.deployment import ESTIMATE
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
+from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
@@ -74,9 +75,10 @@ def _check_classes(context: Context, labelling: Labelling, rows: Rows) -> None:
             f"{quoted_among(labelling.names, counts == 0)}, so nothing shows how the model does on it. Add some."
         )
     if (few := counts < _FEW_OF_A_CLASS).any() and float(few.double().mean()) > _NOTABLE_SHARE:
-        context.messages.warn(
+        context.messages.doubt(
+            Doubt.ROWS,
             f"--prior rests on under {_FEW_OF_A_CLASS} labelled rows of class {quoted_among(labelling.names, few)}, "
-            "so what it does to that class is unsure. Add rows of it."
+            "so what it does to that class is unsure. Add rows of it.",
         )
 
 
@@ -143,7 +145,8 @@ def check_drift(context: Context, name: str, recorded: object, estimate: Prior) 
         if abs(new - old) > max(reach, _NOTABLE_MOVE * min(old, 1 - old)) and (place or len(recorded) > 2):
             moves.append(f'"{estimate.classes[place]}" from {old:.2%} to {new:.2%}')
     if moves:
-        context.messages.warn(
+        context.messages.doubt(
+            Doubt.DRIFT,
             f"{name}: the classes' shares have moved since it was calibrated: {listing(moves, 4)}. "
-            "Calibrate the original again, with --prior estimate."
+            "Calibrate the original again, with --prior estimate.",
         )

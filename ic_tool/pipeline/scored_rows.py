@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from ic_tool.core.calibration import Calibration
+from ic_tool.core.calibration import Calibration, TrainingRecord
 from ic_tool.core.choices import Split
+from ic_tool.core.messages import Doubt
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import among, sample
+from ic_tool.data.splits import sample
 from ic_tool.pipeline.checks.groups import check_group_count, check_training_groups
 from ic_tool.pipeline.checks.leaks import check_copies, check_training_copies
 from ic_tool.pipeline.context import Context
@@ -27,20 +27,20 @@ class RowRequest:
 
 
 class ScoredRows:
-    """`held_out` has, for each model that `ictool train` made, the ids of the rows that it was not trained on."""
+    """`trainings` are the records of the models that `ictool train` made."""
 
     def __init__(
         self,
         context: Context,
         request: RowRequest,
-        held_out: Sequence[Tensor],
+        trainings: Sequence[TrainingRecord],
         calibrations: Sequence[Calibration | None],
     ) -> None:
         self._context, self._request = context, request
         self._source = self._split = request.split or context.dataset.last_split
         self._remarks: list[str] = []
         self._spared: Rows | None = None
-        rows = self._held_out_in_training(held_out) or context.dataset.split(self._split)
+        rows = self._held_out_in_training(trainings) or context.dataset.split(self._split)
         self.in_sample = self._split is Split.TRAIN
         self._unlimited = self._without_seen(rows, calibrations)
         self.rows = sample(self._unlimited, request.limit, context.seed)
@@ -70,7 +70,7 @@ class ScoredRows:
     def describe(self) -> str:
         return " ".join([f"Scored the {self._split} rows.", *self._remarks])
 
-    def _held_out_in_training(self, records: Sequence[Tensor]) -> Rows | None:
+    def _held_out_in_training(self, records: Sequence[TrainingRecord]) -> Rows | None:
         """Where the data has no rows but those that `ictool train` was given."""
         dataset, asked = self._context.dataset, self._request.split
         wanted = Split.VALIDATION not in dataset.given if asked else len(dataset.given) == 1
@@ -78,8 +78,8 @@ class ScoredRows:
             return None
         source = Split.TRAIN if Split.TRAIN in dataset.given else Split.TEST
         rows = dataset.split(source)
-        held_out = torch.stack([among(rows.ids(), record) for record in records]).all(0)
-        if int(held_out.sum()) < max(1, len(records[0]) / 2):
+        held_out = rows.held_out_in(records)
+        if int(held_out.sum()) < max(1, len(records[0].validation_rows) / 2):
             return None
         self._source, self._split = source, Split.VALIDATION
         self._remarks.append("They are those held out in training.")
@@ -93,8 +93,9 @@ class ScoredRows:
             self.in_sample = True
             self._remarks.append(f"A calibration was fitted or selected on {count:,} of this split's rows.")
             if not self._request.all_rows:
-                self._context.messages.warn(
-                    "A calibration has seen every one of these rows, so the figures flatter it."
+                self._context.messages.doubt(
+                    Doubt.LEAK,
+                    "A calibration has seen every one of these rows, so the figures flatter it. Give new rows.",
                 )
             return rows
         self._spared = rows.take(seen) if count >= SPARED_ROWS * _SPARED_SHARE else None

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -29,20 +30,21 @@ def with_unseen_test_rows(context: Context, splits: Splits, earlier: Sequence[Ca
 
 
 def recorded_ids(parts: Sequence[Rows | None]) -> Tensor:
-    """With the copy ids that differ, so that a row is also known in a file that repeats it more or less often."""
-    ids = [torch.empty(0, dtype=torch.int64)]
-    for rows in filter(None, parts):
-        own, copy_ids = rows.ids(), rows.copy_ids()
-        ids += [own, copy_ids[copy_ids != own].unique()]
-    return torch.cat(ids)
+    """With the copy ids, so that a row is also known in a file that repeats it more or less often.
+
+    They are sorted, since a file's own order is often that of the labels.
+    """
+    ids = [each for rows in filter(None, parts) for each in (rows.ids(), rows.copy_ids())]
+    return torch.from_numpy(np.unique(torch.cat([torch.empty(0, dtype=torch.int64), *ids]).numpy()))
 
 
 def seen_before(rows: Rows, calibrations: Sequence[Calibration | None]) -> Tensor:
     """A mask of the rows that any of the calibrations was fitted or selected on, and of the rest of their groups."""
     seen = torch.zeros(len(rows), dtype=torch.bool)
-    if known := [calibration for calibration in calibrations if calibration]:
-        ids, copy_ids = rows.ids(), rows.copy_ids()
-        for calibration in known:
+    known = [each for calibration in calibrations if calibration for each in calibration.chain]
+    for labelled in {each.labelled_ids for each in known}:
+        ids, copy_ids = rows.ids(labelled=labelled), rows.copy_ids(labelled=labelled)
+        for calibration in (each for each in known if each.labelled_ids == labelled):
             # A row that was reported on stays so, even if a fitted row happens to equal it.
             used, reported = among(copy_ids, calibration.used_rows), among(copy_ids, calibration.reported_rows)
             by_id = among(ids, calibration.used_rows) & ~among(ids, calibration.reported_rows)

@@ -31,7 +31,7 @@ def moved_threshold(before: Predictions, after: Predictions, messages: Messages)
     positive = rows[0].targets.numpy() if rows[0].targets.ndim == 1 else rows[0].targets[:, 1].numpy()
     weights = weigh(positive.astype(np.float64) if positive.any() else np.ones(len(old)), before.relative_weights)
     missed = np.array([weights @ ~called / weights.sum()])
-    messages.warn(
+    messages.note(
         "This calibration changes the ranking, so no threshold makes the same decisions as before. The new one has "
         "the same recall on the validation rows. For one model, --mode auto, vector and T keep the ranking."
     )

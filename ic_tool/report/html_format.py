@@ -13,8 +13,8 @@ from ic_tool.report.figures.changes import draw_changes
 from ic_tool.report.figures.curves import curve_panels, draw_curves
 from ic_tool.report.figures.reliability import draw_reliability
 from ic_tool.report.figures.style import encode, house_style
+from ic_tool.report.glossary import glossary
 from ic_tool.report.report import Report
-from ic_tool.report.summary import glossary, opening
 from ic_tool.report.tables import candidates_table, class_tables, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 from ic_tool.version import VERSION
@@ -29,10 +29,11 @@ class Picture:
 
 
 def to_notebook(report: Report) -> str:
-    return _render("notebook", report)
+    return _render("notebook", report.before_and_after())
 
 
 def to_html(report: Report) -> str:
+    title, report = sentences.title(report), report.before_and_after()
     with house_style():
         changes = [
             _picture(f"Changes made by {each.name}", draw_changes(report, [each]))
@@ -51,11 +52,10 @@ def to_html(report: Report) -> str:
         glossary=glossary(report),
         version=VERSION,
         regression=report.is_quantity,
-        title=sentences.title(report),
+        title=title,
         scope=sentences.scope(report),
-        choice=summary and sentences.choice(summary),
+        method=summary and " ".join(dict.fromkeys([sentences.method(summary), summary.reason])),
         tally=sentences.gate_tally(report),
-        warning_failure=report.failed_on_warning and sentences.warning_failure(len(report.warnings)),
         findings=sentences.findings(report),
         further=further_table(report),
         slices=slices_table(report) if report.slices else None,
@@ -81,7 +81,7 @@ def _render(template: str, report: Report, **more: object) -> str:
     return environment.get_template(f"{template}.html.jinja").render(
         report=report,
         positive=class_tables(report),
-        opening=opening(report),
+        opening=report.conclusion,
         summary=summary_table(report),
         diagrams=diagrams,
         **more,

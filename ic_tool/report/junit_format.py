@@ -9,13 +9,15 @@ from ic_tool.report.text import visible
 
 
 def to_junit(report: Report) -> str:
-    failures = sum(report.blocks(verdict) for verdict in report.gates) + report.failed_on_warning
+    failures = sum(report.blocks(verdict) for verdict in report.gates) + report.fails_on_doubt
     skipped = sum(each.status is Status.UNDECIDED and not report.blocks(each) for each in report.gates)
-    tests = (len(report.gates) or len(report.subjects)) + report.fail_on_warning
+    judges_doubts = bool(report.calibration or report.fail_on_warning or report.fails_on_doubt)
+    tests = (len(report.gates) or len(report.subjects)) + judges_doubts
     counts = {"tests": str(tests), "failures": str(failures), "errors": "0"}
     suites = Element("testsuites", counts, name="ictool")
     suite = SubElement(suites, "testsuite", counts, name=visible(sentences.title(report)), skipped=str(skipped))
     properties = SubElement(suite, "properties")
+    SubElement(properties, "property", name="conclusion", value=visible(report.conclusion))
     SubElement(properties, "property", name="rows", value=str(report.rows))
     for result in report.results:
         for name, value in result.metrics.items():
@@ -31,12 +33,17 @@ def to_junit(report: Report) -> str:
     if not report.gates:  # some CI systems take a file with no test case for a failure
         for result in report.subjects:
             SubElement(suite, "testcase", classname=visible(result.name), name=report.command)
-    if report.fail_on_warning:
-        case = SubElement(suite, "testcase", classname="ictool", name="--fail-on-warning")
+    if judges_doubts:
+        case = SubElement(
+            suite,
+            "testcase",
+            classname="ictool",
+            name="--fail-on-warning" if report.fail_on_warning else "no open doubt",
+        )
         if report.warnings:
-            message = sentences.warning_failure(len(report.warnings))
+            message = visible(report.conclusion)
             SubElement(case, "failure", message=message, type="warning").text = "\n".join(map(visible, report.warnings))
-    said = [sentences.scope(report), *sentences.findings(report), *report.notes]
+    said = [report.conclusion, sentences.scope(report), *sentences.findings(report), *report.notes]
     SubElement(suite, "system-out").text = "\n".join(map(visible, said))
     SubElement(suite, "system-err").text = "\n".join(map(visible, report.warnings))
     indent(suites)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from ic_tool.report import sentences
+from ic_tool.report.glossary import glossary
 from ic_tool.report.report import Report
-from ic_tool.report.summary import glossary, opening
 from ic_tool.report.tables import (
     Cell,
     ReportTable,
@@ -25,19 +25,18 @@ _MARKS = {"passed": "✅", "failed": "❌", "undecided": "⚠️"}
 
 
 def to_markdown(report: Report) -> str:
-    parts = [f"## {_text(sentences.title(report))}", f"**{_text(opening(report))}**", _text(glossary(report))]
-    parts.append(_text(sentences.scope(report)))
-    if report.calibration:
-        parts.append(f"{_text(sentences.choice(report.calibration))}. {_text(report.calibration.reason)}")
+    parts = [f"## {_text(sentences.title(report))}", f"**{_text(report.conclusion)}**"]
+    report = report.before_and_after()
+    if report.warnings:
+        parts += ["### Doubts", _bullets(report.warnings), "### Results"]
+    parts += [_text(glossary(report)), _text(sentences.scope(report))]
+    if summary := report.calibration:
+        parts.append(_text(" ".join(dict.fromkeys([sentences.method(summary), summary.reason]))))
     parts.append(_table(summary_table(report)))
     parts += [f"### {_text(each.title)}\n\n{_table(each)}" for each in class_tables(report)]
     parts += ["In brackets: 95% intervals.", _bullets(sentences.findings(report))]
     if report.gates:
         parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]
-    if report.warnings:
-        parts += ["### Warnings", _bullets(report.warnings)]
-    if report.failed_on_warning:
-        parts.append(f"**{_text(sentences.warning_failure(len(report.warnings)))}**")
     if report.notes:
         parts += ["### Notes", _bullets(report.notes)]
     if report.slices:

@@ -32,11 +32,13 @@ def findings(report: Report) -> list[str]:
     for result in subjects:
         whose = f"{result.name}: " if len(subjects) > 1 else ""
         if floor := result.noise_floor:
-            place = "within" if result.within_noise_floor else "above"
-            lines.append(f"{whose}ECE is {place} its noise floor (about {floor.mean:.4f}, up to {floor.high:.4f}).")
+            above = f"is above its noise floor: a calibrated model would show up to {floor.high:.4f} on these rows"
+            lines.append(f"{whose}ECE {'is as low as these rows can show' if result.within_noise_floor else above}.")
         if result.comparison and (decisions := result.comparison.decisions):
             at = " at p = 0.5" * (report.positive_class is not None)
-            unweighted = " These counts are not weighted." * (report.prior is not None)
+            unweighted = " These counts are not weighted." * (
+                report.prior is not None or "sample_weight" in report.provenance
+            )
             lines.append(
                 f"{whose}{counted(decisions.changed, 'decision')} changed{at}: "
                 f"{decisions.put_right:,} became correct, {decisions.put_wrong:,} became wrong.{unweighted}"
@@ -74,22 +76,18 @@ def _about_the_prior(prior: Prior | None) -> list[str]:
     return [f"Estimated from {prior.rows:,} unlabelled rows, with 95% intervals: {shares}."]
 
 
-def choice(summary: CalibrationSummary) -> str:
-    """What was chosen and where it went."""
+def method(summary: CalibrationSummary) -> str:
     settings = [] if summary.temperature == 1 else [f"temperature {summary.temperature:.4g}"]
     if summary.penalty:
         settings.append(f"penalty {summary.penalty:.2g}")
     chosen = f"{summary.chosen} ({', '.join(settings)})" if settings else summary.chosen
-    what = "Left the model unchanged" if summary.mode == "none" else f"Chose {chosen}"
-    return f"{what}; wrote {', '.join(summary.outputs)}" if summary.outputs else f"{what}; wrote no model"
-
-
-def warning_failure(warnings: int) -> str:
-    return f"Failed, under --fail-on-warning: {counted(warnings, 'warning')}."
+    return summary.reason if summary.mode == "none" else f"Method: {chosen}."
 
 
 def gate_tally(report: Report) -> str:
     counts = {status: sum(each.status is status for each in report.gates) for status in Status}
     tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
-    strictly = " (--strict counts undecided as failed)" if report.strict and counts[Status.UNDECIDED] else ""
+    flag = "--strict" if report.strict else "--fail-on-warning"
+    is_unsure = any(report.blocks(each) and each.status is not Status.FAILED for each in report.gates)
+    strictly = f" ({flag} fails a gate that the rows cannot decide)" * is_unsure
     return f"Gates: {tally}{strictly}."

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, INTERVALS, METRICS, POSITIVE_CLASS, Better, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, INTERVALS, METRICS, RANKING, RATES, Better, Metric
 from ic_tool.metrics.numbers import figure_text, interval_text
+from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.report import CalibrationSummary, Report
@@ -39,9 +40,14 @@ def summary_table(report: Report) -> ReportTable:
 
 def class_tables(report: Report) -> list[ReportTable]:
     """Of the positive class, or of each class of pixels or tokens."""
-    name = f'Class "{report.positive_class}"'
-    titles = {name: POSITIVE_CLASS, f"{name} at the threshold": AT_THRESHOLD, "Over the classes": BY_CLASS}
-    shown = {title: [each for each in metrics if each in _metrics(report)] for title, metrics in titles.items()}
+    threshold, metrics = report.reference.threshold, _metrics(report)
+    decisions = [*AT_THRESHOLD[:2], AT_THRESHOLD[2] if threshold else METRICS["accuracy"], RANKING[0]]
+    at = "at the threshold" if threshold else f"at a probability of {USUAL_THRESHOLD}"
+    titles = {
+        f'Deciding on "{report.positive_class}" {at}': decisions * (report.positive_class is not None),
+        "Over the classes": list(BY_CLASS),
+    }
+    shown = {title: [each for each in wanted if each in metrics] for title, wanted in titles.items()}
     tables = [_results_table(title, report, each) for title, each in shown.items() if each]
     return [*tables, _per_class_table(report)] if report.positions else tables
 
@@ -58,9 +64,8 @@ def _per_class_table(report: Report) -> ReportTable:
 
 
 def further_table(report: Report) -> ReportTable:
-    metrics = [
-        each for each in _metrics(report) if each not in (*_headline(report), *POSITIVE_CLASS, *AT_THRESHOLD, *BY_CLASS)
-    ]
+    shown = {column for table in (summary_table(report), *class_tables(report)) for column in table.columns}
+    metrics = [each for each in _metrics(report) if each.label not in shown]
     return _results_table("Further figures", report, metrics)
 
 
@@ -117,6 +122,8 @@ def _metrics(report: Report) -> list[Metric]:
 def _headline(report: Report) -> list[Metric]:
     """The loss, and the task's main figures."""
     loss, *others = _metrics(report)
+    if RATES[0] in others:
+        return [loss, METRICS["ece"], *RATES[:2]]
     return [loss, *(each for each in others if each.headline and (each in INTERVALS) == (loss in INTERVALS))]
 
 

@@ -38,7 +38,7 @@ def figure_output(report: Report, path: Path, kind: str = "reliability") -> Outp
     from ic_tool.report.figures.style import encode, house_style
 
     with house_style():
-        content = encode(draw(report, kind, path), path.suffix.lower()[1:])
+        content = encode(draw(report.before_and_after(), kind, path), path.suffix.lower()[1:])
     return Output(path, lambda draft: draft.write_bytes(content))
 
 

@@ -11,7 +11,6 @@ from torch.nn import functional as F
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.slices import Part
 from ic_tool.tasks.multiclass import Multiclass
 from ic_tool.tasks.multilabel import Multilabel
@@ -28,9 +27,6 @@ class Binary(Multilabel):
             rows.require_columns(1)
         return classes(rows, labelling)[:, None].astype(np.float64)
 
-    def margins(self, predictions: Predictions) -> tuple[Floats, Floats]:
-        return predictions.outputs.detach().double().numpy()[:, 0], predictions.targets.double().numpy().ravel()
-
     def by_class(self, predictions: Predictions) -> Predictions:
         return _as_two_classes(predictions)
 
@@ -46,10 +42,9 @@ class Binary(Multilabel):
     def describe_missing(self, missing: Tensor, names: Sequence[str]) -> str:
         return Multiclass().describe_missing(missing.T, names)
 
-    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> str | None:
-        if held_out.targets.frac().any():
-            return None
-        return Multiclass().looks_memorised(_as_two_classes(held_out), train and _as_two_classes(train))
+    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> bool:
+        is_soft = bool(held_out.targets.frac().any())
+        return not is_soft and Multiclass().looks_memorised(_as_two_classes(held_out), train and _as_two_classes(train))
 
 
 def _as_two_classes(predictions: Predictions) -> Predictions:

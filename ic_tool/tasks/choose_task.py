@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.predictions import Labelling
 from ic_tool.tasks.labels import Labels, sum_to_one
 from ic_tool.tasks.naming import ClassNamer, all_words
@@ -25,9 +25,10 @@ def choose_labelling(namer: ClassNamer, task: Task | None, outputs: int | None, 
     if task is None:
         task = _infer_task(namer.place, labels, outputs, activation)
         if task is Task.MULTILABEL and labels[0].values.shape[1] == 1 and not any(each.sets for each in labels):
-            namer.messages.warn(
+            namer.messages.doubt(
+                Doubt.LABELS,
                 f"{namer.place}: has one class a row, but the model ends in a sigmoid, so each class is scored as "
-                "a yes-or-no label and accuracy is not top-1. --task multilabel confirms this."
+                "a yes-or-no label and accuracy is not top-1. --task multilabel confirms this.",
             )
     if task is not Task.REGRESSION and labels[0].has_fractions:
         namer.messages.note(f"{namer.place}: has soft labels, so each figure is its mean over labels drawn from them.")
@@ -40,9 +41,10 @@ def suits_activation(model: str, task: Task, activation: Activation, messages: M
     if activation is Activation.NONE or task in implied:
         return True
     if task is Task.MULTICLASS:
-        messages.warn(
+        messages.doubt(
+            Doubt.MODEL,
             f"{model}: ends in a sigmoid, but as a multiclass model it is scored and calibrated by the softmax of its "
-            "logits. Only its accuracy is that of its own outputs."
+            "logits. Only its accuracy is that of its own outputs.",
         )
     elif task is not Task.REGRESSION:
         raise InputError(f"{model}: ends in a softmax, so it picks one class a row. Use --task multiclass.")
@@ -121,5 +123,5 @@ def _are_two_classes(values: NDArray[np.number]) -> bool:
     return bool(stands_out and is_whole[commonest].all())
 
 
-def _ask(place: str, doubt: str) -> Task:
-    raise InputError(f'{place}: the labels could be {doubt}. Say which with --task, or with "task" in a spec.')
+def _ask(place: str, readings: str) -> Task:
+    raise InputError(f'{place}: the labels could be {readings}. Say which with --task, or with "task" in a spec.')

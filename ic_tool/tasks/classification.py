@@ -7,23 +7,25 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy.special import expit
 from torch import Tensor
 
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width, maximum_error
-from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, CLASSIFICATION, POSITIVE_CLASS, Metric
+from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, CLASSIFICATION, METRICS, RANKING, RATES, SLOPE, Metric
 from ic_tool.metrics.diagrams import confidence_bins, positive_class_bins
 from ic_tool.metrics.ece_noise import ece_noise
 from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks, weigh
-from ic_tool.metrics.positive_class import positive_class_influence
+from ic_tool.metrics.positive_class import decision_influence, rate_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
 from ic_tool.metrics.values import Diagrams, NoiseFloor
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 
-_FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 5)]
+_FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 9)]
 _FAR_WORSE = 5
+_LARGEST_LOGIT = 1e4
 _BINS = 10
 
 
@@ -61,36 +63,40 @@ class Classification(TaskDefinition):
         loss, brier = (outcomes.over_labelled(each, predictions) for each in (outcomes.loss, outcomes.brier))
         return replace(outcomes, loss=loss, brier=brier)
 
-    def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
-        positive = POSITIVE_CLASS[: 2 if labelling.position_axes else None] + AT_THRESHOLD * has_threshold
-        return self.metrics + positive * self.has_positive_class(labelling) + BY_CLASS * bool(labelling.position_axes)
+    def metrics_of(self, labelling: Labelling) -> tuple[Metric, ...]:
+        by_position, two_classes = bool(labelling.position_axes), self.has_positive_class(labelling)
+        rates = (RATES + SLOPE * (not by_position)) * (two_classes or not self.one_class_a_row)
+        return (
+            self.metrics + rates + (RANKING * (not by_position) + AT_THRESHOLD) * two_classes + BY_CLASS * by_position
+        )
 
+    @abstractmethod
     def margins(self, predictions: Predictions) -> tuple[Floats, Floats] | None:
-        """With two classes, the log-odds of the second, and whether the row is of it."""
-        return None
+        """For yes-or-no decisions, the log-odds of a yes and the label: (decisions, rows) each."""
 
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
-        return _headline(self.outcomes(predictions), predictions, bins)
+        outcomes = self.outcomes(predictions)
+        return _headline(outcomes, self._claims(outcomes, predictions), predictions, bins)
 
     def ece_and_floor(self, predictions: Predictions) -> tuple[float, NoiseFloor]:
         """With the default bins."""
-        outcomes = self.outcomes(predictions)
-        ece = _headline(outcomes, predictions, _BINS)["ece"]
-        return ece, ece_noise(outcomes, predictions, ece, _BINS, 0).floor
+        claims = self._claims(self.outcomes(predictions), predictions)
+        ece = _ece(claims, predictions, _BINS)
+        return ece, ece_noise(claims, predictions, ece, _BINS, 0).floor
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
         outcomes = self.outcomes(predictions)
-        metrics = _headline(outcomes, predictions, bins) | {
-            "brier": predictions.mean(outcomes.brier),
+        claims = self._claims(outcomes, predictions)
+        metrics = _headline(outcomes, claims, predictions, bins) | {"brier": predictions.mean(outcomes.brier)}
+        metrics |= {
+            "top_label_ece": metrics["ece"] if claims is outcomes else _ece(outcomes, predictions, bins),
             "equal_mass_ece": _mean(
-                outcomes,
-                predictions,
-                lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w),
+                claims, predictions, lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w)
             ),
             "classwise_ece": self._classwise_error(predictions, bins),
-            "smooth_ece": _mean(outcomes, predictions, smooth_error),
+            "smooth_ece": _mean(claims, predictions, smooth_error),
             "mce": _mean(
-                outcomes, predictions, lambda each, right, w: maximum_error(each, right, equal_width(each, bins), w)
+                claims, predictions, lambda each, right, w: maximum_error(each, right, equal_width(each, bins), w)
             ),
         }
         influence = {
@@ -99,32 +105,35 @@ class Classification(TaskDefinition):
             "mean_confidence": outcomes.by_row(outcomes.confidence, predictions),
             "brier": outcomes.brier,
         }
-        margins = self.margins(predictions)
-        positive, cases = positive_class_influence(*margins, predictions) if margins else ({}, {})
-        metrics |= {name: float(np.clip(predictions.mean(values), 0, 1)) for name, values in positive.items()}
-        noise = ece_noise(outcomes, predictions, metrics["ece"], bins, seed)
-        return Evidence(predictions, metrics, influence | positive, outcomes.confidence, outcomes, noise, cases)
+        top_label = ece_noise(outcomes, predictions, metrics["top_label_ece"], bins, seed)
+        noise, cases = {"ece": top_label, "top_label_ece": top_label}, dict[str, int]()
+        if margins := self.margins(predictions):
+            positive = rate_influence(claims, margins[0], predictions)
+            if self.one_class_a_row:
+                decisions, cases = decision_influence(margins[0][0], margins[1][0], predictions)
+                positive |= decisions
+            cases |= {} if predictions.strata is not None else {"base_rate": len(predictions)}
+            for name, values in positive.items():
+                metrics[name] = float(np.clip(predictions.mean(values), *METRICS[name].bounds))
+            own = ece_noise(claims, predictions, metrics["ece"], bins, seed)
+            noise["ece"], influence = replace(own, overall=("mean_probability", "base_rate")), influence | positive
+        return Evidence(predictions, metrics, influence, outcomes.confidence, outcomes, noise, cases)
 
     def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
         assert evidence.outcomes is not None
-        rows, influence = evidence.predictions, evidence.influence
-        diagrams = Diagrams(reliability=confidence_bins(evidence.outcomes, rows, bins))
-        if "base_rate" not in influence:
-            return diagrams
-        positive = positive_class_bins(influence["mean_probability"], influence["base_rate"], rows, bins)
-        return replace(diagrams, positive_reliability=positive)
+        rows, outcomes = evidence.predictions, evidence.outcomes
+        claims = self._claims(outcomes, rows)
+        positive = () if claims is outcomes else positive_class_bins(claims, rows, bins)
+        return Diagrams(reliability=confidence_bins(outcomes, rows, bins), positive_reliability=positive)
 
     def doubt(self, predictions: Predictions) -> str | None:
         outcomes = self.outcomes(predictions)
-        loss, guessing = (
-            outcomes.loss.mean(),
-            float(self.nll(0 * predictions.outputs[:1], predictions.targets[:1].nan_to_num())),
-        )
-        if loss > _FAR_WORSE * guessing:
+        guessing = float(self.nll(0 * predictions.outputs[:1], predictions.targets[:1].nan_to_num()))
+        if (loss := outcomes.loss.mean()) > _FAR_WORSE * guessing:
             return f"The loss is {loss:.3g}, where an even guess gives {guessing:.2f}. {CHECK_INPUTS}"
         return self.near_chance(predictions, outcomes)
 
-    def rescaled_losses(self, predictions: Predictions) -> Tensor:
+    def tempered_losses(self, predictions: Predictions) -> Tensor:
         best = self.nll(predictions.outputs, predictions.targets)
         for factors in _FACTORS:  # the loss is convex in the factor, so it falls on one side at most
             for factor in factors:
@@ -132,6 +141,25 @@ class Classification(TaskDefinition):
                     break
                 best = losses
         return best
+
+    def sharpening(self, before: Predictions, after: Predictions) -> float:
+        """An offset may rightly spread the logits of a biased model, so the original must gain by a scale alone too."""
+
+        def spread(rows: Predictions) -> float:
+            logits = rows.outputs.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT)
+            logits = logits - logits.mean(1, keepdim=True) * self.loss.ignores_shift
+            return float(logits.var(0).sum().sqrt())
+
+        def loss(factor: float) -> float:
+            return before.mean(self.nll(before.outputs * factor, before.targets).numpy())
+
+        return spread(after) / (spread(before) or math.inf) if loss(1.01) < loss(1.0) else 1.0
+
+    def _claims(self, outcomes: Outcomes, predictions: Predictions) -> Outcomes:
+        """What calibration is measured on: the probability of a yes, or else the confidence in the top class."""
+        if not (margins := self.margins(predictions)):
+            return outcomes
+        return replace(outcomes, confidence=expit(margins[0]), correct=np.nan_to_num(margins[1]))
 
     def _classwise_error(self, predictions: Predictions, bins: int) -> float:
         """The mean over classes of the binned error of that class's probability (Kull et al., 2019)."""
@@ -157,15 +185,25 @@ def parts_by_label(labels: Tensor, names: Sequence[str]) -> list[Part]:
     return [Part(names[label], rows) for label, rows in enumerate(groups) if len(rows)]
 
 
-def poor_ranking(scores: Tensor, positives: Tensor, outcomes: Outcomes) -> str | None:
-    """A sound model may never predict a rare class, so judge it by ROC AUC, over the labels that occur both ways."""
+def mean_auc(scores: Tensor, positives: Tensor) -> float:
+    """Over the labels that occur both ways; NaN if none does."""
     areas = []
     for score, positive in zip(scores.T.numpy(), positives.reshape(scores.shape).T.numpy(), strict=True):
         negatives, others = np.sort(score[positive == 0]), score[positive == 1]
         if len(negatives) and len(others):
             beaten = np.searchsorted(negatives, others, "left") + np.searchsorted(negatives, others, "right")
             areas.append(float(beaten.mean()) / (2 * len(negatives)))
-    if not areas or (area := sum(areas) / len(areas)) >= 0.5 + max(0.05, 0.6 * luck(len(scores))):
+    return sum(areas) / len(areas) if areas else math.nan
+
+
+def least_auc(rows: int) -> float:
+    """Of a model that is better than chance."""
+    return 0.5 + max(0.05, 0.6 * luck(rows))
+
+
+def poor_ranking(scores: Tensor, positives: Tensor, outcomes: Outcomes) -> str | None:
+    """A sound model may never predict a rare class, so judge it by ROC AUC."""
+    if not (area := mean_auc(scores, positives)) < least_auc(len(scores)):
         return None
     level = "worse than" if area < 0.4 else "near"
     return f"The model is {level} chance (accuracy {outcomes.correct.mean():.1%}, ROC AUC {area:.2f}). {CHECK_INPUTS}"
@@ -176,15 +214,19 @@ def mix_logs(mean: Tensor, logs: Tensor, count: int) -> Tensor:
     return torch.logaddexp(mean + math.log(count - 1), logs) - math.log(count)
 
 
-def _headline(outcomes: Outcomes, rows: Predictions, bins: int) -> dict[str, float]:
+def _headline(outcomes: Outcomes, claims: Outcomes, rows: Predictions, bins: int) -> dict[str, float]:
     if np.isnan(outcomes.confidence).any():  # a diverged network must not look like a merely bad one
         return dict.fromkeys(("nll", "accuracy", "ece", "mean_confidence"), np.nan)
     return {
         "nll": rows.mean(outcomes.loss),
         "accuracy": rows.mean(outcomes.by_row(outcomes.correct, rows)),
-        "ece": _mean(outcomes, rows, lambda each, right, w: calibration_error(each, right, equal_width(each, bins), w)),
+        "ece": _ece(claims, rows, bins),
         "mean_confidence": rows.mean(outcomes.by_row(outcomes.confidence, rows)),
     }
+
+
+def _ece(claims: Outcomes, rows: Predictions, bins: int) -> float:
+    return _mean(claims, rows, lambda each, right, w: calibration_error(each, right, equal_width(each, bins), w))
 
 
 def _mean(outcomes: Outcomes, rows: Predictions, figure: Callable[[Floats, Credit, Floats | None], float]) -> float:

@@ -72,24 +72,29 @@ class TaskDefinition(ABC):
 
     @abstractmethod
     def doubt(self, predictions: Predictions) -> str | None:
-        """A warning if the model knows next to nothing of these rows, which are FEWEST_ROWS or more."""
+        """What to say if the model knows next to nothing of these rows, which are FEWEST_ROWS or more."""
 
     @abstractmethod
     def rescaled_losses(self, predictions: Predictions) -> Tensor:
-        """Each row's loss once the outputs are rescaled as well as they can be.
+        """Each row's loss once the outputs have their best scale and offsets.
 
-        It compares ways to feed a model. As it stands, an over-confident one would favour whatever shrinks its inputs.
+        It compares ways to feed a model. As it stands, an over-confident one would favour whatever shrinks its inputs,
+        and one that was trained with class weights whatever moves it toward the common class.
         """
 
     @abstractmethod
     def blind_loss(self, targets: Tensor) -> float:
         """That of the best constant prediction."""
 
+    def tempered_losses(self, predictions: Predictions) -> Tensor:
+        """The same without a classifier's offsets, which would hide a wrong mean in its normalisation."""
+        return self.rescaled_losses(predictions)
+
     def gaps(self, rows: LabelledRows, labelling: Labelling) -> NDArray[np.bool_]:
         """The labels that are missing and may be: their targets are NaN."""
         return np.zeros(rows.values.shape, dtype=bool)
 
-    def metrics_of(self, labelling: Labelling, has_threshold: bool) -> tuple[Metric, ...]:
+    def metrics_of(self, labelling: Labelling) -> tuple[Metric, ...]:
         """Those that gates may name."""
         return self.metrics
 
@@ -124,13 +129,21 @@ class TaskDefinition(ABC):
         """`missing` is (2, outputs): where there is no negative row, and no positive one."""
         return f"have no row of class {quoted_among(names, missing.any(0))}"
 
+    def better_order(self, predictions: Predictions, names: Sequence[str]) -> str | None:
+        """What to say if another order of the classes fits clearly better, though not so well as to be a `mismatch`."""
+        return None
+
     def outliers(self, predictions: Predictions) -> list[int]:
         """The few rows whose errors dwarf all others, worst first."""
         return []
 
-    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> str | None:
-        """A warning if the model does as well on held-out rows as networks do on those they were trained on."""
-        return None
+    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> bool:
+        """Whether the model does as well on held-out rows as networks do on those they were trained on."""
+        return False
+
+    def sharpening(self, before: Predictions, after: Predictions) -> float:
+        """How many times as confident a calibration makes the model, as far as these rows show it too unsure."""
+        return 1.0
 
     def large_move(self, before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
         """What a refit did to the outputs' scale, if calibration cannot explain it."""

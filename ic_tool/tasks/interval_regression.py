@@ -103,6 +103,10 @@ class IntervalRegression(Regression):
     def outliers(self, predictions: Predictions) -> list[int]:
         return _POINTS.outliers(self.point_predictions(predictions))
 
+    def sharpening(self, before: Predictions, after: Predictions) -> float:
+        old, new = (self.headline(each, 1).get("width", 1.0) for each in (before, after))
+        return old / new if new > 0 else 1.0
+
     def large_move(self, before: Predictions, after: Predictions, has_dropout: bool) -> str | None:
         return _POINTS.large_move(self.point_predictions(before), self.point_predictions(after), has_dropout)
 

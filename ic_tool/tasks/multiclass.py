@@ -1,7 +1,7 @@
 """One class a row, from a softmax."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,16 @@ from torch.nn import functional as F
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.outcomes import Floats, Outcomes, weighted
 from ic_tool.metrics.slices import Part
-from ic_tool.tasks.classification import Classification, mix_logs, parts_by_label, poor_ranking
+from ic_tool.tasks.classification import Classification, least_auc, mean_auc, mix_logs, parts_by_label, poor_ranking
 from ic_tool.tasks.definition import CHECK_INPUTS
 from ic_tool.tasks.labels import sum_to_one
 from ic_tool.tasks.loss import LEAST_EXPONENT, LogLoss
-from ic_tool.tasks.reordering import misordered_classes
+from ic_tool.tasks.reordering import better_order, misordered_classes
+from ic_tool.tasks.rescaling import rescaled
 from ic_tool.tasks.targets import LabelledRows, classes, in_model_order, soft_labels
+
+_SURE = 0.99
+_MOST_RANKED, _CLEAR_AUC = 200, 0.7
 
 
 @dataclass(frozen=True)
@@ -106,7 +110,10 @@ class Multiclass(Classification):
         logits, targets = predictions.outputs.detach().double(), predictions.targets
         if logits.shape[1] != 2:
             return None
-        return logits.diff(dim=1)[:, 0].numpy(), (targets if targets.ndim == 1 else targets[:, 1]).double().numpy()
+        return logits.diff(dim=1).T.numpy(), (targets if targets.ndim == 1 else targets[:, 1]).double()[None].numpy()
+
+    def rescaled_losses(self, predictions: Predictions) -> Tensor:
+        return self.nll(rescaled(predictions), predictions.targets)
 
     def class_probabilities(self, logits: Tensor) -> Tensor:
         return logits.softmax(dim=1)
@@ -132,6 +139,9 @@ class Multiclass(Classification):
     def mismatch(self, predictions: Predictions, labelling: Labelling) -> str | None:
         return misordered_classes(predictions.outputs, _hard(predictions.targets), labelling.names)
 
+    def better_order(self, predictions: Predictions, names: Sequence[str]) -> str | None:
+        return better_order(replace(predictions, targets=_hard(predictions.targets)), names)
+
     def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None:
         labels, count = _hard(predictions.targets), predictions.outputs.shape[1]
         if count == 2:
@@ -142,27 +152,29 @@ class Multiclass(Classification):
             0.1 * (1 - chance), max(2 * chance, 0.02)
         ):
             return None
+        # A sound model may always predict a dominant or a favoured class, and still rank the rows of the others.
+        present = torch.from_numpy(np.argsort(-truth)[: min(np.count_nonzero(truth), _MOST_RANKED)])
+        area = mean_auc(predictions.outputs.log_softmax(1)[:, present], labels[:, None] == present)
+        if area >= (least_auc(len(labels)) if chance > 0.5 else _CLEAR_AUC):
+            return None
         return f"Accuracy is {accuracy:.1%}, near chance ({chance:.1%}). {CHECK_INPUTS}"
 
     def blind_loss(self, targets: Tensor) -> float:
         shares = targets.mean(0) if targets.ndim > 1 else targets.bincount() / len(targets)
         return max(float(torch.special.entr(shares).sum()), 0.1)
 
-    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> str | None:
+    def looks_memorised(self, held_out: Predictions, train: Predictions | None) -> bool:
         if len(held_out) < 200 or held_out.targets.ndim > 1:
-            return None
+            return False
         outcomes = self.outcomes(sample := held_out.thinned())
         accuracy, by_guessing = float(outcomes.correct.mean()), len(sample) - int(sample.targets.bincount().max())
         mistakes, expected = (1 - accuracy) * len(sample), float((1 - outcomes.confidence).sum())
         # A rare class makes any model accurate, and on new rows even an accurate one errs as often as it expects to.
         if accuracy < 0.995 or by_guessing < 100 or mistakes > min(0.02 * by_guessing, expected / 3):
-            return None
-        if train is not None and outcomes.loss.mean() > 2 * self.outcomes(train.thinned()).loss.mean():
-            return None
-        return (
-            f"The held-out rows look memorised: the model gets {accuracy:.2%} of them right. If it was trained on "
-            "them, a calibration made on them will not hold on new rows. Use rows that it has never seen."
-        )
+            return False
+        if np.median(outcomes.confidence) < _SURE:  # label smoothing makes a model expect mistakes on any rows
+            return False
+        return train is None or bool(outcomes.loss.mean() <= 2 * self.outcomes(train.thinned()).loss.mean())
 
 
 def _hard(targets: Tensor) -> Tensor:

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.special import logit
 from torch import Tensor
 from torch.nn import functional as F
 
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.metrics.outcomes import Outcomes, weighted
+from ic_tool.metrics.logistic import best_line
+from ic_tool.metrics.outcomes import Floats, Outcomes, weigh, weighted
 from ic_tool.metrics.slices import Part
 from ic_tool.tasks.classification import Classification, mix_logs, poor_ranking
 from ic_tool.tasks.definition import quoted_among
@@ -87,6 +89,20 @@ class Multilabel(Classification):
         brier = torch.lerp(doubt.square(), (1 - doubt).square(), wrong)
         loss, brier, right = (_labelled(each, labels) for each in (loss, brier, 1 - wrong))
         return loss.mean(dim=1), brier.mean(dim=1), torch.sigmoid(margin).T, right.T, choice.T
+
+    def margins(self, predictions: Predictions) -> tuple[Floats, Floats]:
+        logits = predictions.outputs.detach().double()
+        return logits.T.contiguous().numpy(), predictions.targets.double().reshape(logits.shape).T.contiguous().numpy()
+
+    def rescaled_losses(self, predictions: Predictions) -> Tensor:
+        logits, labels = self.margins(predictions)
+        weights = weigh(1.0 * ~np.isnan(labels), predictions.relative_weights)
+        if not np.isfinite(logits).all():
+            return self.nll(predictions.outputs, predictions.targets)
+        slopes, offsets = best_line(logits, labels := np.nan_to_num(labels), weights)
+        blind = logit(((weights * labels).sum(1) + 0.5) / (weights.sum(1) + 1))  # a reversed ranking earns nothing
+        moved = np.where(slopes > 0, logits.T * slopes + offsets, blind)
+        return self.nll(torch.from_numpy(moved), predictions.targets)
 
     def class_probabilities(self, logits: Tensor) -> Tensor:
         return torch.cat([-logits, logits], dim=1).sigmoid_()

@@ -8,7 +8,7 @@ import numpy as np
 
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.tasks.class_names import IMAGENET_CLASSES, UNKNOWN, are_numbers, class_places, imagenet_names
 from ic_tool.tasks.labels import NO_WORD, Labelled, Labels, as_number, distinct, fold, spell, spellings
 
@@ -66,16 +66,17 @@ class ClassNamer:
         if names := self._subset_of_the_model(words, known, count):
             return names
         if labels[0].numbered and count not in (None, len(words)):
-            self.messages.warn(
+            self.messages.doubt(
+                Doubt.LABELS,
                 f"{self.place}: names {len(words):,} classes ({listing(words, 4)}), but the model tells {count:,} "
                 "apart, so its labels are taken as the model's own numbers. To match them by name, list the model's "
-                '"classes" in a spec.'
+                "with --classes.",
             )
             return known or tuple(map(str, range(count or 0)))
         self._check_missing_marks(labels, words, count)
         spelt = Counter(map(fold, words))
         if twins := [word for word in words if spelt[fold(word)] > 1]:
-            self._warn_of_guessed_class(
+            self._doubt_guessed_class(
                 f"{listing(twins, 4)} differ only in letter case, and are read as several classes"
             )
         if count is not None and len(words) > count:
@@ -84,24 +85,25 @@ class ClassNamer:
             raise InputError(
                 f"{self.place}: has {len(words):,} class{'es' * (len(words) != 1)} ({listing(words)}), but the model "
                 f"tells {count:,} apart. Check that this is the model's data; if some classes have no rows, list them "
-                'all under "classes" in a spec, in the model\'s order.'
+                "all with --classes, in the model's order."
             )
         if known and not labels[0].numbered and known != tuple(map(str, range(len(known)))):
-            self.messages.warn(
+            self.messages.doubt(
+                Doubt.LABELS,
                 f"The data's classes ({listing(words, 4)}) are not named like the model's ({listing(known, 4)}), so "
-                'they are paired in that order. Set "classes" in a spec to confirm or change that.'
+                "they are paired in that order. Pass --classes to confirm or change that.",
             )
         elif labels[0].ordered:
             self.messages.note(f"The classes are in the order that the file stores ({listing(words, 4)}).")
         elif all(word.isdecimal() for word in words) and list(words) != sorted(words, key=int):
             self.messages.note(
                 f"The classes are in text order ({listing(words, 4)}), as torchvision sorts folders. If the model "
-                'counts them as numbers, set "classes" in a spec.'
+                "counts them as numbers, pass --classes."
             )
         elif not labels[0].numbered and list(words) != sorted(words, key=fold):
             self.messages.note(
                 f"The classes are sorted with capital letters first ({listing(words, 4)}), as torchvision and "
-                'scikit-learn sort them. If the model has another order, set "classes" in a spec.'
+                "scikit-learn sort them. If the model has another order, pass --classes."
             )
         return words
 
@@ -141,17 +143,18 @@ class ClassNamer:
         """A word such as NA is a class if the model has an output for it."""
         for word in (word for word in words if fold(word) in NO_WORD):
             if count == len(words):
-                self._warn_of_guessed_class(f'"{word}" is read as a class, not as a missing label')
+                self._doubt_guessed_class(f'"{word}" is read as a class, not as a missing label')
             elif place := self._first_row(labels, word):
                 raise InputError(
                     f'{place}: the label is "{word}". If it is missing, fill it in or remove the row; if that is a '
-                    'class, list all the model\'s under "classes" in a spec.'
+                    "class, list all the model's with --classes."
                 )
 
-    def _warn_of_guessed_class(self, guess: str) -> None:
-        self.messages.warn(
+    def _doubt_guessed_class(self, guess: str) -> None:
+        self.messages.doubt(
+            Doubt.LABELS,
             f"{self.place}: {guess}, since that gives the model's number of classes. Confirm or change that by listing "
-            'them under "classes" in a spec.'
+            "them with --classes.",
         )
 
     def _first_row(self, labels: Sequence[Labels], word: str) -> str | None:
@@ -184,7 +187,7 @@ class ClassNamer:
         if largest >= MOST_CLASSES:
             raise InputError(
                 f"{self.place}: label {spell(largest)} is past the limit of {MOST_CLASSES:,} classes. Number the "
-                'classes from 0, or list them under "classes" in a spec.'
+                "classes from 0, or list them with --classes."
             )
         return int(largest) + 1
 

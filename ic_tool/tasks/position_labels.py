@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError, listing
+from ic_tool.core.messages import Doubt
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.tasks.choose_task import suited_task
@@ -64,9 +65,10 @@ def label_positions(
     if first.dtype.kind in "iuf" and _takes_white(labelling) and any((each == _WHITE).any() for each in maps):
         namer.messages.note(f"{namer.place}: a label of {_WHITE} is read as 1. If it marks none, pass --ignore 255.")
     if len(names) == 2 and _WHITE in ignored and all(np.isin(each, (0, _WHITE)).all() for each in maps):
-        namer.messages.warn(
+        namer.messages.doubt(
+            Doubt.LABELS,
             f"{namer.place}: its masks hold only 0 and {_WHITE}, and {_WHITE} is ignored, so one class is left. "
-            'If that is the foreground, pass --ignore none, or remove "ignore" from the spec.'
+            'If that is the foreground, pass --ignore none, or remove "ignore" from the spec.',
         )
     return labelling
 

@@ -143,7 +143,9 @@ class Regression(TaskDefinition):
         old, new, spread = before.outputs, after.outputs, before.targets.std(0)
         stretch = new.std(0) / old.std(0)
         # An overfitted model is rightly shrunk, but its outputs spread no wider than the targets.
-        too_far = (stretch > _MOST_STRETCH[has_dropout]) | (old.std(0) > 1.1 * spread)
+        too_far = (stretch > _MOST_STRETCH[has_dropout]) | (
+            (old.std(0) > 1.1 * spread) & (stretch < 1 / _MOST_STRETCH[0])
+        )
         if (too_far := too_far & (spread > 0) & (old.std(0) > 0)).any():
             return f"multiplies the predictions' spread by {float(stretch[too_far][0]):.2g}"
         if (shift := ((new - old).mean(0).abs() / spread).nan_to_num(0, 0, 0).max()) > _MOST_SHIFT[has_dropout]:

@@ -6,6 +6,7 @@ if the gain is beyond chance, given how many orders were tried, and it makes the
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -14,10 +15,13 @@ from torch.nn import functional as F
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import listing
 from ic_tool.core.predictions import Predictions
+from ic_tool.metrics.evidence import standard_error
 from ic_tool.metrics.outcomes import Floats, Integers
+from ic_tool.tasks.rescaling import rescaled
 
 _LOG_FALSE_ALARM = math.log(1e-4)
 _MATCHED_ROWS = 0.8  # an untrained network sends several classes to one output, and leaves about a third unmatched
+_MOST_REORDERED, _FEWEST_OF_A_CLASS, _LEAST_GAIN = 256, 10, 0.03
 _MOST_COLUMNS = 4096  # every pair is compared
 
 
@@ -29,7 +33,36 @@ def misordered_classes(logits: torch.Tensor, labels: torch.Tensor, names: Sequen
     worse = " The model is worse than chance as it stands." if present < 1 / logits.shape[1] else ""
     return (
         f"{_describe(order, names, 'classes')}: reordering them raises accuracy from {present:.1%} to "
-        f'{accuracy:.1%}.{worse} Check the label order, and set "classes" in the spec to the model\'s own order.'
+        f"{accuracy:.1%}.{worse} Check the label order, and give the model's own with --classes."
+    )
+
+
+def better_order(rows: Predictions, names: Sequence[str]) -> str | None:
+    """A weak or biased model may seldom predict a class, and so hide a swap from its accuracy. Its loss shows it."""
+    counts, classes = rows.targets.bincount(minlength=rows.outputs.shape[1]), rows.outputs.shape[1]
+    if not 2 < classes <= _MOST_REORDERED or not rows.outputs.isfinite().all():
+        return None
+    from scipy.optimize import linear_sum_assignment
+
+    logits = rows.outputs - rows.outputs.mean(1, keepdim=True)
+    leanings = logits.new_zeros(classes, classes).index_add_(0, rows.targets, logits - logits.mean(0))
+    known = (counts >= _FEWEST_OF_A_CLASS).nonzero()[:, 0]
+    order = torch.arange(classes)
+    order[known] = known[linear_sum_assignment(leanings[known][:, known].numpy(), maximize=True)[1]]
+    if not (moved := {label: output for label, output in enumerate(order.tolist()) if label != output}):
+        return None
+    before, after = (
+        F.nll_loss(rescaled(each), rows.targets, reduction="none").numpy()
+        for each in (rows, replace(rows, outputs=rows.outputs[:, order]))
+    )
+    # The order was chosen on these rows, among about so many.
+    luck = 2 * len(moved) * math.log(classes) / rows.independent_rows
+    gain = rows.mean(before - after)
+    if gain < max(_LEAST_GAIN * rows.mean(before), luck, 3.5 * standard_error(rows, before - after)):
+        return None
+    return (
+        f"{_describe(moved, names, 'classes')}: reordering them lowers the loss by {gain / rows.mean(before):.0%}. "
+        "Give the model's own order with --classes."
     )
 
 

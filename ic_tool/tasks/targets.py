@@ -87,7 +87,7 @@ def _classes_of_numbers(rows: LabelledRows, labelling: Labelling) -> NDArray[np.
         numbers[places] != rows.values,
         lambda value: (
             f"label {spell(value)} is not one of the model's classes ({expected}). {_remedy_for(value, labelling)} "
-            'If the classes are numbered another way, list them under "classes" in a spec.'
+            "If the classes are numbered another way, list them with --classes."
         ),
     )
     return np.asarray(places[:, 0], dtype=np.int64)
@@ -158,8 +158,8 @@ def _remedy_for(value: float, labelling: Labelling) -> str:
 
 def unknown_label(word: str, labelling: Labelling) -> str:
     if class_places((word,), labelling.names)[0] == AMBIGUOUS:
-        return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or set "classes".'
+        return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or pass --classes.'
     return (
         f'label "{word}" is not among the model\'s classes ({listing(labelling.names)}). '
-        'Fix the label, or set "classes" in a spec.'
+        "Fix the label, or pass --classes."
     )

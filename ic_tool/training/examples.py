@@ -61,7 +61,7 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
     if Split.VALIDATION in dataset.given:
         return TrainingRows(rows, sample(dataset.split(Split.VALIDATION), limit, seed), torch.empty(0).long())
 
-    ids = rows.ids()
+    ids = rows.ids(labelled=True)
     if rows.group_ids is not None or rows.times is not None:
         train, validation, _ = divide(dataset.name, rows, seed, 1 - share)
         return TrainingRows(train, validation, validation.ids().unique())
@@ -72,7 +72,9 @@ def divide_rows(dataset: Dataset, *, share: float, seed: int, limit: int | None)
             f'{dataset.name}: too few distinct rows are left to train on. Lower "validation", or add rows.'
         )
     return TrainingRows(
-        rows.take((~held_out).nonzero().flatten()), rows.take(held_out.nonzero().flatten()), ids[held_out].unique()
+        rows.take((~held_out).nonzero().flatten()),
+        rows.take(held_out.nonzero().flatten()),
+        rows.ids()[held_out].unique(),
     )
 
 

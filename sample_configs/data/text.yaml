@@ -2,3 +2,4 @@
 #   ictool calibrate files/reviews-model --data text.yaml
 test: files/reviews.csv
 text: {column: sentence, target: label}
+prior: rows  # production has these rows' class shares

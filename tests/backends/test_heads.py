@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from tests.command import save_rows
 
 ROWS, CLASSES = 400, 3
+UNTRAINED = "--accept", "inputs", "--json"  # some of these networks are near chance
 
 
 class Net(nn.Module):
@@ -99,7 +100,7 @@ def assert_files_give_the_figures(report, x, y, to_logits=None):
 def test_a_refit_folds_through_a_linear_tail(ictool, name):
     tail, to_logits = REFITTABLE[name]
     x, y = save(Net(tail), to_logits)
-    report = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--mode", "O", "--l2", "0.01", "--json").json
+    report = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--mode", "O", "--l2", "0.01", *UNTRAINED).json
     assert report["mode"] == "O"
     assert_files_give_the_figures(report, x, y, to_logits)
 
@@ -108,7 +109,7 @@ def test_a_refit_folds_through_a_linear_tail(ictool, name):
 def test_a_head_that_cannot_be_refitted_takes_a_temperature_and_says_so(ictool, name):
     tail, to_logits = SCALABLE[name]
     x, y = save(Net(tail), to_logits)
-    report = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--mode", "O", "--json").json
+    report = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--mode", "O", *UNTRAINED).json
     assert report["mode"] == "T"
     assert any("can only be scaled" in note for note in report["notes"])
     assert_files_give_the_figures(report, x, y, to_logits)

@@ -58,7 +58,9 @@ def test_one_temperature_for_the_mixture_is_folded_into_every_member(ictool):
     members = similar_members(3)
     x, y = save_splits(members[0], validation=1000, test=500)
     paths = [save_model(member, f"{number}.pt", "scripted") for number, member in enumerate(members)]
-    report = ictool("calibrate", *paths, "--data", "spec.yaml", "--ensemble", "-o", "out", "--json").json
+    report = ictool(
+        "calibrate", *paths, "--data", "spec.yaml", "--ensemble", "-o", "out", "--prior", "rows", "--json"
+    ).json
     written = [torch.jit.load(path) for path in report["outputs"]]
     assert report["outputs"] == [f"out/{number}.calibrated.pt" for number in range(3)]
     for member, copy in zip(members, written, strict=True):
@@ -72,7 +74,7 @@ def test_each_ensemble_loss_wins_by_its_own_figure(ictool):
     members = similar_members(3)
     save_splits(members[0], test=1000)
     paths = [save_model(member, f"{number}.pt", "scripted") for number, member in enumerate(members)]
-    flags = ("--data", "test.npz", "--fit-split", "all", "--dry-run", "--json", "--ensemble-loss")
+    flags = ("--data", "test.npz", "--fit-split", "all", "--prior", "rows", "--dry-run", "--json", "--ensemble-loss")
     log, brier = (ictool("calibrate", *paths, "--ensemble", *flags, loss).metrics for loss in ("log", "brier"))
     assert log["nll"] < brier["nll"]
     assert brier["brier"] < log["brier"]

@@ -53,7 +53,7 @@ def plain(value):
 
 
 def test_a_version_1_file_still_reads():
-    assert plain(read_calibration(VERSION_1)) == plain(version_1_calibration())
+    assert plain(read_calibration(VERSION_1)) == plain(replace(version_1_calibration(), labelled_ids=True))
 
 
 def test_a_version_1_file_still_folds(ictool):
@@ -86,9 +86,9 @@ def test_the_same_calibration_gives_the_same_bytes():
 
 def test_a_newer_version_asks_for_an_upgrade():
     with safe_open(VERSION_1, "pt") as file:
-        description = json.loads(file.metadata()["ictool"]) | {"version": 3}
+        description = json.loads(file.metadata()["ictool"]) | {"version": 4}
     save_file(load_file(VERSION_1), PATH, {"ictool": json.dumps(description)})
-    with pytest.raises(InputError, match=r"version 3.*Upgrade"):
+    with pytest.raises(InputError, match=r"version 4.*Upgrade"):
         read_calibration(PATH)
 
 

@@ -21,10 +21,10 @@ def folder():
 
 
 def test_a_hub_snapshot_of_links_is_copied_as_files_and_its_blobs_stay(folder):
-    Path("snapshot").mkdir()
+    (snapshot := Path("models--owner--name/snapshots/0a1b")).mkdir(parents=True)
     for file in folder.iterdir():
-        (Path("snapshot") / file.name).symlink_to(".." / file)
-    open_checkpoint(Path("snapshot")).write(CHANGE, Path("out"))
+        (snapshot / file.name).symlink_to("../../.." / file)
+    open_checkpoint(snapshot).write(CHANGE, Path("out"))
     assert not any(file.is_symlink() for file in Path("out").iterdir())
     assert Path("out/README.md").read_text() == "A model card."
     assert not load_file("out/model.safetensors")["fc.weight"].any()
@@ -39,13 +39,13 @@ def test_the_same_weights_in_the_other_format_change_too(folder):
     assert checkpoint.messages == ()
 
 
-def test_weights_that_cannot_be_changed_are_named(folder):
+def test_weights_that_cannot_be_changed_are_left_out(folder):
     torch.save({name: -tensor for name, tensor in STATE.items()}, folder / "pytorch_model.bin")
     (folder / "tf_model.h5").write_bytes(b"\x89HDF")
     checkpoint = open_checkpoint(folder)
     checkpoint.write(CHANGE, Path("out"))
-    assert "pytorch_model.bin, tf_model.h5" in checkpoint.messages[0].text
-    assert Path("out/pytorch_model.bin").read_bytes() == (folder / "pytorch_model.bin").read_bytes()
+    assert not {"pytorch_model.bin", "tf_model.h5"} & {each.name for each in Path("out").iterdir()}
+    assert not load_file("out/model.safetensors")["fc.weight"].any()
 
 
 def test_shards_of_torch_save_are_read_and_written():

@@ -24,7 +24,7 @@ def test_a_record_survives_safe_loading():
 
 def test_a_newer_record_asks_for_an_upgrade():
     with pytest.raises(InputError, match="newer ictool"):
-        decode_record({"version": 2}, PATH)
+        decode_record({"version": 3}, PATH)
 
 
 @pytest.mark.parametrize("key", list(encode_record(RECORD)))

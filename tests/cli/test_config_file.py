@@ -39,7 +39,7 @@ def test_gates_in_the_file_hold(ictool, gates):
 def test_one_file_serves_every_command(ictool):
     Path("ictool.yaml").write_text(CONFIG + "arch_arg: {rate: 0.25}\nmode: T\nl2: 1e-3\nno_cache: true\nsplit: test\n")
     assert ictool("calibrate", "--limit", 200, "--json").json["mode"] == "T"
-    assert ictool("inspect", "--json").json["dropout_rates"] == [0.25]
+    assert ictool("inspect", "--config", "ictool.yaml", "--json").json["dropout_rates"] == [0.25]
     assert ictool("cache", "list", "--json").json["entries"] == []
 
 

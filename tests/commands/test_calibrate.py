@@ -29,7 +29,7 @@ def files():
 def test_the_report_has_the_promised_fields(ictool, net):
     report = ictool("calibrate", "model.pt", *SHARED, "--mode", "O").json
     assert (report["schema_version"], report["command"], report["task"], report["rows"]) == (
-        1,
+        2,
         "calibrate",
         "multiclass",
         300,
@@ -91,8 +91,8 @@ def test_a_record_that_is_another_models_is_ignored(ictool, net):
 def test_when_nothing_helps_the_output_is_an_unchanged_copy(ictool):
     save_identity("model.pt", 2)
     save_rows("rows.npz", [[np.log(3), 0]] * 400, [0, 0, 0, 1] * 100)
-    report = ictool("calibrate", "model.pt", "--data", "rows.npz", "--json").json
-    assert (report["mode"], report["temperature"]) == ("none", 1)
+    report = ictool("calibrate", "model.pt", "--data", "rows.npz", "--accept", "inputs", "--json").json
+    assert (report["verdict"], report["mode"], report["temperature"]) == ("unchanged", "none", 1)
     assert Path("model.calibrated.pt").read_bytes() == Path("model.pt").read_bytes()
 
 
@@ -103,11 +103,11 @@ def test_a_dry_run_and_a_failed_gate_write_no_model(ictool, net):
     assert files() == before
 
 
-def test_held_out_rows_that_duplicate_training_rows_draw_a_warning(ictool, net):
+def test_held_out_rows_that_duplicate_training_rows_stop_the_run(ictool, net):
     (train_x, train_y), (x, y) = np.load("train.npz").values(), np.load("test.npz").values()
     x[:60], y[:60] = train_x[:60], train_y[:60]
     save_rows("test.npz", x, y)
-    warnings = ictool("calibrate", "model.pt", *SHARED).json["warnings"]
+    warnings = ictool("calibrate", "model.pt", *SHARED).stopped["warnings"]
     assert any("60 of the 600 held-out rows duplicate training rows" in warning for warning in warnings)
 
 
@@ -199,15 +199,15 @@ def test_torchscript_names_the_cause_of_a_misfit(ictool, net, kind):
     assert "shapes cannot be multiplied" in refusal
 
 
-def test_a_result_that_is_clearly_worse_draws_a_warning(ictool, net):
+def test_a_result_that_is_clearly_worse_stops_the_run(ictool, net):
     reckless = ("--mode", "O", "--solver", "sgd", "--epochs", 1, "--lr", 500, "--no-temperature")
-    assert "worse than the original" in ictool("calibrate", "model.pt", *SHARED, *reckless).json["warnings"][-1]
+    assert "worse than the original" in ictool("calibrate", "model.pt", *SHARED, *reckless).stopped["warnings"][-1]
 
 
-def test_inputs_on_another_scale_draw_a_warning(ictool, net):
+def test_inputs_on_another_scale_stop_the_run(ictool, net):
     x, y = draw_rows(net, 300)
     save_rows("raw.npz", 100 * x, y)
-    warnings = ictool("calibrate", "model.pt", *ARCH, "--data", "raw.npz", "--json").json["warnings"]
+    warnings = ictool("calibrate", "model.pt", *ARCH, "--data", "raw.npz", "--json").stopped["warnings"]
     assert any("an even guess" in warning for warning in warnings)
 
 

@@ -29,9 +29,9 @@ def test_the_true_normalisation_is_found_and_its_flags_give_the_same_figures(ict
     save_task(name, channels, train=1000, test=200)
     command = ("evaluate", "model.pt", "--data", "spec.yaml", "--json")
     searched, pinned = ictool(*command).json, ictool(*command, "--normalize", name).json
-    assert f"--normalize {name}" in searched["warnings"][0]
+    assert f"--normalize {name}" in searched["notes"][0]
     assert (searched["rows"], searched["results"]) == (200, pinned["results"])
-    assert pinned["warnings"] == searched["warnings"][1:]
+    assert "preprocessing" not in pinned["doubts"]
 
 
 def test_rows_that_chose_the_preprocessing_are_not_scored(ictool):
@@ -46,7 +46,9 @@ def test_with_too_few_rows_the_flags_are_asked_for(ictool):
 
 def test_a_calibrated_model_remembers_its_preprocessing(ictool):
     save_task("half", test=400)
-    calibrated = ictool("calibrate", "model.pt", "--data", "test.npz", "--normalize", "0.4:0.45", "--json").metrics
+    calibrated = ictool(
+        "calibrate", "model.pt", "--data", "test.npz", "--normalize", "0.4:0.45", "--prior", "rows", "--json"
+    ).metrics
     report = ictool("evaluate", "model.calibrated.pt", "--data", "test.npz", "--json").json
     assert report["provenance"]["preprocessing"] == "--normalize 0.4:0.45"
     assert report["results"][0]["metrics"] == pytest.approx(calibrated)

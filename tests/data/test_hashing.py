@@ -8,7 +8,7 @@ from PIL import Image
 
 from ic_tool.core.choices import Split
 from ic_tool.core.hashing import hash_numbers, hash_rows, salt_repeats, shuffle_keys
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 
 MASK = 2**64 - 1
 
@@ -31,13 +31,13 @@ def sha(content):
     return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
 
 
-def ids(reference):
-    return [each & MASK for each in open_dataset(reference).split(Split.TEST).ids().tolist()]
+def ids(reference, labelled=True):
+    return [each & MASK for each in open_dataset(reference).split(Split.TEST).ids(labelled=labelled).tolist()]
 
 
-def array_ids(x, y):
+def array_ids(x, y, labelled=True):
     np.savez("rows.npz", x=x, y=y)
-    return ids("rows.npz")
+    return ids("rows.npz", labelled)
 
 
 def test_mix_is_splitmix64():
@@ -100,3 +100,22 @@ def test_every_bit_of_a_row_counts_and_byte_order_does_not(dtype):
 
 def test_there_is_one_zero_and_one_nan():
     assert len(set(hash_numbers(np.array([0.0, -0.0, np.nan, -np.nan])).tolist())) == 2
+
+
+def test_an_id_without_the_label_is_the_inputs_hash():
+    packed = struct.unpack("<2Q", struct.pack("<3f4x", 1.5, -2, 3))
+    assert array_ids(np.float32([[1.5, -2, 3]]), [7], labelled=False) == [words(*packed)]
+
+
+def test_rows_that_agree_by_chance_keep_such_ids_in_any_order():
+    random = np.random.default_rng(0)
+    x, y, order = random.integers(3, size=(200, 2)), random.integers(0, 3, 200), random.permutation(200)
+
+    def with_contents(x, y):
+        return {
+            (id, *row, label) for id, row, label in zip(array_ids(x, y, labelled=False), x.tolist(), y, strict=True)
+        }
+
+    assert len(with_contents(x, y)) == 200
+    assert with_contents(x[order], y[order]) == with_contents(x, y)
+    assert set(array_ids(x, (y + 1) % 3, labelled=False)) == set(array_ids(x, y, labelled=False))

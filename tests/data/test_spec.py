@@ -9,7 +9,7 @@ import pytest
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from ic_tool.data.spec import read_spec
 from tests.command import save_identity, save_rows
 

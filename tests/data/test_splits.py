@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from ic_tool.core.choices import FitSplit, Split
+from ic_tool.core.calibration import TrainingRecord
+from ic_tool.core.choices import FitSplit, Split, Task
 from ic_tool.core.deployment import Deployment
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import Description, open_dataset
 from ic_tool.data.splits import plan_splits, sample
 from tests.command import save_rows
 
@@ -22,8 +23,8 @@ def dataset(*given):
     return open_dataset("data.yaml")
 
 
-def plan(*given, fit_split=None, seed=0, limit=None, held_out_ids=None):
-    return plan_splits(dataset(*given), fit_split=fit_split, seed=seed, limit=limit, held_out_ids=held_out_ids)
+def plan(*given, fit_split=None, seed=0, limit=None, trainings=()):
+    return plan_splits(dataset(*given), fit_split=fit_split, seed=seed, limit=limit, trainings=trainings)
 
 
 def numbers(rows):
@@ -101,18 +102,18 @@ def test_training_rows_are_not_read_until_they_are_used():
 
 
 def test_rows_that_training_held_out_choose_and_never_fit():
-    kept_out = dataset("train").split(Split.TRAIN).ids()[:30]
-    splits = plan("train", "test", held_out_ids=kept_out)
+    kept_out = [TrainingRecord("", {}, Task.MULTICLASS, None, None, dataset("train").split(Split.TRAIN).ids()[:30])]
+    splits = plan("train", "test", trainings=kept_out)
     assert (numbers(splits.validation), numbers(splits.train)) == (list(range(30)), list(range(30, 100)))
     assert numbers(splits.test) == list(NUMBERS["test"])
 
-    lone = plan_splits(open_dataset("train.npz"), fit_split=None, seed=0, limit=None, held_out_ids=kept_out)
+    lone = plan_splits(open_dataset("train.npz"), fit_split=None, seed=0, limit=None, trainings=kept_out)
     assert sorted(numbers(lone.validation) + numbers(lone.test)) == list(range(30))
     assert numbers(lone.train) == list(range(30, 100))
 
 
 def test_weights_follow_their_rows():
     np.savez("rows.npz", x=np.arange(20.0)[:, None], y=[0] * 20, w=np.arange(20) + 0.5)
-    dataset = open_dataset("rows.npz", stated=Deployment(sample_weight="w"))
+    dataset = open_dataset("rows.npz", stated=Description(Deployment(sample_weight="w")))
     rows = plan_splits(dataset, fit_split=None, seed=0, limit=None).test
     assert rows.weights.tolist() == (next(rows.batches(20, Preprocessing()))[:, 0] + 0.5).tolist()

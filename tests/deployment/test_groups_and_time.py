@@ -52,15 +52,13 @@ def days(count, spelling="%Y-%m-%d"):
 def test_with_a_group_the_figures_hold_for_new_patients(ictool):
     job, (x, y, _) = save_patients(), patients(5000)
 
-    leaky = ictool("calibrate", *job, "-o", "leaky.pt")
+    leaky = ictool("calibrate", *job, "--group", "none", "--accept", "unseen,retraining", "-o", "leaky.pt")
     grouped = ictool("calibrate", *job, "--group", "patient_id")
 
     def on_new_patients(path):
         return F.cross_entropy(torch.jit.load(path)(x), y).item()
 
     assert on_new_patients("leaky.pt") > 2 * leaky.metrics["nll"]
-    assert '"patient_id" looks like an id that repeats' in warned(leaky)
-    assert "--group patient_id" in warned(leaky)
     low, high = grouped.json["results"][-1]["intervals"]["nll"]
     assert low < on_new_patients("model.calibrated.pt") < high
     assert on_new_patients("model.calibrated.pt") < 0.8 * on_new_patients("leaky.pt")
@@ -106,8 +104,8 @@ def test_groups_on_both_sides_of_given_splits_are_named_and_left_out(ictool):
 
     outcome = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--json")
 
-    assert outcome.json["groups"] == 80
-    assert "120 of the 600 test rows are in groups of the validation rows" in warned(outcome)
+    assert (outcome.stopped["groups"], outcome.stopped["doubts"]) == (80, ["leak"])
+    assert "120 of the 600 test rows are in groups of the validation rows" in noted(outcome)
     assert "Left 60 training rows out of the fit" in noted(outcome)
 
 
@@ -147,7 +145,7 @@ def test_image_folders_take_their_groups_from_a_metadata_file(ictool):
     job = "evaluate", "model.pt", "--data", "images", "--normalize", "half", "--json"
 
     assert ictool(*job, "--group", "patient").json["groups"] == 12
-    assert "--group patient" in warned(ictool(*job))
+    assert ictool(*job).json["groups"] == 12
 
 
 def test_a_datasets_rows_may_carry_their_group_and_weight():

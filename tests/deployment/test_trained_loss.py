@@ -147,9 +147,9 @@ def test_the_gradients_are_the_numeric_ones(loss):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (("--loss", "quantile:0.01,0.99"), "too few rows"),
+        (("--loss", "quantile:0.01,0.99", "--group", "none"), "too few rows"),
         ((*QUANTILES, "--group", "g"), "too few groups"),
-        (("--loss", "quantile:0.9,0.1"), "in the order of the model's outputs"),
+        (("--loss", "quantile:0.9,0.1", "--group", "none"), "in the order of the model's outputs"),
         (("--loss", "quantile:0.1,0.5,0.9"), "takes 3 of a model's outputs, and this one has 2"),
         (("--loss", "quantile:10,90"), "between 0 and 1"),
         (("--loss", "huber"), "is not known"),

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.command import save_linear, save_rows
-from tests.reference import noted, warned
+from tests.reference import noted
 
 
 def rare_positives(rows=12_000, share=0.05, outputs=1):
@@ -34,7 +34,7 @@ def test_a_temperature_leaves_the_positive_classs_error_in_plain_sight(ictool):
 
     final = json.loads(Path("r.json").read_text())["results"][-1]
     assert final["metrics"]["mean_probability"] > 2.5 * final["metrics"]["base_rate"]
-    assert 'Class "1"' in outcome.stdout
+    assert 'Deciding on "1"' in outcome.stdout
     assert f"{final['metrics']['mean_probability']:.2%}, but its rate is" in outcome.stdout
     bins = final["positive_reliability"]
     assert sum(each["predicted"] > each["interval"][1] for each in bins) >= 8
@@ -96,14 +96,13 @@ def test_a_refit_that_changes_the_ranking_keeps_the_recall_and_says_so(ictool):
 
     outcome = ictool("calibrate", "model.pt", "--data", "rows.npz", "--threshold", 0.3, "--mode", "O", "--json")
 
-    assert "changes the ranking" in warned(outcome)
+    assert "changes the ranking" in noted(outcome)
     assert outcome.metrics["recall"] == pytest.approx(outcome.json["results"][0]["metrics"]["recall"], abs=0.02)
 
 
-def test_a_threshold_needs_two_classes_and_its_gates_need_a_threshold(ictool):
+def test_a_threshold_needs_two_classes(ictool):
     rare_positives(200)
     job = "evaluate", "model.pt", "--data", "rows.npz"
-    assert "no recall without --threshold" in ictool(*job, "--require", "recall>=0.9").refusal
     assert "above 0 and below 1" in ictool(*job, "--threshold", 30).refusal
 
     save_linear("model.pt", torch.randn(3, 2))

@@ -30,6 +30,7 @@ def test_a_weight_of_3_gives_the_figures_and_the_fit_of_3_copies(ictool, task):
     x, y = save(task, weights)
     np.savez("copies.npz", x=x.repeat(weights, 0), y=y.repeat(weights, 0))
     job = "calibrate", "model.pt", "--task", task, "--fit-split", "all", "--l2", "0.01", "--no-temperature", "--dry-run"
+    job += "--accept", "retraining"
 
     weighted, copied = ictool(*job, "--data", "rows.npz", *WEIGHTED), ictool(*job, "--data", "copies.npz", "--json")
 

@@ -17,7 +17,7 @@ from tests.contract import changed_tensors
 from tests.positions.test_head_contract import FORMATS
 from tests.reference import draw_labels, figures, loss_and_accuracy, noted
 
-JOB = "--data", "rows.npz", "--json", "--allow-mismatch"
+JOB = "--data", "rows.npz", "--json", "--allow-mismatch", "--accept", "shares,unseen"
 STATISTICS = {f"body.{layer}.running_{name}" for layer in (1, 5) for name in ("mean", "var")}
 
 
@@ -109,7 +109,7 @@ def test_fold_applies_the_statistics_and_undoes_them(ictool):
 def test_a_module_in_memory_is_left_alone_and_its_copy_has_them():
     network, truth, x, y = job()
     before = network(x)
-    report = ic_tool.calibrate(network, (x, y), ic_tool.Settings(batchnorm=True, allow_mismatch=True))
+    report = ic_tool.calibrate(network, (x, y), ic_tool.Settings(batchnorm=True, prior="rows", allow_mismatch=True))
     assert torch.equal(network(x), before)
     assert F.cross_entropy(report.model(x), y) < 1.1 * F.cross_entropy(truth(x), y) < F.cross_entropy(before, y)
 

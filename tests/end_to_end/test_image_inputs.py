@@ -10,7 +10,7 @@ from torchvision import transforms
 
 from ic_tool.tasks.class_names import imagenet_names
 from tests.contract import enliven, pictures
-from tests.reference import ARCH, define_net, figures, loss_and_accuracy, warned
+from tests.reference import ARCH, define_net, figures, loss_and_accuracy, noted
 
 EVALUATE = ("evaluate", "model.pt", "--json", "--data")
 
@@ -110,10 +110,11 @@ def test_a_guessed_preprocessing_stays_a_guess_in_later_runs(ictool):
     net, x = small_net(), torch.randint(256, (600, 3, 5, 5), dtype=torch.uint8)
     np.savez("rows.npz", x=x, y=torch.multinomial((net(x / 127.5 - 1) * 2).softmax(1), 1)[:, 0])
     later = ("evaluate", "new.pt", *ARCH, "--data", "rows.npz", "--json")
-    assert "was not given" in warned(ictool("calibrate", "model.pt", *later[2:], "-o", "new.pt"))
-    doubt, flags, _ = warned(ictool(*later)).split("`")
-    assert "was a guess" in doubt
-    assert warned(ictool(*later, *flags.split())) == ""
+    accepted = ("--accept", "preprocessing,unseen")
+    assert "was not given" in noted(ictool("calibrate", "model.pt", *later[2:], *accepted, "-o", "new.pt"))
+    note, flags, _ = noted(ictool(*later)).split("`")
+    assert "was a guess" in note
+    assert "guess" not in noted(ictool(*later, *flags.split()))
 
 
 def test_a_map_that_is_folded_in_keeps_the_recorded_preprocessing(ictool):

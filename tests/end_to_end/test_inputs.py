@@ -80,12 +80,12 @@ def test_a_datasets_rows_may_hold_several_inputs(ictool, with_meta, row):
     assert loss_and_accuracy(ictool(*EVALUATE, "own.py:rows")) == figures(net(x, meta), y)
 
 
-def test_calibrating_without_an_optional_input_draws_a_warning(ictool, with_meta):
+def test_calibrating_without_an_optional_input_stops_the_run(ictool, with_meta):
     _, x, _, y = with_meta
     save_rows("rows.npz", x, y)
-    assert "was calibrated without meta" in warned(ictool(*CALIBRATE, "rows.npz"))
+    assert "runs without meta" in warned(ictool(*CALIBRATE, "rows.npz"))
     confirmed = ictool(*CALIBRATE, "rows.npz", "--allow-mismatch", "--force")
-    assert (warned(confirmed), "was calibrated without meta" in noted(confirmed)) == ("", True)
+    assert (warned(confirmed), "runs without meta" in noted(confirmed)) == ("", True)
 
 
 def test_arrays_that_go_unused_are_listed(ictool, with_meta):

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.command import save_identity, save_linear, save_rows
-from tests.reference import draw_labels, figures, loss_and_accuracy, warned
+from tests.reference import draw_labels, figures, loss_and_accuracy, noted, warned
 
 CALIBRATE = ("calibrate", "m.pt", "-o", "new.pt", "--json", "--data")
 EVALUATE = ("evaluate", "m.pt", "--json", "--data")
@@ -73,7 +73,7 @@ def test_copies_of_a_row_stay_on_one_side_of_every_split_and_fold(ictool, draw_w
     save_rows("rows.npz", x[order], y[order])
     outcome = ictool(*CALIBRATE, "rows.npz", "--mode", mode)
     before, after = (outcome.json["results"][each]["metrics"]["nll"] for each in (0, -1))
-    assert "1,600 of 2,000 held-out rows are copies" in warned(outcome)
+    assert "1,600 of 2,000 held-out rows are copies" in noted(outcome)
     assert after > 0.97 * before
     assert fresh_loss("new.pt", *fresh) < 1.02 * fresh_loss("m.pt", *fresh)
 
@@ -86,6 +86,7 @@ def test_test_rows_among_the_training_rows_are_found_and_not_fitted_on(ictool, d
     save_rows("test.npz", x[:400], y[:400])
     Path("spec.yaml").write_text("train: train.npz\ntest: test.npz")
     assert "400 of the 400 held-out rows duplicate training rows" in warned(ictool(*CALIBRATE, "spec.yaml"))
+    assert ictool(*CALIBRATE, "spec.yaml", "--accept", "leak").status == 0
     assert fresh_loss("new.pt", *fresh) < 1.02 * fresh_loss("m.pt", *fresh)
 
 
@@ -111,7 +112,7 @@ def test_fitted_images_are_still_known_once_their_copies_are_removed(ictool):
     x, y = torch.randint(256, (200, 5, 5), dtype=torch.uint8), torch.randint(3, (200,))
     np.savez("twice.npz", x=x.repeat(2, 1, 1), y=y.repeat(2))
     np.savez("once.npz", x=x, y=y)
-    reported = ictool(*CALIBRATE, "twice.npz", "--normalize", "none").json["rows"]
+    reported = ictool(*CALIBRATE, "twice.npz", "--normalize", "none", "--accept", "inputs").json["rows"]
     assert ictool("evaluate", "new.pt", "--data", "once.npz", "--json").json["rows"] == reported / 2
 
 

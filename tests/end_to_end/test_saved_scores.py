@@ -1,6 +1,5 @@
 """`--scores`: a model's outputs stand in for the model."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from tests.command import save_identity, save_linear, save_rows
-from tests.reference import draw_labels, figures, loss_and_accuracy, noted, warned
+from tests.reference import draw_labels, figures, loss_and_accuracy, noted, reported_rows, warned
 
 PUBLISHED = [
     *("adrenalmnist_resnet50", "agnews_gpt2", "cifar100_resnet-20", "cifar10_resnet-20", "fvcaus_plda"),
@@ -21,11 +20,6 @@ PUBLISHED = [
 
 def scores(ictool, command, kind, *more, data="rows.npz"):
     return ictool(command, *more, "--scores", kind, "--data", data, "--json")
-
-
-def reported_rows():
-    with Path("out.csv").open() as file:
-        return torch.tensor(sorted({int(row["row"].rpartition(" ")[2]) for row in csv.DictReader(file)}))
 
 
 @pytest.fixture
@@ -42,7 +36,7 @@ def skewed():
 def test_the_map_folded_into_the_head_gives_the_reported_figures(ictool, skewed, kind, mode):
     x, logits, y = skewed
     np.savez("rows.npz", **{kind: logits if kind == "logits" else logits.double().softmax(1), "labels": y})
-    outcome = scores(ictool, "calibrate", kind, "--mode", mode, "--predictions", "out.csv")
+    outcome = scores(ictool, "calibrate", kind, "--mode", mode, "--prior", "rows", "--predictions", "out.csv")
     assert (outcome.json["outputs"], warned(outcome)) == (["rows.ictool"], "")
     assert ictool("fold", "m.pt", "rows.ictool", "-o", "new.pt").status == 0
     rows = reported_rows()
@@ -67,8 +61,12 @@ def test_scores_give_the_figures_of_the_model_that_made_them(ictool, skewed):
     x, logits, y = skewed
     save_rows("inputs.npz", x, y)
     save_rows("rows.npz", logits, y)
-    by_model = ictool("calibrate", "m.pt", "--data", "inputs.npz", "--mode", "vector", "--json").metrics
-    assert scores(ictool, "calibrate", "logits", "--mode", "vector").metrics == pytest.approx(by_model, abs=1e-3)
+    by_model = ictool(
+        "calibrate", "m.pt", "--data", "inputs.npz", "--mode", "vector", "--prior", "rows", "--json"
+    ).metrics
+    assert scores(ictool, "calibrate", "logits", "--mode", "vector", "--prior", "rows").metrics == pytest.approx(
+        by_model, abs=1e-3
+    )
 
 
 def test_one_column_means_two_classes(ictool):
@@ -130,7 +128,7 @@ def test_probabilities_given_as_logits_draw_a_warning(ictool, skewed):
 
 def test_a_map_suits_only_what_it_was_fitted_on(ictool, skewed):
     save_rows("rows.npz", skewed[1], skewed[2])
-    scores(ictool, "calibrate", "logits", "--mode", "vector")
+    scores(ictool, "calibrate", "logits", "--mode", "vector", "--prior", "rows")
     torch.jit.script(nn.Sequential(nn.Linear(6, 4, bias=False))).save("bare.pt")
     assert (
         "maps 4 scores a row, but the head of o.pt gives 3"
@@ -154,7 +152,7 @@ def test_a_map_that_is_a_temperature_folds_into_a_head_that_can_only_be_scaled(i
 def test_a_temperature_breaks_no_tie(ictool):
     votes = torch.randint(1, 4, (2000, 3)).double()
     np.savez("rows.npz", x=votes / votes.sum(1, keepdim=True), y=draw_labels(2 * votes.log()))
-    final = scores(ictool, "calibrate", "probabilities", "--mode", "T").json["results"][-1]
+    final = scores(ictool, "calibrate", "probabilities", "--mode", "T", "--accept", "unseen").json["results"][-1]
     assert final["comparison"]["decisions"]["changed"] == 0
 
 

@@ -4,11 +4,13 @@ import json
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 
-from tests.command import save_identity, save_rows
-from tests.reference import draw_labels, warned
+from tests.command import save_identity, save_linear, save_rows
+from tests.reference import draw_labels, noted, reported_rows, warned
 
 
 @pytest.fixture(autouse=True)
@@ -38,14 +40,26 @@ def test_a_bare_evaluate_says_that_it_gates_the_uncalibrated_model(ictool):
     assert warned(ictool("evaluate", "m.pt", "--json")) == ""
 
 
-def test_gates_that_a_flag_replaces_are_named(ictool):
-    configure("require: [ece<=0.0001]")
-    assert "only nll<=9 counts, and not ece<=0.0001" in warned(ictool("evaluate", "--require", "nll<=9", "--json"))
+def test_a_flags_gates_add_to_the_files_and_the_variables(ictool, monkeypatch):
+    configure("require: [ece<=0.0001, nll <= 9]")
+    monkeypatch.setenv("ICTOOL_REQUIRE", "brier<=2")
+    gates = ictool("evaluate", "--require", "nll<=9", "--require", "accuracy>=0", "--json").stopped["gates"]
+    assert [(each["metric"], each["status"]) for each in gates] == [
+        ("ece", "failed"),
+        ("nll", "passed"),
+        ("brier", "passed"),
+        ("accuracy", "passed"),
+    ]
 
 
-def test_calibrate_says_which_baseline_its_gates_mean(ictool):
-    configure(f"baseline: {save_identity('old.pt', 3)}\nrequire: [nll<=baseline]")
-    assert '"baseline" is that original' in warned(ictool("calibrate", "--json"))
+@pytest.mark.parametrize(("scale", "status"), [(10, 0), (0.5, 1)])
+def test_calibrate_holds_its_result_to_the_configured_baseline(ictool, scale, status):
+    configure(f"baseline: {save_linear('old.pt', scale * torch.eye(3))}\nrequire: [nll<=baseline-0.02]")
+    report = json.loads((outcome := ictool("calibrate", "--json", "--predictions", "out.csv")).stdout)
+    rows, data = reported_rows(), np.load("rows.npz")
+    baseline = F.cross_entropy(scale * torch.tensor(data["x"][rows]), torch.tensor(data["y"][rows])).item()
+    assert report["gates"][0]["threshold"] == pytest.approx(baseline - 0.02)
+    assert (outcome.status, Path("m.calibrated.pt").exists()) == (status, not status)
 
 
 def test_a_failed_gate_says_that_an_older_output_is_in_place(ictool):
@@ -53,15 +67,15 @@ def test_a_failed_gate_says_that_an_older_output_is_in_place(ictool):
     ictool("calibrate")
     outcome = ictool("calibrate", "--force", "--require", "nll<=0.001", "--json")
     assert outcome.status == 1
-    assert "m.calibrated.pt" in json.loads(outcome.stdout)["warnings"][0]
+    assert "m.calibrated.pt" in noted(outcome)
 
 
-def test_a_strict_gate_is_undecided_on_rows_that_were_fitted_on(ictool):
+def test_a_gate_fails_on_rows_that_were_fitted_on(ictool):
     configure("require: [nll<=9]")
     ictool("calibrate")
     assert ictool("evaluate", "m.calibrated.pt", "--strict").status == 0
-    outcome = ictool("evaluate", "m.calibrated.pt", "--all-rows", "--strict", "--json")
-    assert (outcome.status, json.loads(outcome.stdout)["gates"][0]["status"]) == (1, "undecided")
+    outcome = ictool("evaluate", "m.calibrated.pt", "--all-rows", "--json")
+    assert (outcome.status, json.loads(outcome.stdout)["gates"][0]["status"]) == (1, "failed")
 
 
 def test_a_folded_temperature_keeps_the_record_of_rows(ictool):

@@ -95,7 +95,20 @@ def test_the_users_tokenizer_and_length_are_used_and_remembered(ictool, bert):
     )
     tokenizer.save_pretrained("own")
     save_table(y := draw_labels(row_by_row(bert[0], tokenizer, texts, **cut) / 2), text=texts)
-    flags = ("--tokenizer", "own", "--max-length", 8, "--mode", "T", "--fit-split", "all")
+    flags = (
+        "--tokenizer",
+        "own",
+        "--max-length",
+        8,
+        "--mode",
+        "T",
+        "--fit-split",
+        "all",
+        "--prior",
+        "rows",
+        "--accept",
+        "inputs,unseen",
+    )
     outcome = ictool("calibrate", "model", "--data", "rows.tsv", *flags, "-o", "new", "--json")
     written = transformers.AutoModelForSequenceClassification.from_pretrained("new")
     expected = figures(row_by_row(written, tokenizer, texts, **cut), y)

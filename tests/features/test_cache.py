@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from ic_tool.backends.torch.network import Network
-from ic_tool.pipeline.checks import result
+from ic_tool.pipeline.checks import suitability
 from tests.command import save_linear, save_rows
 from tests.networks import ARCH, Net, save_model, save_splits
 
@@ -22,7 +22,9 @@ def rows_run(monkeypatch):
     """Calling it gives the rows whose features were computed since the last call."""
     counts, features = [], Network.features
     monkeypatch.setattr(Network, "features", lambda self, inputs: counts.append(len(inputs)) or features(self, inputs))
-    monkeypatch.setattr(result, "find_misfed_columns", lambda *_: None)  # it runs altered rows, which no cache holds
+    monkeypatch.setattr(
+        suitability, "find_misfed_columns", lambda *_: None
+    )  # it runs altered rows, which no cache holds
 
     def since():
         total = sum(counts)

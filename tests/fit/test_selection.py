@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from ic_tool.fit import refit
 from ic_tool.fit.solvers.objective import Objective
 from tests.command import save_identity, save_linear, save_rows
-from tests.reference import draw_labels, figures, loss_and_accuracy, noted, warned
+from tests.reference import draw_labels, figures, loss_and_accuracy, noted
 
 JOB = "calibrate", "model.pt", "--data", "rows.npz", "--json", "--fit-split", "all", "--allow-mismatch", "--force"
 
@@ -31,7 +31,7 @@ def test_scores_that_separate_two_classes_far_from_zero_lose_nearly_all_their_lo
     losses = []
     for _ in range(5):
         save_rows("rows.npz", *rows(200))
-        assert ictool(*JOB).status == 0
+        assert ictool(*JOB, "--accept", "unseen").status == 0
         losses.append(F.cross_entropy(written(x), y))
     assert np.median(losses) < 0.03 * F.cross_entropy(x, y)
 
@@ -74,13 +74,13 @@ def test_auto_gives_up_a_negligible_loss_for_a_clearly_lower_ece(ictool):
     assert auto["ece"] < 0.7 * exact["ece"]
 
 
-def test_a_rise_of_ece_past_its_noise_floor_is_warned_of(ictool):
+def test_a_rise_of_ece_past_its_noise_floor_is_noted(ictool):
     x, y = with_wrong_labels(200_000, 0.007)
     save_rows("rows.npz", x / 2, y)
     outcome = ictool(*JOB, "--mode", "T")
     before, after = (each["metrics"]["ece"] for each in outcome.json["results"])
     assert 0 < after - before < 0.01
-    assert "by more than its noise floor" in warned(outcome)
+    assert "by more than its noise floor" in noted(outcome)
 
 
 def test_an_under_confident_ensemble_is_told_of_the_brier_loss(ictool):

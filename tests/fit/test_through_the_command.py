@@ -63,7 +63,7 @@ def test_scale_stays_when_every_validation_row_is_right(ictool, flags):
     data = save_rows("rows.npz", logits, logits.argmax(1))
     report = ictool("calibrate", save_identity("model.pt", 3), "--data", data, *flags).json
     assert report["temperature"] == 1
-    assert any("no finite temperature" in warning for warning in report["warnings"])
+    assert any("no finite temperature" in note for note in report["notes"])
     assert torch.equal(written_head().weight, torch.eye(3).double())
 
 
@@ -79,8 +79,11 @@ def test_class_with_no_fitting_row_is_named_and_keeps_its_recall(ictool, mode, s
     )
     model = save_linear("model.pt", head.weight.float())
     data = save_splits(train=train, validation=validation, test=test)
-    report = ictool("calibrate", model, "--data", data, "--mode", mode, "--json").json
-    assert any('no row of class "3"' in warning for warning in report["warnings"])
+    report = ictool(
+        "calibrate", model, "--data", data, "--mode", mode, "--accept", "labels,shares,worse", "--json"
+    ).json
+    (note, *_) = (each for each in report["notes"] if 'no row of class "3"' in each)
+    assert note.startswith("Accepted (labels)") == (report["mode"] not in ("T", "none"))
     before, after = (
         (each.logits(test[0][test[1] == 3]).argmax(1) == 3).double().mean() for each in (head, written_head())
     )
@@ -115,10 +118,22 @@ def test_dead_and_identical_features_converge_to_a_finite_head(ictool, task, fla
     x = torch.cat([x, x[:, :1], torch.zeros(len(x), 1), torch.full((len(x), 1), 0.7)], 1)
     weight = torch.nn.functional.pad(head.weight, (0, 3), value=0.125).float()
     data = save_rows("rows.npz", x, y)
-    outcome = ictool("calibrate", save_linear("model.pt", weight), "--data", data, "--task", task, *flags, "--json")
+    outcome = ictool(
+        "calibrate",
+        save_linear("model.pt", weight),
+        "--data",
+        data,
+        "--task",
+        task,
+        *flags,
+        "--allow-mismatch",
+        "--prior",
+        "rows",
+        "--json",
+    )
     loss = "rmse" if task is Task.REGRESSION else "nll"
     assert outcome.metrics[loss] < 0.9 * outcome.json["results"][0]["metrics"][loss]
-    assert not [warning for warning in outcome.json["warnings"] if "cap" in warning]
+    assert not [note for note in outcome.json["notes"] if " cap" in note]
     assert written_head().weight.abs().max() < 10
     dead = written_head().weight[:, -2:] * outcome.json["temperature"]
     torch.testing.assert_close(dead, torch.full_like(dead, 0.125), atol=0.03, rtol=0)
@@ -161,5 +176,5 @@ def test_sgd_that_overshoots_says_so(ictool):
     x, weight = torch.randn(1000, 4), torch.randn(3, 4)
     rows = save_rows("rows.npz", x, torch.multinomial((x @ weight.T).softmax(1), 1)[:, 0])
     command = ("calibrate", save_linear("model.pt", weight), "--data", rows, "--solver", "sgd", "--dry-run", "--json")
-    assert any("learning rate of 1000 is too high" in each for each in ictool(*command, "--lr", 1000).json["warnings"])
-    assert not any("learning rate" in each for each in ictool(*command).json["warnings"])
+    assert any("learning rate of 1000 is too high" in each for each in ictool(*command, "--lr", 1000).stopped["notes"])
+    assert not any("learning rate" in each for each in ictool(*command).json["notes"])

@@ -91,16 +91,17 @@ def test_a_number_gate_sets_the_exit_status(ictool, data, model, status, word):
     assert json.loads(outcome.stdout)["passed"] is (status == 0)
 
 
-def test_a_threshold_within_noise_is_judged_on_the_point_with_a_warning(ictool, data):
+def test_a_threshold_within_noise_is_judged_on_the_point_unless_strict(ictool, data):
     accuracy = ictool("evaluate", "model.pt", *data, "--json").metrics["accuracy"]
     for offset, status in ((-0.002, 0), (0.002, 1)):
-        outcome = ictool("evaluate", "model.pt", *data, "--require", f"accuracy>={accuracy + offset}", "--strict")
-        assert outcome.status == status
-        assert "within the noise of 3,000 rows" in outcome.stderr
+        command = ("evaluate", "model.pt", *data, "--require", f"accuracy>={accuracy + offset}")
+        assert (outcome := ictool(*command)).status == status
+        assert "within the noise of 3,000 rows" in outcome.stdout
+        assert ictool(*command, "--strict").status == ictool(*command, "--fail-on-warning").status == 1
 
 
 def test_a_threshold_under_the_noise_floor_says_so(ictool, data):
-    assert "perfectly calibrated model" in ictool("evaluate", "model.pt", *data, "--require", "ece<=0.005").stderr
+    assert "perfectly calibrated model" in ictool("evaluate", "model.pt", *data, "--require", "ece<=0.005").stdout
 
 
 @pytest.mark.parametrize(("model", "baseline", "status"), [("model.pt", "bold.pt", 0), ("bold.pt", "model.pt", 1)])
@@ -109,7 +110,7 @@ def test_a_baseline_gate_follows_the_paired_interval(ictool, data, model, baseli
     assert outcome.status == status
 
 
-def test_an_undecided_gate_warns_and_fails_only_when_strict(ictool, data):
+def test_an_undecided_gate_fails_only_when_strict(ictool, data):
     save_linear("near.pt", torch.eye(5) + 0.003 * torch.randn(5, 5))
     command = (
         "evaluate",
@@ -118,12 +119,12 @@ def test_an_undecided_gate_warns_and_fails_only_when_strict(ictool, data):
         "model.pt",
         *data,
         "--require",
-        "accuracy>=baseline-0.0001",
+        "accuracy>=baseline",
         "--json",
     )
     outcome = ictool(*command)
     assert (outcome.status, verdict(outcome)["status"]) == (0, "undecided")
-    assert f"it would take about {verdict(outcome)['rows_needed']:,}" in outcome.stderr
+    assert f"it would take about {verdict(outcome)['rows_needed']:,}" in verdict(outcome)["message"]
     assert ictool(*command, "--strict").status == 1
 
 

@@ -33,10 +33,11 @@ def test_accuracy_gets_wilsons_interval(right):
 @pytest.mark.parametrize("name", ["10 classes, calibrated", "Binary", "Regression"])
 def test_intervals_cover_the_truth_and_shrink_as_the_root_of_the_rows(name):
     world = simulation.WORLDS[name]()
-    covered, widths = simulation.coverage(world, 400, trials=100)
+    covered, _ = simulation.coverage(world, 400, trials=100)
     assert min(covered.values()) >= 0.88, covered  # 100 trials measure 95 % to within about 4 points
     assert 0.92 <= np.mean(list(covered.values())) <= 0.98
-    _, narrower = simulation.coverage(world, 6400, trials=5)
+    # Within its noise floor, ECE's interval errs on the wide side.
+    (_, widths), (_, narrower) = (simulation.coverage(world, rows, trials=5) for rows in (1600, 25_600))
     assert all(2.8 < widths[figure] / narrower[figure] < 5.6 for figure in widths), (widths, narrower)
 
 
@@ -54,7 +55,7 @@ def test_a_calibrated_model_on_100_rows_is_within_the_noise_floor(ictool):
     assert result["noise_floor"]["within"]
     assert result["intervals"]["ece"][0] == 0 < result["metrics"]["ece"] < result["intervals"]["ece"][1]
     assert min(low for low, _ in result["intervals"].values()) >= 0
-    assert "ECE is within its noise floor" in ictool("evaluate", "model.pt", *data).stdout
+    assert "ECE is as low as these rows can show" in ictool("evaluate", "model.pt", *data).stdout
 
 
 @pytest.mark.parametrize("bins", [1, 10])

@@ -42,17 +42,19 @@ def smooth_ece(confidence, right):
 
 def classifier_figures(probabilities, labels):
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    claim, truth = (probabilities[:, 1], labels) if probabilities.shape[1] == 2 else (confidence, right)
     columns = [gaps(column, labels == index, by_width(column)) for index, column in enumerate(probabilities.T)]
     return {
         "nll": reference.log_loss(labels, probabilities),
         "accuracy": reference.accuracy_score(labels, probabilities.argmax(axis=1)),
-        "ece": weighted(gaps(confidence, right, by_width(confidence))),
+        "ece": weighted(gaps(claim, truth, by_width(claim))),
+        "top_label_ece": weighted(gaps(confidence, right, by_width(confidence))),
         "mean_confidence": confidence.mean(),
         "brier": reference.brier_score_loss(labels, probabilities),
-        "equal_mass_ece": weighted(gaps(confidence, right, np.array_split(np.argsort(confidence), 10))),
+        "equal_mass_ece": weighted(gaps(claim, truth, np.array_split(np.argsort(claim), 10))),
         "classwise_ece": np.mean([weighted(column) for column in columns]),
-        "smooth_ece": smooth_ece(confidence, right),
-        "mce": max(gap for _, gap in gaps(confidence, right, by_width(confidence))),
+        "smooth_ece": smooth_ece(claim, truth),
+        "mce": max(gap for _, gap in gaps(claim, truth, by_width(claim))),
     }
 
 
@@ -105,7 +107,7 @@ def test_confidence_of_one_falls_in_the_last_bin(ictool):
 
 
 def test_a_bin_holds_its_lower_edge(ictool):
-    assert evaluate(ictool, logits_of(0.5, 0.55), [0, 1]).metrics["ece"] == pytest.approx(0.025, abs=1e-6)
+    assert evaluate(ictool, logits_of(0.5, 0.55), [0, 1]).metrics["top_label_ece"] == pytest.approx(0.025, abs=1e-6)
 
 
 def test_the_class_count_comes_from_the_head(ictool):

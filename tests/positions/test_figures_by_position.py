@@ -133,7 +133,8 @@ def test_auto_keeps_a_rare_class_that_a_lower_loss_would_drop(ictool):
     torch.jit.script(model).save("model.pt")
     np.savez("rows.npz", x=x, y=torch.bernoulli((x[:, 0] - 3.5).sigmoid()))
 
-    auto, asked = (ictool("calibrate", *JOB, "--force", "--mode", mode).json for mode in ("auto", "vector"))
+    job = "calibrate", *JOB, "--force", "--accept", "unseen"
+    auto, asked = ictool(*job).json, ictool(*job, "--mode", "vector").stopped
 
     assert auto["results"][-1]["metrics"]["dice"] >= auto["results"][0]["metrics"]["dice"] - 0.005
     assert "lowers mIoU or Dice" in [each["verdict"] for each in auto["candidates"]]
@@ -146,9 +147,12 @@ def test_ensembles_dropout_slices_and_every_output_file_work(ictool):
     np.savez("rows.npz", x=x, y=y, site=np.arange(30) % 2)
     outputs = "--predictions", "rows.csv", "--report", "report.html", "--report", "report.md", "--curves", "curves.png"
 
+    outputs += "--examples", 4, "--accept", "inputs"
     found = ictool("evaluate", "other.pt", *JOB, "--ensemble", "--by", "site", *outputs, "--require", "miou>=0.1")
     sampled = ictool("evaluate", *JOB, "--mc-dropout", "1,8").json["results"]
-    tempered = ictool("calibrate", "other.pt", *JOB, "--ensemble", "--fit-split", "all", "-o", "out")
+    tempered = ictool(
+        "calibrate", "other.pt", *JOB, "--ensemble", "--fit-split", "all", "--accept", "inputs,worse", "-o", "out"
+    )
 
     def loss(networks, rows=slice(None)):
         mean = sum(each(x[rows]).softmax(1) for each in networks) / 2

@@ -71,7 +71,19 @@ def test_the_written_model_gives_the_reported_figures(ictool, kind, form):
         warnings.simplefilter("ignore")
         saved = FORMATS[form](network, x[:8])
     mode = "T" if kind in heads.ONLY_SCALED else "O"
-    flags = "--mode", mode, "--l2", 0.01, "--fit-split", "all", "--allow-mismatch", "--json", *saved.flags
+    flags = (
+        "--mode",
+        mode,
+        "--l2",
+        0.01,
+        "--fit-split",
+        "all",
+        "--allow-mismatch",
+        "--accept",
+        "worse",
+        "--json",
+        *saved.flags,
+    )
 
     report = ictool("calibrate", saved.path, "--data", "rows.npz", *flags).json
 
@@ -94,7 +106,7 @@ def test_a_calibration_folds_into_a_traced_copy_and_out_again(ictool, kind):
     torch.jit.trace(network, x).save("traced.pt")
     saved, original = weights(network, x), network(x)
 
-    assert ictool("calibrate", "model.pt", "--data", "rows.npz", *saved.flags).status == 0
+    assert ictool("calibrate", "model.pt", "--data", "rows.npz", *saved.flags, "--accept", "inputs").status == 0
     assert ictool("fold", "traced.pt", "model.calibrated.pt.ictool").status == 0
     assert ictool("fold", "traced.calibrated.pt", "traced.calibrated.pt.ictool", "--undo", "-o", "back.pt").status == 0
 
@@ -109,7 +121,19 @@ def test_an_unpenalised_refit_reaches_the_loss_that_training_the_head_does(ictoo
     network, x = heads.lively(kind), torch.randn(200, *kind.shape)
     y = heads.draw_classes(heads.lively(kind)(x) / 3)
     np.savez("rows.npz", x=x, y=y)
-    flags = "--mode", "O", "--l2", 0, "--no-temperature", "--fit-split", "all", "--allow-mismatch", "--json"
+    flags = (
+        "--mode",
+        "O",
+        "--l2",
+        0,
+        "--no-temperature",
+        "--fit-split",
+        "all",
+        "--allow-mismatch",
+        "--accept",
+        "worse",
+        "--json",
+    )
 
     found = ictool("calibrate", "model.pt", "--data", "rows.npz", *weights(network, x).flags, *flags).metrics["nll"]
 

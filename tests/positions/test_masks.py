@@ -92,7 +92,7 @@ def test_coarse_logits_are_enlarged_to_the_mask_and_a_crop_cuts_it(ictool):
     pairs = save_pairs(save_model(stride=2), [(16, 24)] * 40)
     flags = "--resize", 8, "--crop", 8, "--mode", "O", "--l2", 0, "--no-temperature", "--fit-split", "all"
 
-    outcome = ictool("calibrate", *JOB, *flags, "--allow-mismatch")
+    outcome = ictool("calibrate", *JOB, *flags, "--allow-mismatch", "--accept", "worse")
 
     network = torch.jit.load("model.calibrated.pt")
     seen = torch.cat([as_input(image.resize((12, 8), Image.Resampling.BILINEAR))[..., 2:10] for image, _ in pairs])
@@ -157,7 +157,19 @@ def test_torchvisions_segmentation_models_are_known_by_their_weights(ictool, nam
     np.savez("rows.npz", x=x, y=y)
     flags = "model.pt", "--data", "rows.npz", "--json"
 
-    outcome = ictool("calibrate", *flags, "--mode", "O", "--l2", 1, "--fit-split", "all", "--allow-mismatch")
+    outcome = ictool(
+        "calibrate",
+        *flags,
+        "--mode",
+        "O",
+        "--l2",
+        1,
+        "--fit-split",
+        "all",
+        "--allow-mismatch",
+        "--accept",
+        "unseen,worse",
+    )
 
     if more:
         assert ictool("evaluate", *flags, "--head", "aux").metrics["nll"] == mean_loss([(network(x)["aux"], y)])
@@ -175,7 +187,21 @@ def test_a_segformer_folder_brings_its_preprocessing_and_its_numbering(ictool):
     processor.save_pretrained("model")
     pairs = save_pairs(save_model(4), [(64, 64)] * 4)
 
-    outcome = ictool("calibrate", "model", "--data", "set", "--mode", "O", "--l2", 1, "--fit-split", "all", "--json")
+    outcome = ictool(
+        "calibrate",
+        "model",
+        "--data",
+        "set",
+        "--mode",
+        "O",
+        "--l2",
+        1,
+        "--fit-split",
+        "all",
+        "--accept",
+        "inputs,labels,retraining,worse",
+        "--json",
+    )
 
     written = transformers.SegformerForSemanticSegmentation.from_pretrained("model.calibrated")
     masks = [Image.fromarray(classes[0].byte().numpy()) for _, classes in pairs]

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from torch.nn import functional as F
 
 import ic_tool
-from tests.reference import draw_labels, warned, word_pieces
+from tests.reference import draw_labels, noted, word_pieces
 
 transformers = pytest.importorskip("transformers")
 
@@ -87,11 +87,11 @@ def test_the_calibrated_folder_gives_the_reported_loss(ictool, corpus):
     assert outcome.json["mode"] != "none"
 
 
-def test_words_past_the_maximum_length_are_counted_in_a_warning(ictool, corpus):
+def test_words_past_the_maximum_length_are_counted_in_a_note(ictool, corpus):
     outcome = ictool(*EVALUATE, save_lines("rows.conll", *corpus), "--max-length", 8)
 
     cut = sum(map(len, corpus[0])) - outcome.json["positions"]
-    assert f"{cut} words lie past the maximum length" in warned(outcome)
+    assert f"{cut} words lie past the maximum length" in noted(outcome)
     assert outcome.metrics["nll"] == loss_of("model", *corpus, truncation=True, max_length=8)
 
 

@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import write_together
-from ic_tool.core.messages import Messages, note, warning
+from ic_tool.core.messages import Doubt, Messages, doubt, note
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.gates import parse_gate
 from ic_tool.pipeline.measure import Entry
@@ -62,6 +62,7 @@ def test_json_follows_the_published_schema(ictool, task):
     data = save_predictions(calibrated(task, 300, outputs=3))
     shared = (
         *data,
+        "--allow-mismatch",
         "--json",
         "--by",
         "class",
@@ -131,7 +132,11 @@ def test_awkward_class_names_are_just_text_everywhere(ictool):
 def test_control_characters_are_spelt_out(suffix):
     name = "a\x1b[2J\x00\n\u202e\udc80b"
     entries = [Entry(name, "model", calibrated(Task.BINARY, 30))]
-    said = {"messages": Messages([warning(name), note(name)]), "provenance": {name: name}, "by": ("class", None)}
+    said = {
+        "messages": Messages([doubt(Doubt.INPUTS, name), note(name)]),
+        "provenance": {name: name},
+        "by": ("class", None),
+    }
     write_together(
         [
             report_output(

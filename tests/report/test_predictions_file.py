@@ -8,7 +8,7 @@ import pytest
 from ic_tool.core.choices import Task
 from ic_tool.core.files import write_together
 from ic_tool.core.predictions import Labelling
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from ic_tool.data.rows import Rows
 from ic_tool.pipeline.measure import Entry, Measured
 from ic_tool.report import predictions_file

@@ -5,7 +5,7 @@ import pytest
 
 from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.errors import InputError
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from tests.command import save_identity, save_rows
 
 

@@ -70,7 +70,7 @@ def test_four_rows_that_are_worse_than_chance_are_refused(ictool):
 )
 def test_a_handful_of_sound_rows_raises_no_alarm(task, outputs, targets):
     rows = Predictions(task, torch.tensor(outputs).double(), torch.tensor(targets))
-    assert (mismatch(rows), doubt(rows), looks_memorised(rows, None)) == (None, None, None)
+    assert (mismatch(rows), doubt(rows), looks_memorised(rows, None)) == (None, None, False)
 
 
 def test_flipped_binary_labels_are_worse_than_chance():
@@ -126,9 +126,10 @@ def test_a_sound_model_that_never_predicts_the_rare_class_is_not_doubted():
     assert doubt(Predictions(Task.BINARY, logits, torch.bernoulli(logits.sigmoid()))) is None
 
 
-def test_rows_look_memorised_only_when_nearly_all_are_right():
-    rows = calibrated(Task.MULTICLASS, 1000)
+def test_rows_look_memorised_only_when_nearly_all_are_right_and_the_model_is_sure():
+    rows = calibrated(Task.MULTICLASS, 1000, spread=10)
     learnt = with_targets(rows, rows.outputs.argmax(dim=1))
-    assert "look memorised" in looks_memorised(learnt, None)
-    assert looks_memorised(rows, learnt) is None
-    assert looks_memorised(learnt, with_outputs(learnt, 10 * learnt.outputs)) is None
+    assert looks_memorised(learnt, None)
+    assert not looks_memorised(rows, learnt)
+    assert not looks_memorised(learnt, with_outputs(learnt, 10 * learnt.outputs))
+    assert not looks_memorised(with_outputs(learnt, learnt.outputs / 5), None)  # as label smoothing leaves it

@@ -58,6 +58,7 @@ class Model:
     # For a graph with tensors or devices built in, which `module.to(device)` would leave behind.
     load_on: "Callable[[torch.device], Model] | None" = None
     cpu_only: str | None = None  # why it runs nowhere else
+    base: Path | None = None  # of an adapter
     why_no_head: str | None = None  # what to say, should none be found
     input_dtype: torch.dtype = torch.float32  # for floating inputs
     fixed_batch: int | None = None

@@ -54,6 +54,7 @@ class Network:
     tap: Tap | None  # None where the features are the logits
     dropout_rates: tuple[float, ...]
     batch_size: int  # halves whenever memory runs out
+    unused: tuple[str, ...]  # the checkpoint's tensors that a forward pass does not read
     stand_ins: Mapping[str, Tensor] | None = None  # run as if these tensors were in the file
 
     @property
@@ -260,7 +261,10 @@ def study(
         or batch_size
         or _batch_size(trace, runner.device, ragged, 1 if layout.position_axes > 1 else 8)
     )
-    return Network(runner, output, spellings_of(trace, output, request), layout, activation, readout, tap, rates, size)
+    used = {each.stored_as for call in trace.calls for each in call.operands}
+    unused = tuple(name for name in model.checkpoint.stored if name not in used)
+    names = spellings_of(trace, output, request)
+    return Network(runner, output, names, layout, activation, readout, tap, rates, size, unused)
 
 
 def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:

@@ -61,7 +61,7 @@ class Runner:
             elsewhere = f" Or try --device cpu: it ran on {self.device}." * (self.device.type != "cpu")
             raise InputMismatchError(
                 f"{self.name}: does not run on {_describe(placed, self.model.signature.names)}: {cause_of(error)} "
-                "Check that the data is this model's: its features, --resize and --crop, or --tokenizer; and --arch."
+                "Check that the data is this model's: --features, --resize and --crop, or --tokenizer; and --arch."
                 + elsewhere
             ) from error
         return _named_tensors(result, "output")

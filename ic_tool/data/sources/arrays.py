@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_rows, hash_values, salt_repeats
+from ic_tool.core.hashing import Hashes, combine_inputs, hash_rows, hash_values
 from ic_tool.core.preprocessing import TOKEN_INPUTS, ImagePreprocessing, Inputs, Key, Preprocessing
 from ic_tool.core.signature import Signature
 from ic_tool.data.pixels import image_steps, leaves_unchanged, normalise, to_pixels
@@ -91,9 +91,6 @@ class ArraySource(Source):
             batch[key] = _input_tensor(rows, lambda index: self.place(int(positions[index])))
         return batch[0] if batch.keys() == {0} else batch
 
-    def ids(self, positions: Positions) -> Hashes:
-        return self._ids[positions]
-
     def input_hashes(self, positions: Positions) -> Hashes:
         return combine_inputs([hashes[positions] for hashes in self._hashes.values()])
 
@@ -128,12 +125,8 @@ class ArraySource(Source):
         return next(iter(self._image_shapes.values()), None)
 
     @cached_property
-    def _ids(self) -> Hashes:
-        """From "x" alone where there is one, whatever else the model takes."""
-        inputs = self._hashes[0] if 0 in self._hashes else combine_inputs([*self._hashes.values()])
-        step = max(1, _HASHED_BYTES // (8 * self.labels.values.shape[1]))
-        blocks = (slice(start, start + step) for start in range(0, len(self), step))
-        return salt_repeats(np.concatenate([combine(inputs[block], self.labels.hashes(block)) for block in blocks]))
+    def main_hashes(self) -> Hashes:
+        return self._hashes[0] if 0 in self._hashes else combine_inputs([*self._hashes.values()])
 
     @cached_property
     def _hashes(self) -> dict[Key, Hashes]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.messages import Message, note, warning
+from ic_tool.core.messages import Doubt, Message, doubt, note
 from ic_tool.data.source import DATASET_STATE
 from ic_tool.data.sources.image_folder import ImageFolder, entries, files_below, is_image
 from ic_tool.tasks.labels import Labels
@@ -82,4 +82,6 @@ def _left_out(folder: str, paths: list[str]) -> Message:
     text = f"{folder}: left out, as not images or in no class folder: {listing(paths, 3)}."
     if all(path.lower().endswith(_NOT_ROWS) for path in paths):
         return note(text)
-    return warning(f"{text} If they are rows, save them as PNG or JPEG in a class's folder; if not, move them away.")
+    return doubt(
+        Doubt.ROWS, f"{text} If they are rows, save them as PNG or JPEG in a class's folder; if not, move them away."
+    )

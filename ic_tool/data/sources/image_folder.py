@@ -43,9 +43,6 @@ class ImageFolder(Source):
     def read(self, positions: Positions, preprocessing: Preprocessing) -> Tensor:
         return self._files.read(positions, image_steps(self.name, preprocessing))
 
-    def ids(self, positions: Positions) -> Hashes:
-        return self._files.hashes(positions)
-
     def input_hashes(self, positions: Positions) -> Hashes:
         return self._files.hashes(positions)
 

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.hashing import Hashes, combine, combine_inputs, hash_texts, salt_repeats
+from ic_tool.core.hashing import Hashes, combine_inputs, hash_texts
+from ic_tool.core.messages import Doubt
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
@@ -123,9 +124,6 @@ class TableSource(Source):
             return [[self._words[row] for row in positions.tolist()]]
         return [[self._texts[name][row] for row in positions.tolist()] for name in self._tables.roles.texts]
 
-    def ids(self, positions: Positions) -> Hashes:
-        return self.input_hashes(positions) if self.kind == "images" else self._ids[positions]
-
     def input_hashes(self, positions: Positions) -> Hashes:
         images = [files.hashes(positions) for files in self._images.values()]
         return combine_inputs([*(hashes[positions] for hashes in self._hashes.values()), *images])
@@ -196,13 +194,12 @@ class TableSource(Source):
         )
 
     @cached_property
-    def _ids(self) -> Hashes:
+    def main_hashes(self) -> Hashes | None:
         """Of a sentence pair, from the column named as a lone text would be, if there is one."""
+        if self.kind == "images":
+            return None
         usual = [name for name in self._tables.roles.texts if name_key(name) in USUAL_TEXTS]
-        inputs = self._hashes[usual[0]] if usual else combine_inputs([*self._hashes.values()])
-        return salt_repeats(
-            inputs if self.has_label_maps else combine(inputs, self.labels.hashes())
-        )  # tags vary in form
+        return self._hashes[usual[0]] if usual else combine_inputs([*self._hashes.values()])
 
     @cached_property
     def _hashes(self) -> dict[str, Hashes]:
@@ -225,9 +222,10 @@ class TableSource(Source):
         """Among codes such as EU and AS, NA is likely to be one too."""
         are_codes = categories and all(each.isupper() and 2 <= len(each) <= 5 and each != "NA" for each in categories)
         if are_codes and "NA" in texts(self._cells.table, name).unique().to_pylist():
-            self._tables.messages.warn(
+            self._tables.messages.doubt(
+                Doubt.COLUMNS,
                 f'{self.name}: "NA" in column "{name}" is read as missing, as pandas reads it. If it is a category '
-                'of the model\'s, list it under "categories"; if not, leave those cells empty.'
+                'of the model\'s, list it under "categories"; if not, leave those cells empty.',
             )
 
     @cached_property

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.utils import data
 
 from ic_tool.core.errors import InputError, first_line
-from ic_tool.core.hashing import Hashes, combine, hash_bytes, hash_values, salt_repeats
-from ic_tool.core.messages import Messages
+from ic_tool.core.hashing import Hashes, hash_bytes, hash_values
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.core.signature import Signature
@@ -89,9 +89,10 @@ class UserDataset(Source):
     def reading(self) -> str | None:
         if all(self._row(position)[0] == self._read_row(position)[0] for position in range(min(16, len(self)))):
             return "16 bits" if self._deep else ""
-        self._messages.warn(
+        self._messages.doubt(
+            Doubt.PREPROCESSING,
             f"{self.name}: a row differs each time it is read. Turn random augmentation off: a calibration is only "
-            "right for the preprocessing that is used in production."
+            "right for the preprocessing that is used in production.",
         )
         return None
 
@@ -109,8 +110,9 @@ class UserDataset(Source):
                 batch = {key: self._stacked(key, rows, positions, preprocessing) for key in rows[0]}
         return batch[0] if batch.keys() == {0} else batch
 
-    def ids(self, positions: Positions) -> Hashes:
-        return self._survey[1][positions]
+    @property
+    def main_hashes(self) -> Hashes:
+        return self._survey[1]
 
     def input_hashes(self, positions: Positions) -> Hashes:
         return np.array([row.input_hash for row in self._rows(positions.tolist())], dtype=np.uint64)
@@ -201,13 +203,12 @@ class UserDataset(Source):
 
     @cached_property
     def _survey(self) -> tuple[Labels, Hashes]:
-        """One pass over every row, for its label and its id."""
+        """One pass over every row, for its label and its hash."""
         labels, classes = self._labels_of(range(len(self))), self._items.classes
         hashes = np.array([row.stored_hash for row in self._rows(range(len(self)))], dtype=np.uint64)
-        ids = salt_repeats(combine(hashes, labels.hashes()))
         if not labels.words and labels.values.shape[1] == 1 and np.isin(labels.values, range(len(classes))).all():
             labels = replace(labels, values=labels.values.astype(np.int64), words=classes, numbered=True)
-        return labels, ids
+        return labels, hashes
 
     def _item(self, position: int) -> Any:
         return self._items.dataset[self._items.indices[position]]

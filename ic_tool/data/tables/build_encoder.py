@@ -80,7 +80,7 @@ class EncoderBuilder:
         if len(words) > min(MOST_CATEGORIES, max(50, len(cells.table) // 2)):
             raise InputError(
                 f'{cells.table.name}: column "{name}" has {len(words):,} different values, too many for categories. '
-                'List the model\'s inputs as "features" under "table" in a spec; for a text model, set "text".'
+                "List the model's inputs with --features; for a text model, pass --text."
             )
         keys = set(map(fold, words))
         for word in words:

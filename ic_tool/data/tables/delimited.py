@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyarrow import csv
 
 from ic_tool.core.errors import InputError, first_line, listing
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
 from ic_tool.data.tables.layout import Layout, find_layout
@@ -148,9 +148,10 @@ def _quotes_are_text(path: Path, body: str, separator: str, width: int, first: i
         return spanning is not None or '"' in quoted_cell.sub("", body)
     if spanning:
         start, end = (first + body.count("\n", 0, place) for place in spanning.span())
-        messages.warn(
+        messages.doubt(
+            Doubt.ROWS,
             f"{path}, lines {start} to {end}: are read as one row, since a quoted cell spans them, yet each looks "
-            'like a whole row. If those quotes are part of the text, quote each cell and write them as "".'
+            'like a whole row. If those quotes are part of the text, quote each cell and write them as "".',
         )
     return False
 

@@ -50,9 +50,9 @@ def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...]) -> Roles:
             table, features or tuple(name for name in others if not is_index(table, name)), spec, targets
         )
     if not roles.inputs or {*map(table.index, targets)} & {*map(table.index, roles.inputs)}:
-        raise InputError(f'{table.name}: needs inputs apart from the target. Set "features" under "table" in a spec.')
+        raise InputError(f"{table.name}: needs inputs apart from the target. Name them with --features.")
     if spec.text and not roles.texts:
-        raise InputError(f'{table.name}: which column holds the text? Name it, or a pair, as "column" under "text".')
+        raise InputError(f"{table.name}: which column holds the text? Name it, or a pair, with --text.")
     return roles
 
 

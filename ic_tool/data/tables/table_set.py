@@ -95,8 +95,7 @@ class TableSet:
     def _usual_target(self, table: DataTable) -> tuple[str, ...]:
         if not table.has_header:
             self.messages.note(
-                f'{table.name}: has no header, so its last column is taken as the target. Set "target" under "table" '
-                "in a spec to pin or change that."
+                f"{table.name}: has no header, so its last column is taken as the target. --target names another."
             )
             return (table.names[-1],)
         usual = tuple(name.strip() for name in table.names if name_key(name) in _USUAL_TARGETS)
@@ -104,8 +103,8 @@ class TableSet:
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
         if len(usual) != 1:
             raise InputError(
-                f"{table.name}: which column is the target? It has {listing(table.names, 20)}. Pass --data a YAML spec "
-                f"with the lines `test: {Path(table.name).name}` and `table: {{target: COLUMN, features: [...]}}`."
+                f"{table.name}: which column is the target? It has {listing(table.names, 20)}. Pass --target COLUMN, "
+                "and --features A,B unless the model takes all the others."
             )
         return usual
 

@@ -15,7 +15,7 @@ from ic_tool.data.tables.encoder import category_key
 from ic_tool.tasks.choose_task import NO_LABEL
 from ic_tool.tasks.labels import Labels, as_number, spell
 
-_REMEDY = 'Fix the cell; if the labels are words, list them under "classes" in a spec.'
+_REMEDY = "Fix the cell; if the labels are words, list them with --classes."
 
 
 def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: Sequence[str]) -> Labels:
@@ -96,7 +96,7 @@ def _refuse_gaps(cells: Cells, name: str, gaps: np.ndarray) -> None:
     if gaps.any():
         row = int(gaps.argmax())
         gap = "is empty" if pa.types.is_nested(cells.table.cells(name).type) else describe_gap(cells.table, name, row)
-        as_class = "" if gap == "is empty" else ' If it is a class, list all the model\'s under "classes" in a spec.'
+        as_class = "" if gap == "is empty" else " If it is a class, list all the model's with --classes."
         raise InputError(
             f'{cells.table.place(row)}: the target "{name}" {gap}. Fill it in, or remove the row.{as_class}'
         )

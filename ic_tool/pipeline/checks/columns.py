@@ -4,8 +4,9 @@ Training leaves a model suited to its own columns. So if it does clearly better 
 rescaled or blanked, the data is at fault, however small the gain of a refit.
 """
 
+import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -14,10 +15,12 @@ from torch import Tensor
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import count_rows
 from ic_tool.core import ranks
+from ic_tool.core.head import Head
 from ic_tool.core.predictions import Predictions
 from ic_tool.core.preprocessing import Key, by_key
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
+from ic_tool.pipeline.checks.means import Mean, mean_of
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
@@ -26,7 +29,8 @@ _FEW_COLUMNS, _MOST_COLUMNS = 24, 128
 _MOST_WORK = 2**39  # multiplications: a few seconds on a CPU
 _SUSPECTS = 4
 _STANDARD_ERRORS = 3.5
-_LEAST_GAIN = {"swap": 0.02, "standardise": 0.03, "blank": 0.06}  # an overfitted model gains a little from any blank
+_LIKELY, _HARM = 2.0, 0.02  # for a repair under which the new head is worse: standard errors, and a share of the loss
+_LEAST_GAIN = {"swap": 0.02, "standardise": 0.03, "blank": 0.09}  # an overfitted model gains a little from any blank
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ class _Repair:
         return values
 
 
-def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | None:
-    """The fault and its remedy. Only flat rows of floats are checked."""
+def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int, written: Head | None) -> str | None:
+    """The fault and its remedy. Only flat rows of floats are checked. `written` is the new head, if any."""
     if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS or predictor.labelling.position_axes:
         return None
     rows, preprocessing = sample(rows, _MOST_ROWS, seed), predictor.capturer.preprocessing
@@ -63,7 +67,8 @@ def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | No
     batches = [by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
     inputs = {key: torch.cat([batch[key] for batch in batches])[order] for key in first}
-    search = _Search(predictor, inputs, rows.targets(predictor.labelling)[order], widths)
+    truth = predictor.predictions_from(rows, torch.zeros(len(rows), predictor.backend.head.outputs).double())
+    search = _Search(predictor, inputs, truth.take(order), widths, written)
     found = ranks.agree(search.best_repair() or search.constant_column())
     return found and _describe(*found, rows, len(widths) > 1)
 
@@ -72,8 +77,9 @@ def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int) -> str | No
 class _Search:
     predictor: Predictor
     inputs: dict[Key, Tensor]
-    targets: Tensor
+    truth: Predictions  # its targets, groups and weights
     widths: dict[Key, int]
+    written: Head | None
 
     def best_repair(self) -> tuple[float, _Repair] | None:
         """With the share of the loss that it removes."""
@@ -89,9 +95,10 @@ class _Search:
         }
         before, found = self._losses(None, _MOST_ROWS), []
         for repair in (*self._ranked(swaps)[:3], *self._ranked(self._rescalings())[:2], *suspects):
-            gains = before - self._losses(repair, _MOST_ROWS)
-            share = float(gains.mean() / before.mean())
-            if share > _LEAST_GAIN[repair.kind] and gains.mean() > _STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
+            gain = mean_of(self.truth, before - self._losses(repair, _MOST_ROWS))
+            share = gain.value / (self.truth.mean(before.numpy()) or math.inf)
+            is_clear = share > _LEAST_GAIN[repair.kind] and gain.exceeds(0, _STANDARD_ERRORS)
+            if is_clear or (self._is_odd_one_out(repair) and (share := self._likely_gain(repair, gain, share))):
                 found.append((share, repair))
         return max(found, key=lambda each: each[0], default=None)
 
@@ -114,29 +121,60 @@ class _Search:
     def _rescalings(self) -> Iterator[_Repair]:
         """Of each column that is neither standardised nor a flag, and of all those together."""
         for key in self.widths:
-            values = self.inputs[key]
-            is_off = (values.mean(0).abs() > 0.5) | (values.std(0).log().abs() > 0.4)
-            columns = (is_off & ((values != 0) & (values != 1)).any(0)).nonzero().flatten().tolist()
+            columns = _are_unstandardised(self.inputs[key]).nonzero().flatten().tolist()
             yield from (_Repair("standardise", key, (column,)) for column in columns)
             if len(columns) > 1:
                 yield _Repair("standardise", key, tuple(columns))
+
+    def _is_odd_one_out(self, repair: _Repair) -> bool:
+        is_off = _are_unstandardised(self.inputs[repair.key])
+        return repair.kind == "standardise" and int(is_off.sum()) == 1 < len(is_off) - 1
+
+    def _likely_gain(self, repair: _Repair, gain: Mean, share: float) -> float:
+        """Less evidence will do against such a column, if the new head depends on it. A shift hides in the offsets."""
+        if (-gain).exceeds(0, _LIKELY) or not self._harms(repair):
+            return 0.0
+        if gain.exceeds(0, _LIKELY):
+            return share
+        before, after = (
+            task_of(self.truth).tempered_losses(self._predictions(each, _MOST_ROWS)) for each in (None, repair)
+        )
+        gain, size = mean_of(self.truth, before - after), self.truth.mean(before.numpy())
+        return gain.value / size * gain.exceeds(_LEAST_GAIN["standardise"] * size, _STANDARD_ERRORS)
+
+    def _harms(self, repair: _Repair) -> bool:
+        """Whether the new head is worse than the old, should that repair give the columns of production."""
+        if self.written is None:
+            return False
+        task = task_of(self.truth)
+        old, new = (self._predictions(repair, _MOST_ROWS, each) for each in (None, self.written))
+        before, after = (each.mean(task.nll(each.outputs, each.targets).numpy()) for each in (old, new))
+        return after > (1 + _HARM) * before
 
     def _ranked(self, repairs: Iterable[_Repair]) -> list[_Repair]:
         return sorted(repairs, key=lambda repair: float(self._losses(repair, _SEARCHED_ROWS).mean()))
 
     def _losses(self, repair: _Repair | None, rows: int) -> Tensor:
-        labelling = self.predictor.labelling
-        predictions = Predictions(labelling.task, self._logits(repair, rows), self.targets[:rows], loss=labelling.loss)
-        return task_of(predictions).rescaled_losses(predictions).nan_to_num(torch.inf)
+        return task_of(self.truth).rescaled_losses(self._predictions(repair, rows)).nan_to_num(torch.inf)
 
-    def _logits(self, repair: _Repair | None, rows: int) -> Tensor:
+    def _predictions(self, repair: _Repair | None, rows: int, head: Head | None = None) -> Predictions:
+        outputs = self.predictor.labelling.in_data_units(self._logits(repair, rows, head))
+        return replace(self.truth.take(slice(rows)), outputs=outputs)
+
+    def _logits(self, repair: _Repair | None, rows: int, head: Head | None = None) -> Tensor:
         inputs, backend = {key: each[:rows] for key, each in self.inputs.items()}, self.predictor.backend
         if repair:
             inputs[repair.key] = repair.apply(inputs[repair.key])
         try:
-            return backend.head.logits(backend.features(inputs))
+            return (head or backend.head).logits(backend.features(inputs))
         except InputMismatchError:  # a column of ids, say, takes no other's values
             return torch.full((count_rows(inputs), backend.head.outputs), torch.nan, dtype=torch.float64)
+
+
+def _are_unstandardised(values: Tensor) -> Tensor:
+    """A mask of the columns that are neither standardised nor a flag."""
+    is_off = (values.mean(0).abs() > 0.5) | (values.std(0).log().abs() > 0.4)
+    return is_off & ((values != 0) & (values != 1)).any(0)
 
 
 def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) -> str:
@@ -149,7 +187,7 @@ def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) ->
             "a refit learns to do without it: fill in its real values."
         )
     change, remedy = {
-        "swap": (f"{' and '.join(columns)}{place} swapped", 'Give the columns in the order of training ("features")'),
+        "swap": (f"{' and '.join(columns)}{place} swapped", "Give the columns in the order of training (--features)"),
         "standardise": (
             f"{columns[0] if len(columns) == 1 else 'the columns'}{place} standardised",
             "Give the columns in the units of training, and standardise them as it did",
@@ -159,4 +197,4 @@ def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) ->
             "Check that column's place, units and coding against training",
         ),
     }[repair.kind]
-    return f"its loss is {share:.0%} lower with {change}, and a refit would hide such a fault. {remedy}."
+    return f"its loss is {share:.1%} lower with {change}, and a refit would hide such a fault. {remedy}."

@@ -10,18 +10,18 @@ from torch import Tensor
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import close, cycled
 from ic_tool.core import ranks
-from ic_tool.core.choices import Split
 from ic_tool.core.errors import listing
-from ic_tool.core.preprocessing import TOKEN_COUNTS, Inputs
+from ic_tool.core.messages import Doubt
+from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.features.capture import Capturer
-from ic_tool.pipeline.checks.groups import warn_of_repeating_ids
 from ic_tool.pipeline.context import Context
 from ic_tool.tasks.labels import name_key
 
 _ROWS_COMPARED = 5
 _TEXTS_MEASURED = 2000
+_TEXTS_READ, _MOST_UNKNOWN = 200, 0.1
 _WEIGHTS = re.compile(r"(sample|row|instance|example|importance|case) ?weights?|weights")
 
 
@@ -29,6 +29,7 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     """The capturer to go on with: one whose rows depend on their batch caches nothing."""
     list_unused(context, rows)
     _count_cut_texts(context, capturer, rows)
+    _check_unknown_tokens(context, capturer, rows)
     few = sample(rows, 2 if capturer.backend.facts.position_axes > 1 else _ROWS_COMPARED, context.seed)
     batches = list(few.batches(_ROWS_COMPARED, capturer.preprocessing))
     _check_arguments(context, capturer, batches[0])
@@ -36,33 +37,34 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     alone = torch.cat([_features_alone(capturer, row) for row in few.batches(1, capturer.preprocessing)])
     if few.cache_scope() is None or ranks.agree(close(together, alone)):
         return capturer
-    context.messages.warn(
+    context.messages.doubt(
+        Doubt.MODEL,
         f"{capturer.backend.name}: its output for a row depends on the other rows of the batch, and on its size. "
         "The usual causes are a recurrent or attention layer without batch_first=True, padding that is not masked, "
         "and statistics taken over the batch, as in dynamic quantisation. Fix that, or pass --batch-size 1 if rows "
-        "come one at a time."
+        "come one at a time.",
     )
     return replace(capturer, cache=None)
 
 
 def list_unused(context: Context, rows: Rows) -> None:
-    described = context.dataset.deployment.names
+    described = rows.sources[0].row_columns.names
     unused = {name: is_input for source in rows.sources for name, is_input in source.unused().items()}
     unused = {name: is_input for name, is_input in unused.items() if name_key(name) not in map(name_key, described)}
-    if rows.sources[0] is not context.dataset.sources.get(Split.TRAIN) or len(context.dataset.given) == 1:
-        warn_of_repeating_ids(context, rows, [name for name in unused if name in rows.sources[0].unused()])
     unused = {name: is_input for name, is_input in unused.items() if name_key(name) != name_key(context.by or "")}
     has_weights = context.dataset.deployment.sample_weight is not None
     for name in [name for name in unused if _WEIGHTS.fullmatch(name_key(name)) and not has_weights]:
         del unused[name]
-        context.messages.warn(
+        context.messages.doubt(
+            Doubt.ROWS,
             f'{context.dataset.name}: "{name}" is not used, so every row counts the same. If your own loss weighs the '
-            f"rows, these figures and a refit do not hold for it: pass --sample-weight {shlex.quote(name)}."
+            f"rows, these figures and a refit do not hold for it: pass --sample-weight {shlex.quote(name)}.",
         )
     if inputs := [name for name, is_input in unused.items() if is_input]:
-        context.messages.warn(
+        context.messages.doubt(
+            Doubt.INPUTS,
             f"{context.dataset.name}: the model is not given {listing(inputs)}. If that is an input, name it as the "
-            'model\'s argument, or for a sentence pair list both columns under "text" in a spec; if not, remove it.'
+            "model's argument, or for a sentence pair give both columns to --text; if not, remove it.",
         )
     if others := [name for name, is_input in unused.items() if not is_input]:
         context.messages.note(f"{context.dataset.name}: not used: {listing(others, 12)}.")
@@ -76,7 +78,11 @@ def _check_arguments(context: Context, capturer: Capturer, batch: Inputs) -> Non
         for key in bound
     }
     if unfilled := model.signature.unfilled(batch):
-        context.messages.note(f"{name}: runs without {listing(unfilled)}, for which the data has nothing.")
+        context.messages.doubt(
+            Doubt.INPUTS,
+            f"{name}: runs without {listing(unfilled)}, for which the data has nothing. If production gives the model "
+            "that, these figures and a refit are wrong there: add it to the data, under that name.",
+        )
     if isinstance(batch, Tensor) or TOKEN_COUNTS not in batch:
         if not isinstance(batch, Tensor) and len(batch) > len(bound):
             context.messages.note(f"{name}: takes only {listing([*map(str, given)])} of the data's inputs.")
@@ -85,9 +91,10 @@ def _check_arguments(context: Context, capturer: Capturer, batch: Inputs) -> Non
             pad_id is not None and ids.ndim == 2 and bool(((ids[:, 0] == pad_id) | (ids[:, -1] == pad_id)).any())
         )
         if is_padded and "attention_mask" not in given:
-            context.messages.warn(
+            context.messages.doubt(
+                Doubt.INPUTS,
                 f"{context.dataset.name}: its token ids are padded, but there is no attention_mask, so {name} reads "
-                "the padding as text. Save the mask beside the ids, under that name."
+                "the padding as text. Save the mask beside the ids, under that name.",
             )
 
 
@@ -106,3 +113,17 @@ def _count_cut_texts(context: Context, capturer: Capturer, rows: Rows) -> None:
                 f"{count:,} of {len(measured):,} texts checked are cut to {tokenizer.max_length:,} tokens. "
                 "--max-length sets that."
             )
+
+
+def _check_unknown_tokens(context: Context, capturer: Capturer, rows: Rows) -> None:
+    if (tokenizer := capturer.preprocessing.tokenizer) is None or tokenizer.unknown_id is None:
+        return
+    tokens = tokenizer.encode(next(sample(rows, _TEXTS_READ, context.seed).texts()))
+    ids = tokens[TOKEN_INPUTS[0]]
+    is_text = tokens["attention_mask"] > 0 if "attention_mask" in tokens else torch.ones_like(ids, dtype=torch.bool)
+    if (share := float((ids[is_text] == tokenizer.unknown_id).double().mean())) > _MOST_UNKNOWN:
+        context.messages.doubt(
+            Doubt.INPUTS,
+            f"{context.dataset.name}: {share:.0%} of its tokens are unknown to the tokenizer of "
+            f"{capturer.backend.name}. Check the texts' language, letter case and encoding, and --tokenizer.",
+        )

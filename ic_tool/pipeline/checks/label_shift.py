@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.features import Features
+from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.outcomes import Floats
 from ic_tool.pipeline.context import Context
@@ -45,10 +46,11 @@ def check_label_shift(
         distances += [distance] * (distance > max(_SURE * noise, _LEAST_DISTANCE))
     if distances:
         assert context.dataset.unlabeled is not None
-        context.messages.warn(
+        context.messages.doubt(
+            Doubt.DRIFT,
             f"{context.dataset.unlabeled.name}: its inputs differ from the labelled rows by more than other class "
             f"shares can explain (Kolmogorov-Smirnov distance {max(distances):.2f}), so the estimated shares may be "
-            "far off, whatever their interval. Label some of these rows, and calibrate on those."
+            "far off, whatever their interval. Label some of these rows, and calibrate on those.",
         )
 
 

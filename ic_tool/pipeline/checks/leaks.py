@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from ic_tool.core.messages import Doubt
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, sample
 from ic_tool.pipeline.checks.groups import check_training_groups
@@ -19,10 +20,9 @@ def check_copies(context: Context, rows: Rows) -> None:
         return
     copies = int((rows.copies != torch.arange(len(rows))).sum())
     if copies >= max(_FEWEST_COPIES, _NOTABLE_SHARE[context.dataset.kind] * len(rows)):
-        context.messages.warn(
-            f"{context.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others, as oversampling "
-            "leaves them. No copy is fitted on and reported on, but the class shares "
-            "may not be production's. Give the rows as they were before any oversampling."
+        context.messages.note(
+            f"{context.dataset.name}: {copies:,} of {len(rows):,} held-out rows are copies of others. The copies of a "
+            "row stay together, and intervals count them as one."
         )
 
 
@@ -35,12 +35,11 @@ def without_validation_copies(context: Context, splits: Splits) -> Splits:
         return splits
     fact = f"{count:,} of the {len(copied):,} test rows duplicate validation rows"
     if copied.all():
-        context.messages.warn(f"{fact}, so the figures are in-sample. Give one of the two splits other rows.")
+        context.messages.doubt(
+            Doubt.LEAK, f"{fact}, so the figures are in-sample. Give one of the two splits other rows."
+        )
         return replace(splits, in_sample=True)
-    if count > max(1, _notable_share(context, splits.validation) * len(copied)):
-        context.messages.warn(f"{fact}, and are left out of the figures. Check how the splits were made.")
-    else:
-        context.messages.note(f"{fact}, and are left out of the figures.")
+    context.messages.note(f"{fact}, and are left out of the figures.")
     return replace(splits, test=splits.test.take(~copied))
 
 
@@ -52,10 +51,11 @@ def check_training_copies(context: Context, train: Rows, held_out: Rows, *, read
     estimate = min(len(held_out), round(count * len(train) / len(read)))
     if not count or estimate < _notable_share(context, read) * len(held_out):
         return False
-    context.messages.warn(
+    context.messages.doubt(
+        Doubt.LEAK,
         f"{'About ' if len(read) < len(train) else ''}{estimate:,} of the {len(held_out):,} held-out rows "
         "duplicate training rows. Unless they agree by chance, remove them: the model is too sure of rows that it "
-        "has seen, which skews both a calibration and the figures."
+        "has seen, which skews both a calibration and the figures.",
     )
     return True
 

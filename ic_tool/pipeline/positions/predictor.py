@@ -73,7 +73,7 @@ class PositionPredictor(Predictor):
         chances = predictions.weights * min(len(predictions), _MOST_CHECKED) / predictions.weights.sum()
         return replace(predictions.take(systematic_sample(chances, self.seed)), weights=None)
 
-    def row_losses(self, rows: Rows, description: str) -> Tensor:
+    def row_losses(self, rows: Rows, description: str, features: Features | None = None) -> Tensor:
         def sampled(outputs: PositionOutputs, batch: Numbered) -> Iterator[Tensor]:
             for (number, row), logits in zip(batch, outputs.logits().cpu(), strict=False):
                 points = evenly(row.targets, 256, number)
@@ -88,7 +88,7 @@ class PositionPredictor(Predictor):
         outputs, targets = both.tensor_split([self.backend.head.outputs], 1)
         task = task_of(self.labelling)
         targets = targets[:, 0].long() if task.loss.ignores_shift else targets
-        values = task.rescaled_losses(Predictions(self.labelling.task, outputs, targets))
+        values = task.tempered_losses(Predictions(self.labelling.task, outputs, targets))
         return torch.stack([each.mean().nan_to_num() for each in values.split(lengths)])
 
     def targets_at(self, targets: Tensor, points: Tensor) -> Tensor:
@@ -122,11 +122,11 @@ class PositionPredictor(Predictor):
                 done += len(batch)
                 yield from (results.pop(place) for place in range(len(batch)))
         if tokenizer := self.capturer.preprocessing.tokenizer:
-            self._warn_of_cut_words([each for own in ranks.gather(cut) for each in own], tokenizer.max_length)
+            self._note_cut_words([each for own in ranks.gather(cut) for each in own], tokenizer.max_length)
 
-    def _warn_of_cut_words(self, places: Sequence[str], length: int) -> None:
+    def _note_cut_words(self, places: Sequence[str], length: int) -> None:
         if places:
-            self.capturer.messages.warn(
+            self.capturer.messages.note(
                 f"{listing([*dict.fromkeys(places)], 2)}: {len(places):,} words lie past the maximum length of "
                 f"{length:,} tokens, or have no token, and are left out. Split those sentences, or raise --max-length."
             )

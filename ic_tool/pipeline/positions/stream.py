@@ -52,7 +52,7 @@ def stream(context: Context, rows: Rows, mixtures: Sequence[Mixture]) -> list[En
     task, outputs, weights = task_of(first.labelling), first.backend.head.outputs, rows.weights
     shape = (1, outputs) if task.loss.ignores_shift else (outputs, 2)
     sums = [PositionSums(len(rows), *shape, context.bins, each.threshold) for each in mixtures]
-    anchor, worst, drawn = reference_place([each.role for each in mixtures]), WorstRows(), Drawn()
+    anchor, worst, drawn = reference_place([each.role for each in mixtures]), WorstRows(context.examples), Drawn()
     for number, (row, logits) in enumerate(_in_step(rows, mixtures), ranks.share(len(rows)).start):
         weight, targets = 1.0 if weights is None else float(weights[number]), row.targets.flatten(1)
         reference = _add(sums[anchor], number, logits[anchor], targets, weight)

@@ -10,27 +10,27 @@ from ic_tool.core import ranks
 from ic_tool.metrics.values import WorstRow
 from ic_tool.pipeline.positions.alignment import LabelledRow
 
-_KEPT, _SIDE = 4, 320
+_SIDE = 320
 _UNSURE, _SURE = (22, 44, 92), (255, 247, 200)
 _RIGHT, _WRONG, _UNLABELLED = (244, 246, 248), (213, 94, 0), (170, 178, 189)
 
 
 class WorstRows:
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        self._count = count
         self._rows: list[WorstRow] = []
 
     def consider(self, row: LabelledRow, logits: Tensor, loss: float, accuracy: float) -> None:
-        if row.targets.ndim > 2 and (len(self._rows) < _KEPT or loss > self._rows[-1].loss):
-            self._rows = _worst(
+        if self._count and row.targets.ndim > 2 and (len(self._rows) < self._count or loss > self._rows[-1].loss):
+            self._rows = self._worst(
                 [*self._rows, WorstRow(row.place, float(loss), float(accuracy), _pictures(row, logits))]
             )
 
     def of_all_ranks(self) -> tuple[WorstRow, ...]:
-        return tuple(_worst([row for own in ranks.gather(self._rows) for row in own]))
+        return tuple(self._worst([row for own in ranks.gather(self._rows) for row in own]))
 
-
-def _worst(rows: list[WorstRow]) -> list[WorstRow]:
-    return sorted(rows, key=lambda row: -row.loss)[:_KEPT]
+    def _worst(self, rows: list[WorstRow]) -> list[WorstRow]:
+        return sorted(rows, key=lambda row: -row.loss)[: self._count]
 
 
 def _pictures(row: LabelledRow, logits: Tensor) -> tuple[bytes, ...]:

@@ -19,7 +19,7 @@ _LOWEST = 1e-6
 
 def draw_positive_class(report: Report, results: Sequence[Result]) -> Figure:
     figure, places = panels(len(results), height=3.2)
-    name, least = short_name(str(report.positive_class), 16), 0.0
+    name, least = short_name(report.positive_class or "yes", 16), 0.0
     if report.reference.metrics["base_rate"] < _RARE:
         least = max(min(one.positive_reliability[0].predicted for one in report.results) / 2, _LOWEST)
     for place, result in zip(places, results, strict=True):
@@ -57,7 +57,11 @@ def _draw_rates(
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(percent_ticks())
         axis.set_minor_locator(NullLocator())
-    shown = [METRICS[name] for name in ("mean_probability", "base_rate", "coverage", "width") if name in result.metrics]
+    shown = [
+        METRICS[name]
+        for name in ("ece", "mean_probability", "base_rate", "coverage", "width")
+        if name in result.metrics
+    ]
     like = report.reference.metrics.get("rmse")
     annotate(
         axes, "\n".join(f"{each.label} {figure_text(each, result.metrics[each.name], like=like)}" for each in shown)

@@ -32,7 +32,7 @@ _FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
 
 def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
     """`results` side by side, on axes that would suit any of the report's."""
-    if report.positive_class is not None:
+    if report.reference.positive_reliability:
         return draw_positive_class(report, results)
     if report.reference.coverage_curve:
         return draw_coverage(report, results)

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from ic_tool.data.sources import array_files, arrays
 from tests.command import save_identity, save_rows
 

@@ -14,7 +14,7 @@ from torchvision import datasets, transforms
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 PLAIN = Preprocessing(ImagePreprocessing((0, 0, 0), (1, 1, 1)))
@@ -164,7 +164,7 @@ def test_byte_arrays_in_either_layout_give_what_the_files_give(axes, resize):
 def test_reading_images_imports_no_heavy_library():
     save("images/a/1.png")
     code = (
-        "import sys; from ic_tool.data.dataset import open_dataset; open_dataset('images').split('test').ids();"
+        "import sys; from ic_tool.data.open_dataset import open_dataset; open_dataset('images').split('test').ids();"
         "print(sorted({'torchvision', 'pyarrow', 'pydantic'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

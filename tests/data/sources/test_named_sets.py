@@ -17,7 +17,7 @@ from torchvision.datasets import MNIST
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from ic_tool.data.sources.poker import classify, deal
 
 DIGITS = np.random.default_rng(0).integers(0, 256, (10, 28, 28), dtype=np.uint8)

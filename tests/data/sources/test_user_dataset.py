@@ -7,7 +7,7 @@ from ic_tool.backends.batches import input_tensors
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 
 PRELUDE = """
 import torch
@@ -66,7 +66,7 @@ def test_pil_images_go_through_the_preprocessing():
 
 def test_ids_follow_the_tensors_not_the_code():
     before = dataset("ROWS").split(Split.TEST).ids()
-    after = dataset("TensorDataset(X.clamp(max=8), Y)").split(Split.TEST).ids()
+    after = dataset("TensorDataset(X.where(X < 9, -1), Y)").split(Split.TEST).ids()
     assert (before == after).tolist() == 9 * [True] + [False]
 
 

@@ -7,7 +7,7 @@ import torch
 from ic_tool.core.choices import Split, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing, Tokenizer
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from tests.command import save_identity
 
 TRAIN = "age,region,y\n10,south,0\n,north,1\n30,south,1\n20,south,0\n"

@@ -14,7 +14,7 @@ from pyarrow import parquet
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Preprocessing
-from ic_tool.data.dataset import open_dataset
+from ic_tool.data.open_dataset import open_dataset
 from tests.command import save_identity, save_linear
 
 CLEAN = [

@@ -1,4 +1,4 @@
-"""What is in doubt draws a warning, and a sound run draws none."""
+"""A doubt stops the run, and a sound run has none."""
 
 import json
 from pathlib import Path
@@ -6,23 +6,20 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.spoilt_jobs import HARM, MISTAKES, holds_out_training_rows, outcome_of
+from benchmarks.spoilt_jobs import HARM, MISTAKES, outcome_of
 from tests.command import save_identity, save_linear, save_rows
 from tests.reference import draw_labels, warned
 
 CALIBRATE = ("calibrate", "m.pt", "-o", "new.pt", "--json", "--data")
-# Nothing in the data shows that a model was trained on it.
-DETECTABLE = [mistake for mistake in MISTAKES if mistake is not holds_out_training_rows]
 
 
-@pytest.mark.parametrize("mistake", DETECTABLE)
-def test_no_mistake_harms_the_written_model_in_silence(mistake):
-    outcome = outcome_of(5000 + DETECTABLE.index(mistake), mistake)
-    assert outcome.verdict != "silent" or outcome.harm <= HARM
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_no_mistake_gets_a_harmed_model_written(mistake):
+    assert outcome_of(5000 + [*MISTAKES].index(mistake), mistake).harm <= HARM
 
 
 @pytest.mark.parametrize("seed", range(6000, 6008))
-def test_a_sound_job_draws_no_warning_and_comes_to_no_harm(seed):
+def test_a_sound_job_is_not_stopped_and_comes_to_no_harm(seed):
     outcome = outcome_of(seed)
     assert (outcome.messages, outcome.harm <= HARM) == ((), True)
 
@@ -41,9 +38,9 @@ def test_columns_in_another_order_are_named_and_the_gain_is_called_retraining(ic
     assert "retraining, not calibration. Its usual causes are columns in another order" in warnings
 
 
-def test_fail_on_warning_writes_the_reports_and_no_model(ictool, swapped):
+def test_a_stopped_run_writes_the_reports_and_no_model(ictool, swapped):
     reports = [Path(f"report.{suffix}") for suffix in ("json", "md", "html", "xml")]
-    outcome = ictool(*CALIBRATE, "rows.csv", "--fail-on-warning", *(f"--report={path}" for path in reports))
+    outcome = ictool(*CALIBRATE, "rows.csv", *(f"--report={path}" for path in reports))
     assert (outcome.status, json.loads(outcome.stdout)["passed"], list(Path().glob("new.pt*"))) == (1, False, [])
     assert all("retraining" in path.read_text() for path in reports)
 
@@ -72,7 +69,7 @@ def test_a_rare_class_does_not_make_rows_look_memorised(ictool, seed):
     assert "memorised" not in warned(ictool(*CALIBRATE, "rows.npz"))
 
 
-def test_a_result_that_is_worse_on_the_test_rows_draws_a_warning(ictool):
+def test_a_result_that_is_worse_on_the_test_rows_stops_the_run(ictool):
     save_identity("m.pt", 3)
     for split, temperature in (("validation", 3), ("test", 1)):
         x = 3 * torch.randn(1500, 3)
@@ -96,7 +93,7 @@ def test_a_model_that_predicts_the_logarithm_of_the_target_is_refused(ictool):
     assert "follows the logarithm of the target" in ictool(*CALIBRATE, "rows.npz").refusal
 
 
-def test_evaluate_warns_of_a_regression_far_worse_than_the_mean(ictool):
+def test_evaluate_doubts_a_regression_far_worse_than_the_mean(ictool):
     save_linear("m.pt", torch.ones(1, 2))
     x = torch.randn(500, 2)
     save_rows("rows.npz", x * torch.tensor([12, 1]), x.sum(1))

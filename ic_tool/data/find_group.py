@@ -1,0 +1,85 @@
+"""Taking an unused column that repeats like an id as the group, where the user has named none."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from ic_tool.core.choices import Split
+from ic_tool.core.errors import InputError
+from ic_tool.data.copies import among
+from ic_tool.data.dataset import Dataset
+from ic_tool.data.row_columns import group_ids
+from ic_tool.data.source import Source
+from ic_tool.tasks.labels import name_key
+
+_ID_NAME = re.compile(
+    r"(.* )?(id|uid|uuid|guid|mrn|pid|pt)|(patient|subject|subj|participant|person|user|customer|client|account|"
+    r"speaker|session|visit|study|case|video|group)s? ?(id|no|nr|num|number|key|code|name)?"
+)
+_NO_GROUP_NAME = re.compile(
+    r"\b(class|label|category|target|fold|split|type|age|year|month|week|day|hour|date|time|timestamp|count|length|"
+    r"size|width|height|score|rating|rank|price|amount|weight|step|position|index)s?\b"
+)
+_ID_VALUE = re.compile(r"[A-Za-z]+[ _-]?\d{2,}|[0-9a-fA-F-]{16,}")
+_FEWEST_NAMED, _FEWEST_VALUES = 10, 20
+_REPEATING_SHARE = 0.1
+_LARGEST_SHARE = 0.1  # of the rows, in one group of a column that neither its name nor its values mark as an id
+
+
+def with_found_group(dataset: Dataset, sliced_by: str | None) -> Dataset:
+    if dataset.deployment.group:
+        return dataset
+    sources = [each for split, each in dataset.sources.items() if split is not Split.TRAIN or len(dataset.given) == 1]
+    taken = {*map(name_key, (*dataset.deployment.names, sliced_by or ""))}
+    found = [
+        (*rank, name)
+        for name, is_input in sources[-1].unused().items()
+        if not is_input and name_key(name) not in taken and (rank := _as_group(name, sources, dataset))
+    ]
+    if not found:
+        return dataset
+    _, count, name = min(found)
+    dataset.messages.note(
+        f'{dataset.name}: "{name}" repeats like an id ({count:,} values), so rows with one value are kept together, '
+        "as a patient's must be. --group names another column, and --group none turns this off."
+    )
+    return replace(dataset, found_group=name)
+
+
+def _as_group(name: str, sources: list[Source], dataset: Dataset) -> tuple[bool, int] | None:
+    """The lowest is the likeliest: one that is marked as an id, and of those the one with the fewest values."""
+    key = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    if _NO_GROUP_NAME.search(key) or not all(source.has_column(name) for source in sources):
+        return None
+    try:
+        cells = sources[-1].cells(name)
+        if cells.dtype.kind == "M" or _are_quantities(cells[:200]):
+            return None
+        ids = [group_ids(name, source.cells(name), source.place) for source in sources]
+    except InputError:  # it is not one value a row, or some are missing
+        return None
+    counts = np.unique(np.concatenate(ids), return_counts=True)[1]
+    is_named = bool(_ID_NAME.fullmatch(key))
+    if len(counts) < (_FEWEST_NAMED if is_named else _FEWEST_VALUES):
+        return None
+    if counts[counts > 1].sum() <= _REPEATING_SHARE * counts.sum():
+        return None
+    if is_named or all(_ID_VALUE.fullmatch(str(each)) for each in cells[:50]):
+        return False, len(counts)
+    # A category, such as a postcode, is in every split. Taken for a group, it would pass for a leak.
+    others = [each for each in dataset.sources.values() if each is not sources[-1] and each.has_column(name)]
+    if counts.max() > _LARGEST_SHARE * counts.sum() or any(_shares_values(name, ids[-1], each) for each in others):
+        return None
+    return True, len(counts)
+
+
+def _are_quantities(cells: np.ndarray) -> bool:
+    return any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*(e.*)?|\d{4}-\d\d-\d\d.*", str(each)) for each in cells.tolist())
+
+
+def _shares_values(name: str, ids: np.ndarray, other: Source) -> bool:
+    try:
+        return bool(among(ids, group_ids(name, other.cells(name), other.place)).any())
+    except InputError:
+        return True

@@ -1,0 +1,36 @@
+"""The checks that run a model again on its held-out rows. `calibrate` and `evaluate` share them."""
+
+import math
+
+from ic_tool.core.head import Head
+from ic_tool.core.messages import Doubt
+from ic_tool.core.predictions import Predictions
+from ic_tool.data.rows import Rows
+from ic_tool.metrics.values import Measurement
+from ic_tool.pipeline.checks.columns import find_misfed_columns
+from ic_tool.pipeline.checks.shares import check_shares
+from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.predictor import Predictor
+from ic_tool.tasks.definition import CHECK_INPUTS
+from ic_tool.tasks.table import task_of
+
+
+def check_suitability(
+    context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, written: Head | None = None
+) -> None:
+    if fault := find_misfed_columns(predictor, rows, context.seed, written):
+        context.messages.doubt(Doubt.COLUMNS, f"{predictor.name} on {context.dataset.name}: {fault}")
+    check_shares(context, predictor.name, predictor.labelling, predictions, rows.copies)
+
+
+def check_loss_by_position(context: Context, predictor: Predictor, figures: Measurement) -> None:
+    """Most pixels are easy, so even an over-confident model stays far below an even guess on its own kind of input."""
+    if not predictor.labelling.position_axes:
+        return
+    guessing = math.log(max(2, predictor.backend.head.outputs) if task_of(predictor.labelling).one_class_a_row else 2)
+    if figures.intervals["nll"].low > 1.5 * guessing:
+        context.messages.doubt(
+            Doubt.INPUTS,
+            f"{predictor.name} on {context.dataset.name}: its loss is {figures.metrics['nll']:.3g}, where an even "
+            f"guess gives {guessing:.2f}. {CHECK_INPUTS}",
+        )

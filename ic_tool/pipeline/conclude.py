@@ -1,0 +1,109 @@
+"""The last step of every calibration: measure the choice on the test rows, give them their veto, and check it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ic_tool.core import ranks
+from ic_tool.core.curves import Curve
+from ic_tool.core.head import Head
+from ic_tool.core.messages import Doubt
+from ic_tool.core.predictions import Predictions, joined
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
+from ic_tool.fit.methods import TEMPERATURE
+from ic_tool.fit.result import Fit
+from ic_tool.metrics.results import Results
+from ic_tool.metrics.values import Prior
+from ic_tool.pipeline.checks.predictions import check_predictions
+from ic_tool.pipeline.checks.readings import Written, check_readings
+from ic_tool.pipeline.checks.result import check_confidence, check_gain, check_harm, note_higher_ece
+from ic_tool.pipeline.checks.suitability import check_loss_by_position, check_suitability
+from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.measure import Measured, measure
+from ic_tool.pipeline.positions.stream import Member, Mixture
+from ic_tool.pipeline.predictor import Predictor
+from ic_tool.pipeline.variants import Scored
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the validation rows have led to."""
+
+    fit: Fit
+    variants: Sequence[Mixture]  # the original, each stage, and the result
+    selected: int  # the place of the one that was selected, before a prior or a conformal offset moved it
+    validation: Sequence[Predictions]  # of each original member, if there are such rows
+    is_automatic: bool  # the user named no mode, prior or coverage
+    by_brier: bool = False  # the user asked for a lower Brier score
+    prior: Prior | None = None
+    curves: Sequence[Curve] = ()
+    train_rows: Rows | None = None  # those that shaped the result
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    fit: Fit
+    predictors: Sequence[Predictor]  # that the heads belong to: those given, or one with new BatchNorm statistics
+    heads: Sequence[Head | None]  # None where nothing helped
+    measured: Measured  # on the test rows: before, each stage, after
+    against_baseline: Results | None  # the baseline, and the result
+    train_rows: Rows | None
+
+
+def conclude(context: Context, splits: Splits, test: Scored, choice: Choice, baseline: Predictor | None) -> Calibrated:
+    def measured_with(variants: Sequence[Mixture]) -> Measured:
+        labelling = variants[0].members[0].predictor.labelling
+        return measure(
+            context, test.entries(variants), labelling, test.rows, splits.in_sample, choice.curves, choice.prior
+        )
+
+    measured = measured_with(choice.variants)
+    before, *_, after = measured.results.results
+    loss = "brier" if choice.by_brier else next(iter(after.metrics))
+    rises = choice.is_automatic and not splits.in_sample and after.metrics[loss] > before.metrics[loss]
+    if not (rises and splits.are_alike):  # between random halves a rise is bad luck, and the veto settles it
+        check_harm(context, loss, before, after)
+    if ranks.agree(rises and Doubt.WORSE not in context.messages.doubts):
+        choice = _vetoed(choice, before.metrics[loss], after.metrics[loss])
+        measured = measured_with(choice.variants)
+    note_higher_ece(context, before, measured.results.results[-1])
+    _check(context, splits, test, choice, measured)
+
+    final, compared = choice.variants[-1], None
+    if baseline:
+        own = Mixture(baseline.name, "baseline", [Member(baseline)], baseline.threshold)
+        compared = measured_with([own, final]).results
+    predictors, heads = [each.predictor for each in final.members], [each.head for each in final.members]
+    return Calibrated(choice.fit, predictors, heads, measured, compared, choice.train_rows)
+
+
+def _vetoed(choice: Choice, before: float, after: float) -> Choice:
+    (original, *stages, final), fit = choice.variants, choice.fit
+    reason = f"{fit.chosen} was chosen, but it raises the test loss from {before:.4g} to {after:.4g}."
+    candidates = (
+        replace(each, verdict="higher test loss") if each.verdict == "chosen" else each for each in fit.candidates
+    )
+    variants = [original, *stages, replace(final, role="stage"), replace(original, name="unchanged", role="final")]
+    unchanged = Fit((), "none", "unchanged", reason, candidates=tuple(candidates))
+    return replace(choice, fit=unchanged, variants=variants, selected=0, train_rows=None)
+
+
+def _check(context: Context, splits: Splits, test: Scored, choice: Choice, measured: Measured) -> None:
+    originals, results, is_changed = choice.variants[0].members, choice.variants[-1].members, choice.fit.mode != "none"
+    before, selected = measured.entries[0].predictions, measured.entries[choice.selected].predictions
+    first = originals[0].predictor
+    if not splits.test_is_validation:
+        check_predictions(context, first, test.rows, before, fitting=False, doubts=not choice.validation)
+    check_loss_by_position(context, first, measured.results.results[0])
+    for place, (original, result) in enumerate(zip(originals, results, strict=True)):
+        given = original.predictor
+        held_out = before if given.labelling.position_axes else given.predictions(test.rows, test.features(given))
+        if choice.validation and not splits.in_sample and not given.labelling.position_axes:
+            held_out = replace(joined(choice.validation[place], held_out), groups=splits.held_out.groups)
+        check_suitability(context, given, splits.held_out, held_out, result.head if result.predictor is given else None)
+        if is_changed:
+            check_readings(context, given, test.rows, Written(result.predictor, result.head))
+    if is_changed and not splits.are_new:
+        check_confidence(context, before, measured.entries[-1].predictions)
+    if choice.selected and choice.fit.mode != TEMPERATURE:
+        check_gain(context, first, before, selected)

@@ -1,0 +1,74 @@
+"""The one sentence that ends a run in the terminal, and opens each report."""
+
+from collections.abc import Sequence
+
+from ic_tool.core.errors import listing
+from ic_tool.metrics.catalogue import METRICS
+from ic_tool.metrics.numbers import figure_text
+from ic_tool.metrics.results import Result
+from ic_tool.metrics.verdicts import Status
+from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.text import counted
+
+_LOSSES = {"nll": "loss", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
+
+
+def conclusion(report: Report) -> str:
+    return _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
+
+
+def stopped_by(doubts: Sequence[str]) -> str:
+    return f"Stopped: {_open(doubts)}, so no model was written."
+
+
+def _of_calibration(report: Report, summary: CalibrationSummary) -> str:
+    if report.verdict == "stopped":
+        return stopped_by(report.doubts) if report.doubts else f"Stopped: {_unmet(report)}, so no model was written."
+    before, after = report.results[0], report.results[-1]
+    rows = counted(report.rows, "fitted row" if report.in_sample else "test row")
+    copy = "an unchanged copy, " * (report.verdict == "unchanged" and len(summary.outputs) == 1)
+    wrote = f"; wrote {copy}{', '.join(summary.outputs)}" if summary.outputs else "; wrote no file"
+    if report.verdict == "unchanged":
+        return f"Unchanged: nothing helped, and the {_loss(after)} stays {_figure(report, after)} on {rows}{wrote}."
+    start = "Improved" if report.verdict == "improved" else "Changed as asked, with no gain shown"
+    return f"{start}: {_loss(after)} from {_figure(report, before)} to {_figure(report, after)} on {rows}{wrote}."
+
+
+def _of_evaluation(report: Report) -> str:
+    result, rows = report.subjects[-1], counted(report.rows, "fitted row" if report.in_sample else "row")
+    if report.doubts:
+        return (
+            f"{'Measured, but' if report.passed else 'Failed:'} {_open(report.doubts)}, so these figures may be wrong."
+        )
+    if not report.passed:
+        return f"Failed: {_unmet(report)} on {rows}."
+    figures = [f"{_loss(result)} {_figure(report, result)}"]
+    if "base_rate" in result.metrics:
+        figures.append(
+            f"{result.metrics['mean_probability']:.2%} predicted against {result.metrics['base_rate']:.2%} observed"
+        )
+    figures += [f"ECE {result.metrics['ece']:.4f}"] if "ece" in result.metrics else []
+    measured = f"{f'{result.name} has ' * (len(report.results) > 1)}{', '.join(figures)} on {rows}"
+    if undecided := [each.gate for each in report.gates if each.status is Status.UNDECIDED]:
+        return f"Undecided: {rows} cannot decide {listing([*dict.fromkeys(undecided)])}, and no gate failed."
+    return f"Passed every gate: {measured}." if report.gates else f"Measured: {measured}."
+
+
+def _open(doubts: Sequence[str]) -> str:
+    return f"{'a doubt is' if len(doubts) == 1 else 'doubts are'} open ({', '.join(doubts)})"
+
+
+def _unmet(report: Report) -> str:
+    blocking = [each for each in report.gates if report.blocks(each)]
+    failed = [each.gate for each in blocking if each.status is Status.FAILED]
+    gates = [*dict.fromkeys(failed or (each.gate for each in blocking))]
+    return f"{listing(gates)} {'is' if len(gates) == 1 else 'are'} {'not met' if failed else 'not shown to be met'}"
+
+
+def _loss(result: Result) -> str:
+    return _LOSSES[next(iter(result.metrics))]
+
+
+def _figure(report: Report, result: Result) -> str:
+    name = next(iter(result.metrics))
+    return figure_text(METRICS[name], result.metrics[name], like=report.reference.metrics.get("rmse"))
