@@ -23,6 +23,7 @@ _FALSE_ALARM = 1e-3
 _TOWARD_BALANCE = 0.05  # the rise in entropy, as a share of how far the shares have moved
 # Of the loss, should production have the shares that the model expects. Of many offsets, some are always off.
 _LEAST_HARM = 0.02  # with two classes; it grows with the root of their number
+_LEAST_LOSS = 0.2  # the few mistakes of a very accurate model make slight offsets look like very uneven shares
 _SURE_HARM = 0.1  # and where the training rows have these rows' shares, so that the model is more likely to be biased
 
 
@@ -116,4 +117,5 @@ def _losses(rows: Predictions, logits: Tensor) -> Tensor:
 
 def _harm(rows: Predictions, shares: Tensor, before: Tensor, after: Tensor) -> float:
     weights = (shares / class_shares(rows))[rows.targets]
-    return rows.mean((weights * after).numpy()) / rows.mean((weights * before).numpy()) - 1
+    old, new = (rows.mean((weights * each).numpy()) for each in (before, after))
+    return (new - old) / max(old, _LEAST_LOSS if len(shares) > 2 else 0.0)
