@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from ic_tool.commands.settings import Settings
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, Exif, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
 from ic_tool.fit.methods import MODES
 
 from .. import options as o
@@ -58,6 +58,7 @@ PREPROCESSING = {
     "resize": Flag(str, "Data", "The shorter side, or HEIGHTxWIDTH.", "SIZE"),
     "crop": Flag(str, "Data", "A centre crop, after the resize.", "SIZE"),
     "interpolation": Flag(str, "Data", "How images are resized.", Interpolation),
+    "exif": Flag(str, "Data", "Whether production turns photos upright by their tag.", Exif),
     "tokenizer": Flag(str, "Data", "A folder or a hub name; by default the model's own.", "NAME_OR_FOLDER"),
     "max_length": Flag(int, "Data", "Cut texts to this many tokens.", "N"),
 }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ic_tool.commands import notation
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
+from ic_tool.core.choices import EnsembleLoss, Exif, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
 from ic_tool.core.deployment import parse_ignore, parse_loss, parse_prior
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.messages import Doubt
@@ -19,6 +19,7 @@ _CHOICES: dict[str, Iterable[str]] = {
     "scores": ScoreKind,
     "task": Task,
     "interpolation": Interpolation,
+    "exif": Exif,
     "mode": MODES,
     "fit_split": FitSplit,
     "solver": Solver,
@@ -78,6 +79,7 @@ class Settings:
     crop: int | str | None = None
     interpolation: Interpolation | str | None = None
 
+    exif: Exif | str | None = None
     # Text
     tokenizer: Path | str | None = None
     max_length: int | None = None

@@ -59,3 +59,10 @@ class Activation(StrEnum):
     SOFTMAX = "softmax"
     LOG_SOFTMAX = "log_softmax"
     SIGMOID = "sigmoid"
+
+
+class Exif(StrEnum):
+    """What production does with a photo's orientation tag."""
+
+    TURN = "turn"
+    IGNORE = "ignore"

@@ -87,7 +87,7 @@ def _from_spec(
         resolver.place,
         sources,
         resolver.messages,
-        ImageSettings(images.mean, images.std, images.resize, images.crop, images.interpolation),
+        ImageSettings(images.mean, images.std, images.resize, images.crop, images.interpolation, images.exif),
         spec.task,
         columns.classes or spec.classes,
         spec.table.target_scale,

@@ -27,6 +27,7 @@ class ImageSettings:
     resize: Size | None = None
     crop: Size | None = None
     interpolation: str | None = None
+    exif: str | None = None
 
 
 def image_steps(name: str, preprocessing: Preprocessing) -> ImagePreprocessing:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from ic_tool.core.choices import Interpolation, Task
+from ic_tool.core.choices import Exif, Interpolation, Task
 from ic_tool.core.deployment import Columns, RowColumns, parse_ignore, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.data.yaml_file import AnyCase, read_yaml
@@ -77,6 +77,7 @@ class ImagesSpec(_Section):
     resize: Side | tuple[Side, Side] | None = None
     crop: Side | tuple[Side, Side] | None = None
     interpolation: Annotated[Interpolation, AnyCase] | None = None
+    exif: Annotated[Exif, AnyCase] | None = None
     mean: OneOrMore[Number] | None = None
     std: OneOrMore[Positive] | None = None
 
