@@ -42,6 +42,14 @@ _MOST_NEEDED = {
 
 
 class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """The parser would keep the last value of a flag, and drop the others in silence."""
+        given: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for each in () if ctx.resilient_parsing else given:
+            if given.count(each) > 1 and not (isinstance(each, TyperArgument) or each.is_flag or each.multiple):
+                raise InputError(f"{each.opts[-1]}: is given {given.count(each)} times, and takes one value. Keep one.")
+        return super().parse_args(ctx, args)
+
     def get_params(self, ctx: Any) -> list[Any]:
         """Help would show the Python type of an argument, and of a flag that takes no value."""
         parameters: list[Any] = super().get_params(ctx)

@@ -83,6 +83,18 @@ def _pairs(found: "Inspection") -> list[tuple[str, str]]:
         "Modes": ", ".join(found.modes) or ("none" if found.head else "unknown"),
         "Next": found.next_command,
     }
+    if facts := found.calibration:
+        pairs = {name: pairs[name] for name in ("Model", "Format", "Task", "Classes", "Preprocessing", "Calibrated")}
+        pairs |= {
+            "Takes": f"{found.head.width} {facts.scores} a row" if facts.scores and found.head else None,
+            "Columns": listing(facts.columns, 20) if facts.columns else None,
+            "Smoothing": f"{facts.smoothing:g}" if facts.smoothing else None,
+            "Temperature": f"{facts.temperature:.6g}",
+            "Threshold": f"{facts.threshold:.6g}" if facts.threshold else None,
+            "Prior": listing([f"{each:.4g}" for each in facts.prior]) if facts.prior else None,
+            "Tensors": ", ".join(facts.tensors),
+            "Next": found.next_command,
+        }
     return [(name, value) for name, value in pairs.items() if value]
 
 

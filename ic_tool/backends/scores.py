@@ -13,6 +13,7 @@ from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.model_facts import ModelFacts
+from ic_tool.core.predictions import MASKED
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.signature import Signature
 
@@ -21,7 +22,7 @@ MOST_COLUMNS = 4096  # of a map, which is a matrix of columns by columns
 
 
 def facts_of(kind: ScoreKind) -> ModelFacts:
-    return ModelFacts(Signature((kind.value, "scores")))
+    return ModelFacts(Signature((kind.value, "scores")), scores=kind)
 
 
 def scores_in(inputs: Inputs) -> Tensor:
@@ -42,6 +43,10 @@ class SavedScores:
     head: Head
     is_softmax: bool  # the columns are rival classes
     feature_dtype: torch.dtype
+    order: tuple[int, ...] = ()  # the data's column for each of the map's, where they differ
+    is_reversed: bool = False  # the lone column is of the map's negative class
+    has_masks: bool = False
+    smoothing: float = 0.0  # the share of probability that is spread evenly over the classes
     batch_size: int = 8192
 
     @property
@@ -50,16 +55,27 @@ class SavedScores:
 
     @property
     def limit(self) -> str | None:
-        return None if self.head.weight.ndim == 2 else f"it has over {MOST_COLUMNS:,} columns"
+        if self.head.weight.ndim == 1:
+            return f"it has over {MOST_COLUMNS:,} columns"
+        return "any other map would let a masked option's score into the others'" if self.has_masks else None
 
     def features(self, inputs: Inputs) -> Tensor:
         scores = scores_in(inputs).double()
+        scores = scores[:, self.order] if self.order else scores
         if self.kind is ScoreKind.PROBABILITIES:
-            logs = scores.clamp(min=LEAST_PROBABILITY).log()
-            scores = logs - (
-                logs.mean(1, keepdim=True) if self.is_softmax else (1 - scores).clamp(min=LEAST_PROBABILITY).log()
-            )
-        return scores.to(self.feature_dtype)
+            scores = self._logits_of(scores)
+        elif self.has_masks:  # far enough down to count for nothing at any temperature, and no overflow
+            scores = scores.masked_fill(scores <= MASKED, 100 * MASKED)
+        return (-scores if self.is_reversed else scores).to(self.feature_dtype)
+
+    def _logits_of(self, probabilities: Tensor) -> Tensor:
+        def logs(values: Tensor, classes: int) -> Tensor:
+            return values.lerp(values.new_tensor(1 / classes), self.smoothing).clamp(min=LEAST_PROBABILITY).log()
+
+        if not self.is_softmax:
+            return logs(probabilities, 2) - logs(1 - probabilities, 2)
+        found = logs(probabilities / probabilities.sum(1, keepdim=True), probabilities.shape[1])
+        return found - found.mean(1, keepdim=True)
 
     def at_positions(self, inputs: Inputs, dropout_seed: int | None = None) -> NoReturn:
         raise TypeError("saved scores have one vector a row")
@@ -78,4 +94,4 @@ class SavedScores:
         return None
 
     def describe(self) -> dict[str, str | None]:
-        return {"format": f"saved {self.kind}"}
+        return {"format": f"saved {self.kind}", "smoothing": f"{self.smoothing:.4g}" if self.smoothing else None}

@@ -51,11 +51,14 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
     optional = {"d": calibration.feature_scale, "b": calibration.feature_offset}
     tensors = {"rows.used": calibration.used_rows, "rows.reported": calibration.reported_rows}
     tensors |= {name: tensor for name, tensor in optional.items() if tensor is not None}
+    # Under other names, so that code which knows of no smoothing fails, and does not skip it.
+    heads = "smoothed" if calibration.smoothing else "heads"
+    tensors |= {"smoothing": torch.tensor(calibration.smoothing, dtype=torch.float64)} if calibration.smoothing else {}
     for index, change in enumerate(calibration.changes):
         for age, head in (("old", change.old), ("new", change.new)):
-            tensors[f"heads.{index}.{age}.weight"] = _narrowed(head.weight, change.dtype)
+            tensors[f"{heads}.{index}.{age}.weight"] = _narrowed(head.weight, change.dtype)
             if head.bias is not None:
-                tensors[f"heads.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
+                tensors[f"{heads}.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
     for index, statistic in enumerate(calibration.statistics):
         tensors |= {f"statistics.{index}.old": statistic.old, f"statistics.{index}.new": statistic.new}
     tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
@@ -72,6 +75,8 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "images": None if calibration.images is None else asdict(calibration.images),
         "guessed": sorted(calibration.guessed),
         "scores": calibration.scores,
+        "classes": calibration.classes,
+        "score_columns": calibration.score_columns,
         "text": asdict(calibration.text),
         "deployment": asdict(calibration.deployment),
         "threshold": calibration.threshold,
@@ -116,11 +121,12 @@ def read_fold_source(path: Path) -> Calibration | FeatureAffine:
 
 
 def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> Calibration:
+    heads = "smoothed" if "smoothing" in tensors else "heads"
     changes = tuple(
         HeadChange(
             str(head["name"]),
-            _head(tensors, f"heads.{index}.old"),
-            _head(tensors, f"heads.{index}.new"),
+            _head(tensors, f"{heads}.{index}.old"),
+            _head(tensors, f"{heads}.{index}.new"),
             _DTYPES[head["dtype"]],
         )
         for index, head in enumerate(description["heads"])
@@ -141,6 +147,9 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
         guessed=frozenset(map(str, description.get("guessed", ()))),  # older versions lack the keys with defaults
         scores=description.get("scores"),
+        classes=tuple(map(str, description.get("classes", ()))),
+        score_columns=tuple(map(str, description.get("score_columns", ()))),
+        smoothing=float(tensors.get("smoothing", 0)),
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
         threshold=description.get("threshold"),

@@ -97,9 +97,8 @@ def calibrate(
         if settings.ensemble:
             result = calibrate_ensemble(run, predictors, splits, _fit_options(run), next(iter(compared), None))
         else:
-            result = pipeline.calibrate(
-                run, predictors[0], splits, _fit_options(run), renormalise, next(iter(compared), None)
-            )
+            start, other = opened.starting_point(predictors[0], rows), next(iter(compared), None)
+            result = pipeline.calibrate(run, start, splits, _fit_options(run), renormalise, other, predictors[0])
         statistics = renormalise.chosen() if renormalise and result.predictors[0] is not predictors[0] else ()
 
         report, fit = (

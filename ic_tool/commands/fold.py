@@ -31,6 +31,7 @@ from ic_tool.commands.fold_record import (
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
 from ic_tool.commands.run import code_files, messages_for, model_options
+from ic_tool.commands.score_order import in_order_of
 from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_model import (
     head_changes,
@@ -92,6 +93,11 @@ def fold(
     if temperature is not None and not (math.isfinite(temperature) and temperature > 0):
         raise InputError(f"--temperature {temperature}: must be a number above 0.")
     source = float(temperature or 1) if calibration is None else read_fold_source(Path(calibration))
+    if isinstance(source, Calibration) and source.smoothing:
+        raise InputError(
+            f"{calibration}: smooths the probabilities before its map, which no last layer can do. Apply it to the "
+            "model's outputs, or calibrate the model itself."
+        )
     if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
     options, messages = model_options(settings, trust), messages_for(settings)
@@ -109,6 +115,9 @@ def fold(
             lookup, source, str(calibration), settings.head, undo, earlier
         )
     else:
+        if isinstance(source, Calibration):
+            classes = (lookup.model and lookup.model.classes) or (checkpoint.training and checkpoint.training.classes)
+            source = in_order_of(classes or (), source, str(calibration), messages)
         readout, statistics = lookup.readout(settings.head), {}
         layers, changes = readout.layers, changes_from_formula(checkpoint, readout, source, str(calibration), earlier)
         names = lookup.network.head_names if lookup.network else ()

@@ -11,6 +11,7 @@ from pathlib import Path
 from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import stored_dtype
 from ic_tool.backends.torch.readouts import OutputReadout, Readout
+from ic_tool.checkpoints.calibration_file import read_calibration
 from ic_tool.commands.destinations import model_path
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
@@ -39,6 +40,19 @@ class HeadFacts:
 
 
 @dataclass(frozen=True)
+class CalibrationFacts:
+    """What production needs, beside the tensors."""
+
+    scores: str | None  # their kind, for a map
+    columns: tuple[str, ...]  # that a map takes, in order
+    tensors: tuple[str, ...]  # the names of the new head's
+    temperature: float
+    smoothing: float
+    threshold: float | None
+    prior: tuple[float, ...] | None
+
+
+@dataclass(frozen=True)
 class Inspection:
     model: str
     format: str
@@ -58,6 +72,7 @@ class Inspection:
     notes: tuple[str, ...]
     doubts: tuple[str, ...]
     passed: bool  # False with a doubt open, under `fail_on_warning`
+    calibration: CalibrationFacts | None = None  # of a `.ictool` file
 
 
 def inspect(
@@ -71,6 +86,8 @@ def inspect(
 ) -> Inspection:
     """Needs `data` only for a model whose input shape can be neither read nor guessed."""
     settings, path = settings or Settings(), model_path(model)
+    if path.suffix == ".ictool":
+        return _of_calibration(path, read_calibration(path))
     messages, options = (
         messages_for(settings, _messages),
         replace(model_options(settings, trust), runs_programs=_runs_programs),
@@ -127,6 +144,44 @@ def inspect(
     )
 
 
+def _of_calibration(path: Path, known: Calibration) -> Inspection:
+    change, prior = known.changes[0], known.deployment.prior
+    head, prefix = change.new, "smoothed.0.new" if known.smoothing else "heads.0.new"
+    tensors = ("smoothing",) * bool(known.smoothing) + (f"{prefix}.weight", f"{prefix}.bias")[
+        : 1 + (head.bias is not None)
+    ]
+    rest = ["--scores", known.scores, "--data", "DATA"] if known.scores else []
+    return Inspection(
+        model=str(path),
+        format="map of saved scores" if known.scores else "calibration of a model's head",
+        architecture=None,
+        dtype=str(change.dtype).removeprefix("torch."),
+        task=known.task,
+        classes=known.classes or None,
+        preprocessing=pinning_flags(known.images) if known.images else None,
+        head=HeadFacts((change.name,), head.outputs, head.width, head.bias is not None, Activation.NONE, None),
+        dropout_rates=None,
+        learned_dropout_rates={},
+        batch_norm_layers=len(known.statistics) // 2,
+        calibrated=known.mode,
+        modes=(),
+        next_command=_as_typed(["ictool", *(["evaluate"] if rest else ["fold", "MODEL"]), str(path), *rest]),
+        warnings=(),
+        notes=(),
+        doubts=(),
+        passed=True,
+        calibration=CalibrationFacts(
+            known.scores,
+            known.score_columns,
+            tensors,
+            known.temperature,
+            known.smoothing,
+            known.threshold,
+            prior if isinstance(prior, tuple) else None,
+        ),
+    )
+
+
 def _head_facts(lookup: Lookup, readout: Readout) -> HeadFacts:
     head = readout.head(lookup.checkpoint.tensors)
     limit = readout.limit if isinstance(readout, OutputReadout) else None
@@ -163,4 +218,8 @@ def _next_command(
     flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
     flags += [("--weights", settings.weights), ("--head", settings.head)]
     words += [word for flag, value in flags if value for word in (flag, value)]
-    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)([*words, *(["--trust"] if trust else [])])
+    return _as_typed([*words, *(["--trust"] if trust else [])])
+
+
+def _as_typed(words: Sequence[str]) -> str:
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(words)

@@ -38,6 +38,9 @@ class Models(Protocol):
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
         """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
 
+    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
+        """What a head is fitted for: that predictor, unless its outputs need a step of their own first."""
+
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool
     ) -> list[Output]: ...

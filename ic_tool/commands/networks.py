@@ -79,6 +79,9 @@ class Networks:
                 )
         return predictors
 
+    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
+        return predictor
+
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool
     ) -> list[Output]:

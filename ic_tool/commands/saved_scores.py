@@ -1,7 +1,5 @@
 """`--scores`: the data holds a model's outputs, and a calibration is an affine map of those."""
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,24 +7,30 @@ from pathlib import Path
 
 import torch
 
-from ic_tool.backends.scores import LEAST_PROBABILITY, SavedScores, facts_of, identity, scores_in
+from ic_tool.backends.scores import SavedScores, facts_of, identity, scores_in
 from ic_tool.checkpoints.calibration_file import read_calibration, write_calibration
 from ic_tool.commands.destinations import check_new
+from ic_tool.commands.prepare import require_same_labelling
 from ic_tool.commands.run import Run
+from ic_tool.commands.score_checks import check_scores
+from ic_tool.commands.score_order import Order, order_for, own_classes
 from ic_tool.core.calibration import Calibration, HeadChange, TrainingRecord
 from ic_tool.core.choices import ScoreKind, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Doubt
-from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Preprocessing
+from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
+from ic_tool.fit.smoothing import fit_smoothing
 from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.tasks.class_names import class_places
-from ic_tool.tasks.labels import fold, sum_to_one
 from ic_tool.tasks.table import task_of
+
+_SMOOTHED = "So the map first smooths the probabilities."
+_SMOOTH_THEM = "`ictool calibrate` fits a smoothing for them."
 
 
 class ScoreMaps:
@@ -37,6 +41,7 @@ class ScoreMaps:
         self.names = [*map(str, paths)] or [kind.value]
         self.calibrations: list[Calibration | None] = [_read_map(path, kind) for path in paths] or [None]
         self.trainings: list[TrainingRecord] = []
+        self._needs_smoothing = False
 
     def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
         if output is None and not run.dataset.paths:
@@ -53,42 +58,87 @@ class ScoreMaps:
             raise InputError(
                 f"{run.dataset.name}: holds {run.dataset.kind}, not scores. Name a model, or drop --scores."
             )
+        for source in run.dataset.sources.values():
+            source.has_masks = self._kind is ScoreKind.LOGITS
         list_unused(run, rows)
-        first = scores_in(next(rows.batches(1, Preprocessing())))
-        labelling = self._labelling(run, rows, columns := first.shape[1])
+        pairs = zip(self.names, self.calibrations, strict=True)
+        predictors = [self._predictor(run, rows, name, known, fitting) for name, known in pairs]
+        require_same_labelling(predictors)
+        return predictors
+
+    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
+        """With a smoothing that is fitted on these rows, if the scores need one."""
+        if not self._needs_smoothing:
+            return predictor
+
+        def smoothed(share: float) -> Predictor:
+            backend = replace(_scores_of(predictor), smoothing=share)
+            return replace(predictor, capturer=replace(predictor.capturer, backend=backend, progress=silent))
+
+        return smoothed(fit_smoothing(lambda share: smoothed(share).predict(rows, "Smoothing")))
+
+    def _predictor(self, run: Run, rows: Rows, name: str, known: Calibration | None, fitting: bool) -> Predictor:
+        first, source = scores_in(next(rows.batches(1, Preprocessing()))), rows.sources[0]
+        head = known.changes[0].new if known else identity(first.shape[1])
+        if head.width != first.shape[1]:
+            raise InputError(f"{name}: maps {head.width:,} scores a row, but {source.name} has {first.shape[1]:,}.")
+        order = order_for(name, known, source, run.dataset.classes, run.messages) if known else Order(None)
+        labelling = self._labelling(run, rows, head.width, order)
         is_exact = first.dtype == torch.float32 and self._kind is not ScoreKind.PROBABILITIES
         is_softmax, dtype = task_of(labelling).loss.ignores_shift, torch.float32 if is_exact else torch.float64
-        plain = SavedScores(self.names[0], self._kind, identity(columns), is_softmax, dtype)
-        if fitting and plain.limit:
-            raise InputError(f"{run.dataset.name}: no map is made, since {plain.limit}. Calibrate the model itself.")
-        for split in run.dataset.given:
-            _check_scores(run, run.dataset.split(split), plain, labelling, fitting and not run.allow_mismatch)
-        predictors = []
-        for name, known in zip(self.names, self.calibrations, strict=True):
-            head = known.changes[0].new if known else plain.head
-            if head.width != columns:
-                raise InputError(f"{name}: maps {head.width:,} scores a row, but {run.dataset.name} has {columns:,}.")
-            predictors.append(Predictor(run.capturer(replace(plain, name=name, head=head), Preprocessing()), labelling))
-        return predictors
+        backend = SavedScores(name, self._kind, head, is_softmax, dtype, order.columns, order.is_reversed)
+        if fitting and backend.limit:
+            raise InputError(f"{run.dataset.name}: no map is made, since {backend.limit}. Calibrate the model itself.")
+        found = [check_scores(run.dataset.split(each), backend, labelling, run.messages) for each in run.dataset.given]
+        has_masks, smoothing = any(each.has_masks for each in found), known.smoothing if known else 0.0
+        if has_masks and known and (head.weight.count_nonzero() > head.width or head.weight.diagonal().min() <= 0):
+            raise InputError(
+                f"{name}: mixes the scores, so a masked option of {run.dataset.name} would change the others. "
+                "Fit a map on rows like these."
+            )
+        if not smoothing and (fault := next((each.no_chance for each in found if each.no_chance), None)):
+            self._needs_smoothing = True
+            say = run.messages.note if fitting else partial(run.messages.doubt, Doubt.INPUTS)
+            say(f"{fault}. Their true loss is infinite, and counts as 36. {_SMOOTHED if fitting else _SMOOTH_THEM}")
+        backend = replace(backend, has_masks=has_masks, smoothing=smoothing)
+        return Predictor(run.capturer(backend, Preprocessing()), labelling)
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool
     ) -> list[Output]:
-        new, _ = predictor.backend.with_head(head or predictor.backend.head)
+        backend, names = _scores_of(predictor), predictor.labelling.names
+        new, _ = backend.with_head(head or backend.head)
+        columns, known = tuple(rows.sources[0].input_names(0)), self.calibrations[0]
+        if backend.order or backend.is_reversed:
+            columns = known.score_columns if known else ()
         record = replace(
-            record, changes=(HeadChange("scores", identity(new.width), new, torch.float64),), scores=self._kind
+            record,
+            changes=(HeadChange("scores", identity(new.width), new, torch.float64),),
+            scores=self._kind,
+            classes=names if task_of(predictor.labelling).has_classes and not all(map(str.isdecimal, names)) else (),
+            score_columns=columns if rows.sources[0].column_names()[:1] != ("column1",) else (),
+            smoothing=backend.smoothing,
         )
         return [Output(destination, partial(write_calibration, record), force)]
 
     def calibrated_copy(self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows) -> None:
         return None
 
-    def _labelling(self, run: Run, rows: Rows, columns: int) -> Labelling:
+    def _labelling(self, run: Run, rows: Rows, columns: int, order: Order) -> Labelling:
         are_values, known = self._kind is ScoreKind.VALUES, self.calibrations[0]
         task = Task(run.settings.task) if run.settings.task else run.dataset.task or (known and known.task) or None
         task = task or (Task.REGRESSION if are_values else None)
+        dataset, is_moved = run.dataset, bool(order.columns or order.is_reversed)
+        if is_moved and dataset.classes and dataset.classes != order.classes:  # they name the data's columns
+            if not rows.sources[0].labels.words:
+                raise InputError(
+                    f"{dataset.name}: its classes are in another order than the map's, and its labels are numbers. "
+                    f"Put the scores and the labels in the map's order: {listing(order.classes or ())}."
+                )
+            dataset = replace(dataset, classes=None)
+        classes = order.classes or (None if is_moved else own_classes(rows.sources[0]))
         try:
-            labelling = run.dataset.labelling(outputs=columns, model_classes=_classes_named_by_columns(rows), task=task)
+            labelling = dataset.labelling(outputs=columns, model_classes=classes, task=task)
         except InputError as error:
             if not (names := rows.sources[0].input_names(0)):
                 raise
@@ -104,7 +154,15 @@ class ScoreMaps:
             raise InputError(
                 f"{run.dataset.name}: the task is {labelling.task}, which {self._kind} do not suit: {remedy}."
             )
+        names = rows.sources[0].input_names(0)
+        if len(names) > 1 and not (classes or dataset.classes or are_values):
+            run.messages.note(f"{dataset.name}: the scores are {listing(names)}, taken in that order.")
         return labelling
+
+
+def _scores_of(predictor: Predictor) -> SavedScores:
+    assert isinstance(predictor.backend, SavedScores)
+    return predictor.backend
 
 
 def _read_map(path: Path, kind: ScoreKind) -> Calibration:
@@ -114,57 +172,3 @@ def _read_map(path: Path, kind: ScoreKind) -> Calibration:
     if calibration.scores != kind:
         raise InputError(f"{path}: was fitted on {calibration.scores}. Give those, with --scores {calibration.scores}.")
     return calibration
-
-
-def _classes_named_by_columns(rows: Rows) -> tuple[str, ...] | None:
-    """Columns such as p_dog and p_cat give the classes' order, if each label is among them."""
-    names, words = rows.sources[0].input_names(0), rows.sources[0].labels.words
-    if len(names) == 1 and len(words) == 2:  # the column is that of the positive class
-        named = [word for word in words if re.search(rf"(^|[\W_]){re.escape(fold(word))}$", fold(names[0]))]
-        return (*(word for word in words if word != named[0]), named[0]) if len(named) == 1 else None
-    shared = os.path.commonprefix(names)  # noqa: RUF071 (these are no paths)
-    for cut in range(len(shared) + 1 if words and len(names) > 1 else 0):
-        if (class_places(words, classes := tuple(name[cut:] for name in names)) >= 0).all():
-            return classes
-    return None
-
-
-def _check_scores(run: Run, rows: Rows, backend: SavedScores, labelling: Labelling, fitting: bool) -> None:
-    scores = torch.cat([scores_in(batch) for batch in rows.batches(backend.batch_size, Preprocessing())])
-    if scores.shape[1] != backend.head.width:
-        raise InputError(f"{rows.sources[0].name}: has {scores.shape[1]:,} scores a row, not {backend.head.width:,}.")
-    is_outside = ((scores < 0) | (scores > 1 + 1e-6)).any(1)
-    is_unsummed = ~torch.from_numpy(sum_to_one(scores.numpy())) & backend.is_softmax
-    if backend.kind is ScoreKind.LOGITS and len(rows) >= 20 and not (is_outside | is_unsummed).any():
-        run.messages.doubt(
-            Doubt.INPUTS,
-            f"{rows.sources[0].name}: its logits look like probabilities. If so, pass --scores probabilities.",
-        )
-    if backend.kind is not ScoreKind.PROBABILITIES:
-        return
-    if is_outside.any():
-        place = rows.place(int(is_outside.nonzero()[0]))
-        raise InputError(f"{place}: a probability is not between 0 and 1. Fix the row, or pass --scores logits.")
-    if is_unsummed.any():
-        row = int(is_unsummed.nonzero()[0])
-        raise InputError(
-            f"{rows.place(row)}: its probabilities sum to {float(scores[row].sum()):.4g}, not 1. Give a column for "
-            "every class; or if each is a yes or a no of its own, pass --task multilabel."
-        )
-    is_certain = ((scores < LEAST_PROBABILITY) | ((scores >= 1) & (not backend.is_softmax))).any(1)
-    if is_certain.any():
-        certain = rows.take(is_certain)
-        predictions = Predictions(labelling.task, backend.features(scores[is_certain]), certain.targets(labelling))
-        fact = f"{rows.sources[0].name}: {len(certain):,} rows hold a probability of 0 or 1, which is moved by 2.2e-16."
-        losses = task_of(labelling).nll(predictions.outputs, predictions.targets)
-        if not len(wrong := (losses * (1 if backend.is_softmax else scores.shape[1]) > 36).nonzero()):
-            run.messages.note(fact)
-            return
-        fault = (
-            f"{fact} In {len(wrong):,}, such as {certain.place(int(wrong[0]))}, the label was given no chance: the "
-            "true loss is infinite, and those rows would dominate a fit. Give unrounded probabilities; or, as for a "
-            "forest's votes, use 0.99 * p + 0.01 / classes both here and in production."
-        )
-        if fitting:
-            raise InputError(fault)
-        run.messages.doubt(Doubt.INPUTS, fault)

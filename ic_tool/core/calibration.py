@@ -48,6 +48,10 @@ class Calibration:
     images: ImagePreprocessing | None = None
     guessed: frozenset[str] = frozenset()  # as in Preprocessing
     scores: str | None = None  # a ScoreKind, if this is a map of saved scores; its old head is the identity
+    # Of such a map: the names of its outputs and of the table's columns, where there were any; as in SavedScores.
+    classes: tuple[str, ...] = ()
+    score_columns: tuple[str, ...] = ()
+    smoothing: float = 0.0
     text: TextSettings = field(default_factory=TextSettings)
     deployment: Deployment = field(default_factory=Deployment)  # with the shares, where they were estimated
     threshold: float | None = None  # decides on the new head as the deployment's did on the old

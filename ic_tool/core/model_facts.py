@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from ic_tool.core.choices import ScoreKind
 from ic_tool.core.signature import Signature
 
 
@@ -14,3 +15,4 @@ class ModelFacts:
     has_dropout: bool = False
     position_axes: int = 0  # of its output: 1 for tokens, 2 for pixels, 3 for voxels
     classes_last: bool = False  # their axis comes after those
+    scores: ScoreKind | None = None  # the data holds its outputs, and there is no network

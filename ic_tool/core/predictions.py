@@ -12,6 +12,7 @@ from torch import Tensor
 from ic_tool.core.choices import Task
 from ic_tool.core.deployment import ALWAYS_IGNORED, TrainedLoss
 
+MASKED = -1e4  # a logit as low as this marks an option that the row does not have
 _SAMPLE_CELLS = 2**22
 
 

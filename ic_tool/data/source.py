@@ -32,9 +32,10 @@ class Source(ABC):
 
     name: str
     thread_safe = True
-    # Whoever opens a source may set these two, before anything is read.
+    # Whoever opens a source may set these, before anything is read.
     row_columns = RowColumns()
     is_labelled = True
+    has_masks = False  # its inputs are logits, and may be minus infinity
 
     @property
     @abstractmethod

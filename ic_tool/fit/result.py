@@ -58,3 +58,8 @@ class Fit:
             feature_scale=None,
             feature_offset=None,
         )
+
+    def after(self, name: str, head: Head, mode: str) -> "Fit":
+        """With an earlier step, which has changed the features. `mode` is the one that it alone counts as."""
+        stages = (Stage(name, head), *(replace(each, name=f"{name} + {each.name}") for each in self.stages))
+        return replace(self, stages=stages, chosen=stages[-1].name, mode=mode if self.mode == "none" else self.mode)

@@ -1,5 +1,6 @@
 """The method: capture, check, fit, select, measure."""
 
+from dataclasses import replace
 from typing import cast
 
 from ic_tool.core import ranks
@@ -28,6 +29,7 @@ def calibrate(
     options: FitOptions,
     renormalise: Renormalise | None = None,
     baseline: Predictor | None = None,
+    unsmoothed: Predictor | None = None,
 ) -> Calibrated:
     labelling, original, test = given.labelling, given.backend.head, splits.test
     if scale_only := given.backend.limit is not None:
@@ -46,6 +48,8 @@ def calibrate(
     selected = plain = Selected(given, validation, ranks.agree(fit))
     if renormalise:
         selected = with_batchnorm(context, plain, splits, train_rows, options, renormalise)
+    if is_smoothed := unsmoothed not in (None, given):
+        selected = replace(selected, fit=selected.fit.after("smoothing", original, "smoothing"))
     context.messages.add(*selected.fit.messages)
 
     # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.
@@ -64,7 +68,7 @@ def calibrate(
         return moved_threshold(before, after, context.messages)
 
     variants = [
-        Mixture(given.name, "original", [Member(given)], given.threshold),
+        Mixture(given.name, "original", [Member(unsmoothed or given)], given.threshold),
         *(
             Mixture(each.name, "stage", [Member(predictor, each.head)], threshold_for(each.head))
             for each in fit.stages[:-1]
@@ -84,5 +88,6 @@ def calibrate(
         prior,
         [curve_of(refit, "epoch", epochs, context.bins, prior)] if refit else [],
         train_rows if fit.used_training_rows else None,
+        int(is_smoothed),
     )
     return conclude(context, splits, scored, choice, baseline)

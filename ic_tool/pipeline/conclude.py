@@ -38,6 +38,7 @@ class Choice:
     prior: Prior | None = None
     curves: Sequence[Curve] = ()
     train_rows: Rows | None = None  # those that shaped the result
+    start: int = 0  # the place of the one that the fit started from
 
 
 @dataclass(frozen=True)
@@ -89,8 +90,12 @@ def _vetoed(choice: Choice, before: float, after: float) -> Choice:
 
 
 def _check(context: Context, splits: Splits, test: Scored, choice: Choice, measured: Measured) -> None:
-    originals, results, is_changed = choice.variants[0].members, choice.variants[-1].members, choice.fit.mode != "none"
-    before, selected = measured.entries[0].predictions, measured.entries[choice.selected].predictions
+    originals, results, is_changed = (
+        choice.variants[choice.start].members,
+        choice.variants[-1].members,
+        choice.fit.mode != "none",
+    )
+    before, selected = measured.entries[choice.start].predictions, measured.entries[choice.selected].predictions
     first = originals[0].predictor
     if not splits.test_is_validation:
         check_predictions(context, first, test.rows, before, fitting=False, doubts=not choice.validation)

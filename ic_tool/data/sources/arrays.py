@@ -88,6 +88,8 @@ class ArraySource(Source):
             if key == 0:  # the features: one value a row becomes a column, and flags become numbers
                 rows = rows.reshape(len(rows), *rows.shape[1:] or (1,))
                 rows = rows.astype(np.float32) if rows.dtype == bool else rows
+            if self.has_masks and rows.dtype.kind == "f":
+                rows = np.maximum(rows, np.finfo(rows.dtype).min)
             batch[key] = _input_tensor(rows, lambda index: self.place(int(positions[index])))
         return batch[0] if batch.keys() == {0} else batch
 

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
+from ic_tool.data.tables.score_columns import score_columns
 from ic_tool.data.tables.table import DataTable
 from ic_tool.data.tables.word_lists import USUAL_WORDS, holds_lists
 from ic_tool.tasks.labels import name_key
@@ -39,16 +41,17 @@ class Roles:
         return (*self.features, *self.texts, *self.images)
 
 
-def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...]) -> Roles:
+def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...], scores: ScoreKind | None) -> Roles:
     features, texts = spec.table.features, (spec.text and spec.text.column) or ()
     if spec.table.inputs or texts:
         roles = _stated_roles(table, spec, targets, texts)
     else:
         taken = {table.index(name) for name in (*targets, *filter(table.has, spec.row_columns.names))}
         others = [name.strip() for place, name in enumerate(table.names) if place not in taken]
-        roles = _usual_roles(
-            table, features or tuple(name for name in others if not is_index(table, name)), spec, targets
-        )
+        inputs = features or tuple(name for name in others if not is_index(table, name))
+        if scores and not features:
+            features = score_columns(table, inputs, targets[0], scores)
+        roles = Roles(targets, features) if scores and features else _usual_roles(table, inputs, spec, targets)
     if not roles.inputs or {*map(table.index, targets)} & {*map(table.index, roles.inputs)}:
         raise InputError(f"{table.name}: needs inputs apart from the target. Name them with --features.")
     if spec.text and not roles.texts:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from ic_tool.core.choices import Split
+from ic_tool.core.choices import ScoreKind, Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
@@ -17,6 +17,7 @@ from ic_tool.data.tables.conll import looks_like_conll, read_conll
 from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
 from ic_tool.data.tables.roles import Roles, find_roles
+from ic_tool.data.tables.score_columns import USUAL_TRUTHS, truth_columns, with_finite_masks
 from ic_tool.data.tables.table import DataTable
 from ic_tool.data.tables.typed_files import read_json_lines, read_parquet, read_saved_dataset
 from ic_tool.data.tables.word_lists import USUAL_TAGS, holds_lists
@@ -60,8 +61,8 @@ class TableSet:
                     f'{self.place}: "{argument}" under "inputs" is not an argument of the model. '
                     f"{suggestion(argument, signature.names)}"
                 )
-        roles = find_roles(table, self.spec, self._stated_targets or self._usual_target(table))
-        if len(roles.features) > 1 and not self._stated_inputs:
+        roles = find_roles(table, self.spec, self._stated_targets or self._usual_target(table), self.model.scores)
+        if len(roles.features) > 1 and not self._stated_inputs and not self.model.scores:
             self.messages.note(f"{table.name}: the features go in in the file's order: {listing(roles.features)}.")
         return roles
 
@@ -89,7 +90,8 @@ class TableSet:
             read = read_saved_dataset if path.is_dir() else read
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += () if is_labelled else self.roles.inputs
-            self._tables[path] = read(path, self.spec.table, wanted, self.messages)
+            table = read(path, self.spec.table, (*wanted, *USUAL_TRUTHS * bool(self.model.scores)), self.messages)
+            self._tables[path] = with_finite_masks(table) if self.model.scores is ScoreKind.LOGITS else table
         return self._tables[path]
 
     def _usual_target(self, table: DataTable) -> tuple[str, ...]:
@@ -101,6 +103,8 @@ class TableSet:
         usual = tuple(name.strip() for name in table.names if name_key(name) in _USUAL_TARGETS)
         lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
+        if not usual and self.model.scores and (truths := truth_columns(table)):
+            return truths
         if len(usual) != 1:
             raise InputError(
                 f"{table.name}: which column is the target? It has {listing(table.names, 20)}. Pass --target COLUMN, "
