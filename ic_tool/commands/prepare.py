@@ -23,8 +23,10 @@ from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
 from ic_tool.features.capture import Capturer
+from ic_tool.matching.grid import GridMatcher
+from ic_tool.matching.rows import RowMatcher
+from ic_tool.matching.words import WordMatcher
 from ic_tool.pipeline.checks.inputs import check_feeding
-from ic_tool.pipeline.positions.predictor import PositionPredictor
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.report.text import counted
 from ic_tool.tasks.choose_task import suits_activation
@@ -78,7 +80,8 @@ def prepare_capturer(
 
 def prepare_like(run: Run, model: Model, original: Predictor, rows: Rows) -> Predictor:
     """For a changed copy of the original's model."""
-    return _predictor(run, _studied(run, model, rows, original.capturer.preprocessing), original.labelling)
+    copy = _predictor(run, _studied(run, model, rows, original.capturer.preprocessing), original.labelling)
+    return original.with_capturer(copy.capturer)
 
 
 def network_of(capturer: Capturer) -> Network:
@@ -111,7 +114,12 @@ def _predictor(run: Run, capturer: Capturer, labelling: Labelling) -> Predictor:
     network = network_of(capturer)
     if not suits_activation(network.name, labelling.task, network.activation, run.messages):
         capturer = replace(capturer, backend=network.with_its_activation())
-    return (PositionPredictor if labelling.position_axes else Predictor)(capturer, labelling, seed=run.seed)
+    return _matched(run, capturer, labelling)
+
+
+def _matched(run: Run, capturer: Capturer, labelling: Labelling) -> Predictor:
+    by_position = WordMatcher if capturer.preprocessing.tokenizer else GridMatcher
+    return Predictor((by_position if labelling.position_axes else RowMatcher)(capturer, labelling, run.seed))
 
 
 def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = None) -> Labelling:
@@ -130,8 +138,7 @@ def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = N
 
 def _row_losses(run: Run, capturer: Capturer, rows: Rows) -> Tensor:
     labelling, quiet = _labelling(run, capturer), replace(capturer, progress=silent) if len(rows) < 100 else capturer
-    predictor = (PositionPredictor if labelling.position_axes else Predictor)(quiet, labelling)
-    return predictor.row_losses(rows, "Trying a preprocessing")
+    return _matched(run, quiet, labelling).row_losses(rows, "Trying a preprocessing")
 
 
 def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[str, ...]]) -> None:

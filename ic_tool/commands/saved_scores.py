@@ -25,6 +25,7 @@ from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
 from ic_tool.fit.smoothing import fit_smoothing
+from ic_tool.matching.rows import RowMatcher
 from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
@@ -73,7 +74,7 @@ class ScoreMaps:
 
         def smoothed(share: float) -> Predictor:
             backend = replace(_scores_of(predictor), smoothing=share)
-            return replace(predictor, capturer=replace(predictor.capturer, backend=backend, progress=silent))
+            return predictor.with_capturer(replace(predictor.capturer, backend=backend, progress=silent))
 
         return smoothed(fit_smoothing(lambda share: smoothed(share).predict(rows, "Smoothing")))
 
@@ -101,7 +102,7 @@ class ScoreMaps:
             say = run.messages.note if fitting else partial(run.messages.doubt, Doubt.INPUTS)
             say(f"{fault}. Their true loss is infinite, and counts as 36. {_SMOOTHED if fitting else _SMOOTH_THEM}")
         backend = replace(backend, has_masks=has_masks, smoothing=smoothing)
-        return Predictor(run.capturer(backend, Preprocessing()), labelling)
+        return Predictor(RowMatcher(run.capturer(backend, Preprocessing()), labelling))
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

@@ -18,7 +18,7 @@ class Chunk:
 
     features: Tensor  # (rows, width), float32; float64 from a float64 model
     targets: Tensor  # as in Predictions
-    positions: Tensor  # (rows,) int64: places in the split, the same however it is chunked or sharded
+    row_numbers: Tensor  # (rows,) int64: places in the split, the same however it is chunked or sharded
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +26,15 @@ class Features:
     """Chunks in memory or on disk. A sum over them goes through `total`, which makes it right under torchrun."""
 
     loaders: tuple[Callable[[], Chunk], ...]  # may be empty on a rank with no rows
-    rows: int  # over all ranks; positions run from 0 to rows - 1
+    rows: int  # over all ranks; row numbers run from 0 to rows - 1
     width: int
     sharded: bool = False  # other ranks hold the other rows; only training rows ever are
-    groups: Tensor | None = None  # (rows,): for each row, the position of the first of its group
+    groups: Tensor | None = None  # (rows,): for each row, the number of the first of its group
     weights: Tensor | None = None  # (rows,) float64
     times: Tensor | None = None  # (rows,) int64
-    images: int | None = None  # or sentences, where the rows are positions in those
+    labels: Tensor | None = None  # the targets of all rows, in the data's units
+    owners: Tensor | None = None  # as in Predictions, and the next too
+    is_sample: bool = False
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

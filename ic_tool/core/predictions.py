@@ -1,8 +1,9 @@
 """What a predictor said about some rows, beside the truth."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,32 +15,29 @@ from ic_tool.core.deployment import ALWAYS_IGNORED, TrainedLoss
 
 MASKED = -1e4  # a logit as low as this marks an option that the row does not have
 _SAMPLE_CELLS = 2**22
+_MOST_TYPICAL = 10_000
 
 
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """Classifiers' outputs are always logits, never probabilities, so nothing has to guess which it has."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Units:
+    """What means, intervals and folds count. Here a row is one decision, as each labelled pixel or word is."""
 
-    task: Task
-    outputs: Tensor  # (rows, outputs), float64: logits, or regression values in the data's own units
-    targets: Tensor  # (rows,) int64 for one class a row; else (rows, outputs) float64, as soft labels are too
     groups: Tensor | None = None  # (rows,) int64: rows with one value are not independent of each other
     weights: Tensor | None = None  # (rows,) float64
-    loss: TrainedLoss = field(default_factory=TrainedLoss)  # as in Labelling
-    threshold: float | None = None  # two classes: the probability from which a row is called positive
     strata: Tensor | None = None  # (rows,) int64: the classes, where weights have fixed their shares
+    counts: Tensor | None = None  # (rows,) float64: how many decisions each is the mean of. Its weight is their sum
+    owners: Tensor | None = None  # (rows,) int64, rising: the image or sentence that each is in
+
+    @staticmethod
+    def of(rows: int, groups: Tensor | None, weights: Tensor | None) -> "Units":
+        return Units(groups=groups, weights=torch.ones(rows, dtype=torch.float64) if weights is None else weights)
 
     def __len__(self) -> int:
-        return self.outputs.shape[0]
+        return len(cast(Tensor, self.weights))
 
-    def take(self, rows: Tensor | slice) -> "Predictions":
-        groups, weights = (None if each is None else each[rows] for each in (self.groups, self.weights))
-        outputs, targets = self.outputs[rows], self.targets[rows]
-        return replace(self, outputs=outputs, targets=targets, groups=groups, weights=weights, strata=None)
-
-    def without_values(self) -> "Predictions":
-        """Only the groups and weights, which are cheap to take rows of."""
-        return replace(self, outputs=self.outputs[:, :0], targets=self.outputs[:, :0])
+    @property
+    def decisions(self) -> int:
+        return len(self) if self.counts is None else round(float(self.counts.sum()))
 
     @cached_property
     def relative_weights(self) -> NDArray[np.float64] | None:
@@ -58,11 +56,82 @@ class Predictions:
         by_row = values if values.ndim == 1 else values.mean(axis=1)
         return float(np.average(by_row, weights=self.relative_weights))
 
+
+@dataclass(frozen=True, eq=False)
+class Predictions(Units):
+    """Classifiers' outputs are always logits, never probabilities, so nothing has to guess which it has."""
+
+    task: Task
+    outputs: Tensor  # (rows, outputs), float64: logits, or regression values in the data's own units
+    targets: Tensor  # (rows,) int64 for one class a row; else (rows, outputs) float64, as soft labels are too
+    _: KW_ONLY
+    loss: TrainedLoss = field(default_factory=TrainedLoss)  # as in Labelling
+    threshold: float | None = None  # two classes: the probability from which a row is called positive
+    is_sample: bool = False  # of more decisions, which its weights make up for
+
+    def __len__(self) -> int:
+        return self.outputs.shape[0]
+
+    @property
+    def one_by_one(self) -> "Predictions | None":
+        """For the figures that are no sums."""
+        return self
+
+    def take(self, rows: Tensor | slice) -> "Predictions":
+        names = ("outputs", "targets", "groups", "weights", "counts", "owners")
+        taken = {name: each[rows] for name in names if (each := getattr(self, name)) is not None}
+        return replace(self, strata=None, **taken)
+
+    def column(self, output: int) -> "Predictions":
+        return replace(self, outputs=self.outputs[:, output, None], targets=self.targets[:, output, None])
+
+    def without_values(self) -> "Predictions":
+        """Only the units, which are cheap to take rows of."""
+        units = {each.name: getattr(self, each.name) for each in fields(Units)}
+        return Predictions(self.task, self.outputs[:, :0], self.outputs[:, :0], **units)
+
     def thinned(self, most: int = 2**31) -> "Predictions":
         """Enough rows to see a gross fault, at a cost that does not grow."""
         if len(self) <= (rows := min(max(_SAMPLE_CELLS // max(self.outputs.shape[1], 32), 1000), most)):
             return self
         return self.take(torch.from_numpy(np.random.default_rng(0).choice(len(self), rows, replace=False)))
+
+    def typical(self) -> "Predictions":
+        """For checks that take no weights."""
+        if (rows := self.one_by_one) is None or not rows.is_sample or rows.weights is None:
+            return self
+        chosen = systematic_sample(rows.weights * min(len(rows), _MOST_TYPICAL) / rows.weights.sum(), 0)
+        return replace(rows.take(chosen), weights=None, is_sample=False)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pooled(Predictions):
+    """Too many decisions to keep. Each row here stands for those of one image that no sum tells apart.
+
+    Only for a yes or a no are there outputs: the log-odds of the mean probability.
+    """
+
+    means: Mapping[str, Tensor]  # (rows, labels) each
+    sample: Predictions | None = None
+
+    @property
+    def one_by_one(self) -> Predictions | None:
+        return self.sample
+
+    def take(self, rows: Tensor | slice) -> Predictions:
+        means = {name: each[rows] for name, each in self.means.items()}
+        return replace(cast(Pooled, super().take(rows)), means=means, sample=None)
+
+    def column(self, output: int) -> Predictions:
+        means = {name: each[:, output, None] for name, each in self.means.items()}
+        return replace(cast(Pooled, super().column(output)), means=means, sample=None)
+
+
+def systematic_sample(chances: Tensor, seed: int) -> Tensor:
+    """Each place appears as often as its chance says, to within one."""
+    ends, start = chances.cumsum(0), torch.rand(1, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    marks = start + torch.arange(int(ends[-1]) + 1)
+    return torch.searchsorted(ends, marks[marks < ends[-1]], right=True)
 
 
 def joined(first: Predictions, second: Predictions) -> Predictions:
@@ -72,7 +141,9 @@ def joined(first: Predictions, second: Predictions) -> Predictions:
         parts = [torch.nn.functional.one_hot(each, classes).double() if each.ndim == 1 else each for each in parts]
     weights = None if first.weights is None or second.weights is None else torch.cat([first.weights, second.weights])
     outputs = torch.cat([first.outputs, second.outputs])
-    return replace(first, outputs=outputs, targets=torch.cat(parts), groups=None, weights=weights, strata=None)
+    return replace(
+        first, outputs=outputs, targets=torch.cat(parts), groups=None, weights=weights, strata=None, owners=None
+    )
 
 
 @dataclass(frozen=True)

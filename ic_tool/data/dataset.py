@@ -158,14 +158,22 @@ class Dataset:
                 f"{source.name}: the labels are one for each pixel or word, but the model gives one vector for a "
                 "whole row. Give each row one class, one number or one vector of numbers; or choose another --head."
             )
-        transform, loss = self.deployment.target_transform, parse_loss(self.deployment.loss or "log")
-        is_regression = loss.name not in CLASSIFIER_LOSSES
-        task = task or self.task or (Task.REGRESSION if self.target_scale or transform or is_regression else None)
         namer = ClassNamer(
             self.name, self._held_out_first, self.classes, tuple(model_classes or ()) or None, self.messages
         )
-        labelling = replace(choose_labelling(namer, task, outputs, activation), ignored=self.ignored)
+        labelling = replace(choose_labelling(namer, self._stated(task), outputs, activation), ignored=self.ignored)
         self._describe_gaps(labelling)
+        return self._as_trained(labelling)
+
+    def _stated(self, task: Task | None) -> Task | None:
+        is_regression = parse_loss(self.deployment.loss or "log").name not in CLASSIFIER_LOSSES
+        is_regression = is_regression or bool(self.target_scale or self.deployment.target_transform)
+        return task or self.task or (Task.REGRESSION if is_regression else None)
+
+    def _as_trained(self, labelling: Labelling) -> Labelling:
+        """With a regression's loss and units."""
+        transform, loss = self.deployment.target_transform, parse_loss(self.deployment.loss or "log")
+        is_regression = loss.name not in CLASSIFIER_LOSSES
         if task_of(labelling).has_classes:
             settings = {
                 '"target_scale"': self.target_scale,
@@ -196,8 +204,9 @@ class Dataset:
         tagged = [TagList(each.name, each.tags) for each in self._held_out_first if each.tags]
         namer = ClassNamer(self.name, tagged, self.classes, facts.classes or None, self.messages)
         first = [source.label_map(each) for each in range(0, len(source), max(1, len(source) // _MAPS_SAMPLED))]
-        task = Task.REGRESSION if self.target_scale or self.deployment.target_transform else task
-        return label_positions(namer, task or self.task, facts, outputs, activation, first, self.ignored)
+        return self._as_trained(
+            label_positions(namer, self._stated(task), facts, outputs, activation, first, self.ignored)
+        )
 
     def _describe_gaps(self, labelling: Labelling) -> None:
         source = self._held_out_first[0]
@@ -210,7 +219,8 @@ class Dataset:
     def _scaled(self, labelling: Labelling) -> Labelling:
         from ic_tool.data.scales import target_scale
 
-        training = (lambda: self.split(Split.TRAIN).targets(labelling).numpy()) if Split.TRAIN in self.given else None
+        has_targets = Split.TRAIN in self.given and not labelling.position_axes
+        training = (lambda: self.split(Split.TRAIN).targets(labelling).numpy()) if has_targets else None
         scale = target_scale(self.name, self.target_scale, len(labelling.names), training)
         mean, std = task_of(labelling).output_scale(scale.mean, scale.std)
         return replace(labelling, target_mean=mean, target_std=std)

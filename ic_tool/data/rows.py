@@ -84,6 +84,9 @@ class Rows:
         """(rows,) int64, from all that the model gets."""
         return _as_tensor(self._inputs)
 
+    def label_ids(self) -> Tensor:
+        return _as_tensor(self._labels)
+
     def copy_ids(self, *, labelled: bool = False) -> Tensor:
         """(rows,) int64: an id that depends on no copy and no form of the data, unless rows agree by chance."""
         if (

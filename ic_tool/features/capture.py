@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.backends.backend import PROBE_ROWS, Backend
@@ -68,7 +70,7 @@ class Capturer:
             for number in range(count):
                 if rank == ranks.index():
                     chunk = own[number]()
-                    ranks.agree((chunk.features, chunk.targets.clone(), chunk.positions), rank)
+                    ranks.agree((chunk.features, chunk.targets.clone(), chunk.row_numbers), rank)
                     loaders.append(own[number])
                 else:
                     loaders.append(self.store.keep(Chunk(*ranks.agree((torch.empty(0),) * 3, rank))))
@@ -91,10 +93,21 @@ class Capturer:
             for block in self._run(rows.take(missing + start), advance) if len(missing) else ():
                 places, missing = missing[: len(block)], missing[len(block) :]
                 features[places] = block
-                if entry and not self._write_entry(entry, ids[places + start], block, len(rows)):
+                if entry and not self.write(entry, ids[places + start], block, len(rows)):
                     entry = None
             refuse_non_finite(self.backend.name, features, rows, start)
             yield range(first + span.start, first + span.stop), features
+        self.trim()
+
+    def can_cache(self, rows: Rows) -> bool:
+        return bool(self.cache and rows.cache_scope() and self._digest)
+
+    def entry(self, rows: Rows, key: str, width: int, dtype: np.dtype[Any], ids: NDArray[np.int64]) -> CacheEntry:
+        assert self.cache is not None
+        name = hashlib.sha256(f"{self._digest} {rows.cache_scope()}{key}".encode()).hexdigest()[:32]
+        return CacheEntry(self.cache.root / name, self.backend.name, width, dtype, ids)
+
+    def trim(self) -> None:
         if self.cache and self._digest:
             self.cache.trim()
 
@@ -109,13 +122,11 @@ class Capturer:
             yield torch.cat(block)
 
     def _open_entry(self, rows: Rows) -> tuple[CacheEntry | None, Tensor]:
-        scope = rows.cache_scope()
-        if self.cache is None or scope is None or self._digest is None:
+        if not self.can_cache(rows):
             return None, torch.empty(0)
-        folder = self.cache.root / hashlib.sha256(f"{self._digest} {scope}".encode()).hexdigest()[:32]
         ids = rows.input_ids()
         dtype = torch.empty(0, dtype=self.backend.feature_dtype).numpy().dtype
-        entry = CacheEntry(folder, self.backend.name, self.backend.head.width, dtype, ids.numpy())
+        entry = self.entry(rows, "", self.backend.head.width, dtype, ids.numpy())
         # The key cannot see everything, such as a file that the model's own file imports. A few rows run again do.
         if len(known := entry.present()[:PROBE_ROWS]):
             fresh = torch.cat(list(self._run(rows.take(torch.from_numpy(known)), lambda steps: None)))
@@ -125,7 +136,7 @@ class Capturer:
                 entry.discard()
         return entry, ids
 
-    def _write_entry(self, entry: CacheEntry, ids: Tensor, features: Tensor, rows: int) -> bool:
+    def write(self, entry: CacheEntry, ids: Tensor, features: Tensor, rows: int) -> bool:
         assert self.cache is not None
         if rows * features[0].nbytes > self.cache.capacity:
             return True  # it would only push everything else out, and then itself

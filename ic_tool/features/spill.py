@@ -38,7 +38,7 @@ class ChunkStore:
             ) from error
         if (start + features.nbytes) // _BYTES_BETWEEN_TRIMS > start // _BYTES_BETWEEN_TRIMS:
             _release_freed_memory()
-        return partial(self._load, start, features.shape, features.dtype, chunk.targets, chunk.positions)
+        return partial(self._load, start, features.shape, features.dtype, chunk.targets, chunk.row_numbers)
 
     def _release(self, size: int) -> None:
         self._left += size
@@ -55,7 +55,7 @@ class ChunkStore:
             data = data[self._file.write(data) :]
         return start
 
-    def _load(self, start: int, shape: torch.Size, dtype: torch.dtype, targets: Tensor, positions: Tensor) -> Chunk:
+    def _load(self, start: int, shape: torch.Size, dtype: torch.dtype, targets: Tensor, numbers: Tensor) -> Chunk:
         assert self._file is not None
         features = torch.empty(shape, dtype=dtype)
         self._file.seek(start)
@@ -64,7 +64,7 @@ class ChunkStore:
             if not (size := self._file.readinto(space)):
                 raise OSError("the file of spilled features ends early")
             space = space[size:]
-        return Chunk(features, targets, positions)
+        return Chunk(features, targets, numbers)
 
 
 def _release_freed_memory() -> None:

@@ -77,8 +77,8 @@ class FeatureBlocks:
         def read() -> Iterator[Block]:
             for chunk in features:
                 targets = chunk.targets.to(dtype) if chunk.targets.is_floating_point() else chunk.targets
-                own = None if weights is None else weights[chunk.positions]
-                yield Block(chunk.features.to(dtype), targets, draws[chunk.positions].long(), own)
+                own = None if weights is None else weights[chunk.row_numbers]
+                yield Block(chunk.features.to(dtype), targets, draws[chunk.row_numbers].long(), own)
 
         return FeatureBlocks(
             read,

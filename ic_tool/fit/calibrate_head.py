@@ -118,7 +118,11 @@ def calibrate_head(
     training = prepared(train if needs_training_rows(options, scale_only) else None, TRAINING)
     held_out = prepared(validation, VALIDATION)
     fitting, dependence = training or held_out, design_effect(held_out, head) if held_out else 1.0
-    keeps_overlap, images = bool(labelling.position_axes) and mode == AUTO, validation.images if validation else None
+    owners = validation.owners if validation else None
+    keeps_overlap, images = (
+        owners is not None and mode == AUTO and task.has_classes,
+        None if owners is None else int(owners.max()) + 1,
+    )
     scorer = Scorer(loss, head.outputs, options.temperature and task.has_classes, dependence, keeps_overlap, images)
     scorer = replace(
         scorer,

@@ -27,7 +27,7 @@ def _error_bounds(task: TaskDefinition, head: Head, features: Features) -> tuple
     for chunk in features:
         errors = loss.errors(head.logits(chunk.features).T, chunk.targets)
         if features.weights is not None:
-            errors = errors * features.weights[chunk.positions] / features.weights.mean()
+            errors = errors * features.weights[chunk.row_numbers] / features.weights.mean()
         sums += torch.stack([errors.sum(), errors.square().sum()])
     mean, square = (features.total(sums) / features.rows).tolist()
     margin = _STANDARD_ERRORS * math.sqrt(max(square - mean**2, 0.0) / features.rows)

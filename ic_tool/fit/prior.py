@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from scipy.optimize import minimize
 from torch import Tensor
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Pooled, Predictions
 from ic_tool.fit.scoring import CAUTION
 from ic_tool.metrics.intervals import few_groups, share_interval
 from ic_tool.metrics.outcomes import Floats
@@ -44,8 +44,11 @@ def weighted_to(prior: Prior | None, predictions: Predictions) -> Predictions:
     """Of any task with one class a row."""
     if prior is None:
         return predictions
+    if isinstance(predictions, Pooled) and predictions.sample:
+        predictions = replace(predictions, sample=weighted_to(prior, predictions.sample))
     rows = task_of(predictions).by_class(predictions)
-    weights = (torch.tensor(prior.shares, dtype=torch.float64) / class_shares(rows))[rows.targets]
+    own = torch.bincount(rows.targets, _weights(rows), len(prior.shares)) / len(rows)
+    weights = (torch.tensor(prior.shares, dtype=torch.float64) / own)[rows.targets]
     return replace(predictions, weights=weights * _weights(rows), strata=rows.targets)
 
 

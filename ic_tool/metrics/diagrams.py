@@ -26,16 +26,24 @@ def scatter_sample(predictions: Predictions, seed: int) -> Scatter:
     return Scatter(tuple(predicted[sample].tolist()), tuple(actual[sample].tolist()))
 
 
-def change_histogram(changes: Floats) -> Histogram:
+def change_histogram(changes: Floats, rows: Predictions) -> Histogram:
+    """`changes` is (labels, rows), one by one."""
+    weights, sample = None, rows.one_by_one
+    if sample is not None and sample is not rows:
+        weights = np.broadcast_to(
+            weigh(np.full(len(sample), rows.decisions / len(sample)), sample.relative_weights), changes.shape
+        )
     reach = max(float(changes.max()), -float(changes.min())) or 1.0
-    counts, edges = np.histogram(changes, _CHANGE_BINS, (-reach, reach))
-    return Histogram(tuple(edges.tolist()), tuple(counts.tolist()), float(changes.mean()))
+    counts, edges = np.histogram(changes, _CHANGE_BINS, (-reach, reach), weights=weights)
+    return Histogram(
+        tuple(edges.tolist()), tuple(map(round, counts.tolist())), float(np.average(changes, weights=weights))
+    )
 
 
 def confidence_bins(outcomes: Outcomes, predictions: Predictions, bins: int) -> tuple[Bin, ...]:
     places = np.array([equal_width(each, bins) for each in outcomes.confidence], dtype=np.int16)
     places = places if outcomes.known is None else np.where(outcomes.known, places, bins)  # past the last, so not shown
-    found = dict(_bins(places, outcomes.confidence, outcomes.correct, predictions, shares=True))
+    found = dict(_bins(places, outcomes.confidence, outcomes.correct, predictions, outcomes.known, shares=True))
     empty = Bin(0, 0, 0, math.nan, math.nan, UNKNOWN)
     return tuple(replace(found.get(index, empty), low=index / bins, high=(index + 1) / bins) for index in range(bins))
 
@@ -59,13 +67,22 @@ def regression_bins(predictions: Predictions, bins: int) -> tuple[Bin, ...]:
 
 
 def _bins(
-    places: NDArray[Any], predicted: Floats, actual: Credit, predictions: Predictions, *, shares: bool
+    places: NDArray[Any],
+    predicted: Floats,
+    actual: Credit,
+    predictions: Predictions,
+    known: Credit | None = None,
+    *,
+    shares: bool,
 ) -> Iterator[tuple[int, Bin]]:
     """Those that have rows. The arrays are (decisions, rows)."""
     for index in np.flatnonzero(sum(np.bincount(each, minlength=places.max() + 1) for each in places)).tolist():
         inside = np.flatnonzero(places == index)
         claims, truths = predicted.ravel()[inside], actual.ravel()[inside].astype(np.float64)
         rows = predictions.without_values().take(torch.from_numpy(inside % len(predictions)))
+        if known is not None and rows.counts is not None and rows.weights is not None:
+            share = torch.from_numpy(known.ravel()[inside])
+            rows = replace(rows, counts=rows.counts * share, weights=share * rows.weights)
         truth = rows.mean(truths)
         if not shares:
             interval = mean_interval(truth, by_group(rows, truths))
@@ -73,7 +90,7 @@ def _bins(
             interval = share_interval(truth, len(rows))
         else:
             interval = accuracy_interval(by_group(rows, truths), grouped=rows.groups is not None)
-        yield index, Bin(float(claims.min()), float(claims.max()), len(rows), rows.mean(claims), truth, interval)
+        yield index, Bin(float(claims.min()), float(claims.max()), rows.decisions, rows.mean(claims), truth, interval)
 
 
 def _pooled(predictions: Predictions) -> tuple[Floats, Floats]:

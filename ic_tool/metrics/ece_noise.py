@@ -7,19 +7,16 @@ all of them when ECE is within its noise floor.
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import starmap
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Units
 from ic_tool.metrics.bins import equal_width
 from ic_tool.metrics.intervals import UNKNOWN, few_groups
-from ic_tool.metrics.outcomes import Credit, Floats, Integers, Outcomes, weigh
+from ic_tool.metrics.outcomes import Floats, Integers, Outcomes, weigh
 from ic_tool.metrics.values import Interval, NoiseFloor
 
 _DRAWS = 1000
@@ -36,71 +33,38 @@ class EceNoise:
     overall: tuple[str, str] = ("mean_confidence", "accuracy")  # the figures that ECE is at least the gap between
 
 
-@dataclass(frozen=True, eq=False)
-class BinSums:
-    """Of one label's decisions, with weights w whose mean is 1."""
-
-    gaps: Floats  # (groups, bins): w × (confidence - correct)
-    doubts: Floats  # (3, bins): w d, w² d and w² d², where d is the chance of the bin's rarer outcome
-
-
-def ece_noise(outcomes: Outcomes, predictions: Predictions, ece: float, bins: int, seed: int) -> EceNoise:
-    generator = np.random.default_rng(seed % 2**64)
-    group = pools(predictions, generator)
-    sizes = np.bincount(group, predictions.relative_weights)
-
-    def sums(confidence: Floats, correct: Credit, weights: Floats | None) -> BinSums:
-        place = equal_width(confidence, bins)
-        doubt = weigh(rarer_outcome(confidence, place, bins), weights)
-        gaps = np.bincount(group * bins + place, weigh(confidence - correct, weights), len(sizes) * bins)
-        doubts = [np.bincount(place, each, bins) for each in (doubt, weigh(doubt, weights), np.square(doubt))]
-        return BinSums(np.asarray(gaps, np.float64).reshape(-1, bins), np.array(doubts))
-
-    labels = starmap(sums, outcomes.by_label(predictions))
-    return noise_of_sums(labels, sizes, ece, seed, generator, grouped=predictions.groups is not None)
-
-
-def rarer_outcome(confidence: Floats, place: Integers, bins: int) -> Floats:
-    return np.where(2 * (place + 1) <= bins, confidence, 1 - confidence)
-
-
-def pools(rows: Predictions, generator: np.random.Generator) -> Integers:
-    """Each row's pool, which those of its group share."""
-    if rows.groups is None:
-        return _pooled(len(rows), generator)
-    distinct, group = np.unique(rows.groups.numpy(), return_inverse=True)
-    return _pooled(len(distinct), generator)[group]
-
-
-def _pooled(count: int, generator: np.random.Generator) -> Integers:
-    return np.arange(count) if count <= _GROUPS else generator.integers(_GROUPS, size=count)
-
-
-def noise_of_sums(
-    labels: Iterable[BinSums],
-    sizes: NDArray[Any],
-    ece: float,
-    seed: int,
-    generator: np.random.Generator,
-    *,
-    grouped: bool,
-) -> EceNoise:
-    """`sizes` has each pool's weight."""
+def ece_noise(outcomes: Outcomes, rows: Units, ece: float, bins: int, seed: int) -> EceNoise:
+    generator, grouped = np.random.default_rng(seed % 2**64), rows.groups is not None
+    pool = _pools(rows, generator)
+    sizes = np.bincount(pool, rows.relative_weights)
     errors, floors, decisions = np.zeros((3, _DRAWS)), np.zeros(_DRAWS), 0.0
-    for label in labels:
-        sums = label.gaps[:, label.gaps.any(axis=0)]
+    for confidence, correct, weights, counts in outcomes.by_label(rows):
+        place = equal_width(confidence, bins)
+        cells = np.bincount(pool * bins + place, weigh(confidence - correct, weights), len(sizes) * bins)
+        sums = np.asarray(cells, np.float64).reshape(-1, bins)
+        sums = sums[:, sums.any(axis=0)]
         gaps = sums.sum(axis=0)
         centred = (sums - np.outer(sizes, gaps / sizes.sum())) * (few_groups(len(sizes)) if grouped else 1)
         noise = _multipliers(seed)[: len(sizes)].T @ centred.astype(np.float32)
         unexplained = np.maximum(np.square(gaps) - _NOISE_EXPLAINS * np.square(centred).sum(axis=0), 0)
         for error, guess in zip(errors, (gaps, np.sign(gaps) * np.sqrt(unexplained), 0.0), strict=True):
             error += np.abs(guess + noise).sum(axis=1) - np.abs(guess).sum()
-        floors += _gaps_if_calibrated(label.doubts, generator)
+        rarer = np.where(2 * (place + 1) <= bins, confidence, 1 - confidence)
+        each = weights if counts is None else weigh(1 / counts.clip(min=1), weights)  # the weight of one decision
+        doubts = (doubt := weigh(rarer, weights)), weigh(doubt, each), weigh(doubt * rarer, each)
+        floors += _gaps_if_calibrated(np.array([np.bincount(place, own, bins) for own in doubts]), generator)
         decisions += float(sizes.sum())
     if grouped and errors[2].mean() > floors.mean():  # rows of a group err together, which only the data can show
         floors = errors[2]
     floor = NoiseFloor(float(floors.mean()) / decisions, float(np.quantile(floors, 0.975)) / decisions + _ROUNDING)
     return EceNoise(errors[[0, 2 if ece <= floor.high else 1]] / decisions, floor)
+
+
+def _pools(rows: Units, generator: np.random.Generator) -> Integers:
+    """Each row's pool, which those of its group share."""
+    group = np.arange(len(rows)) if rows.groups is None else np.unique(rows.groups.numpy(), return_inverse=True)[1]
+    count = int(group.max()) + 1
+    return group if count <= _GROUPS else generator.integers(_GROUPS, size=count)[group]
 
 
 def ece_interval(ece: float, noise: EceNoise, mean_confidence: float, accuracy: Interval) -> Interval:
@@ -127,7 +91,10 @@ def _take_off(value: float, errors: Floats) -> Interval:
 
 
 def _gaps_if_calibrated(doubts: Floats, generator: np.random.Generator) -> Floats:
-    """Draw each bin's mistakes from the binomial with their mean and variance, were every confidence true."""
+    """Draw each bin's mistakes from the binomial with their mean and variance, were every confidence true.
+
+    `doubts` is (3, bins): the sums of w d, w² d and w² d², where d is the chance of the bin's rarer outcome.
+    """
     total, twice_weighted, squares = doubts[:, doubts[2] > 0]
     weight = twice_weighted / total  # of a typical mistake
     expected, squares = total / weight, squares / np.square(weight)

@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Pooled, Predictions, Units
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.ece_noise import EceNoise, ece_change_interval, ece_interval
 from ic_tool.metrics.intervals import accuracy_change_interval, accuracy_interval, few_groups, mean_interval
-from ic_tool.metrics.outcomes import Floats, Outcomes, weigh
+from ic_tool.metrics.outcomes import Flags, Floats, Outcomes, weigh
 from ic_tool.metrics.values import Comparison, Decisions, Interval, Measurement
+
+CHANGES = ("changed", "put_right", "put_wrong")  # as in Decisions
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,29 +23,28 @@ class Evidence:
 
     predictions: Predictions
     metrics: Mapping[str, float]
-    influence: Mapping[str, Floats]  # (rows,) each: the figure varies as this does on average
-    claims: Floats  # each decision's confidence, or each predicted value
+    influence: Mapping[str, Floats]  # from `by_group`: the figure varies as the mean of this does
+    claims: Floats  # (labels, rows), one by one: each decision's confidence, or each predicted value
     outcomes: Outcomes | None = None
     noise: Mapping[str, EceNoise] = field(default_factory=dict)  # for each kind of ECE that has an interval
     cases: Mapping[str, int] = field(default_factory=dict)  # for each figure that is a share, the rows it is one of
 
-    def by_group(self, influence: Floats) -> Floats:
-        return by_group(self.predictions, influence)
-
     def interval(self, name: str) -> Interval:
-        values = self.by_group(self.influence[name])
-        if name == "observed_expected" and np.isfinite(
-            self.metrics[name]
-        ):  # as unsure as the rate, where that is 0 too
-            expected = self.metrics["mean_probability"]
-            rate = accuracy_interval(values * expected, grouped=self.predictions.groups is not None)
-            return Interval(rate.low / expected, rate.high / expected)
-        if name not in ("accuracy", *self.cases) or not np.isfinite(self.metrics[name]):
+        values, grouped = self.influence[name], self.predictions.groups is not None
+        if name not in ("accuracy", "observed_expected", *self.cases) or not np.isfinite(self.metrics[name]):
             return mean_interval(self.metrics[name], values)
-        return accuracy_interval(values, grouped=self.predictions.groups is not None, cases=self.cases.get(name))
+        if name == "observed_expected":  # as unsure as the rate, where that is 0 too
+            expected = self.metrics["mean_probability"]
+            rate = accuracy_interval(values * expected, grouped=grouped)
+            return Interval(rate.low / expected, rate.high / expected)
+        return accuracy_interval(values, grouped=grouped, cases=self.cases.get(name))
 
 
-def by_group(rows: Predictions, influence: Floats) -> Floats:
+def by_groups(rows: Units, influence: Mapping[str, Floats]) -> dict[str, Floats]:
+    return {name: by_group(rows, each) for name, each in influence.items()}
+
+
+def by_group(rows: Units, influence: Floats) -> Floats:
     """One value for each independent unit. Their mean is the rows' weighted mean, and varies as it does."""
     weights = rows.relative_weights
     if (rows.groups is None and weights is None) or not np.isfinite(mean := rows.mean(influence)):
@@ -57,7 +59,7 @@ def by_group(rows: Predictions, influence: Floats) -> Floats:
     return np.asarray(mean + sums * len(sums) / len(influence))
 
 
-def standard_error(rows: Predictions, values: Floats) -> float:
+def standard_error(rows: Units, values: Floats) -> float:
     """Of `rows.mean(values)`. Infinite where the rows are one group."""
     units = by_group(rows, values)
     return float(units.std() / len(units) ** 0.5 * few_groups(len(units))) if len(units) > 1 else np.inf
@@ -78,40 +80,44 @@ def with_intervals(evidence: Evidence, reference: Evidence | None) -> Measuremen
 
 def _compare(evidence: Evidence, reference: Evidence) -> Comparison:
     differences = {name: value - reference.metrics[name] for name, value in evidence.metrics.items()}
-    decisions = None
-    if evidence.outcomes is not None and reference.outcomes is not None:
-        decisions = _changed_decisions(evidence.outcomes, reference.outcomes)
-    intervals = {}
+    rows, intervals = evidence.predictions, {}
     for name in _names_with_intervals(evidence):
         if name in evidence.noise:
-            rows = len(evidence.predictions)
-            intervals[name] = ece_change_interval(differences[name], evidence.noise[name], reference.noise[name], rows)
+            noises = evidence.noise[name], reference.noise[name]
+            intervals[name] = ece_change_interval(differences[name], *noises, len(evidence.influence["nll"]))
             continue
         with np.errstate(invalid="ignore"):  # an infinite loss on both sides
-            change = evidence.by_group(evidence.influence[name] - reference.influence[name])
+            change = evidence.influence[name] - reference.influence[name]
         if name != "accuracy" or evidence.outcomes is None:
             intervals[name] = mean_interval(differences[name], change)
-        elif not change.any() and _differ_by_temperature(evidence.predictions, reference.predictions):
+        elif not (np.abs(change) > _ROUNDING).any() and _differ_by_temperature(rows, reference.predictions):
             intervals[name] = Interval(0.0, 0.0)
         else:
-            intervals[name] = accuracy_change_interval(change, decisions=len(evidence.claims))
-    return Comparison(differences, intervals, decisions)
+            labels = len(evidence.outcomes.choice)
+            step = np.clip(np.abs(change).max() * labels, len(change) / rows.decisions, 1)
+            intervals[name] = accuracy_change_interval(change, float(step) / labels)
+    return Comparison(differences, intervals, _changed_decisions(evidence, reference))
 
 
-def _changed_decisions(after: Outcomes, before: Outcomes) -> Decisions:
-    return Decisions(
-        changed=int(np.count_nonzero(after.choice != before.choice)),
-        put_right=int(np.count_nonzero(after.correct > before.correct)),
-        put_wrong=int(np.count_nonzero(after.correct < before.correct)),
-    )
+def changes_between(after: Outcomes, before: Outcomes) -> tuple[Flags, Flags, Flags]:
+    """Masks of the decisions, in the order of CHANGES."""
+    return after.choice != before.choice, after.correct > before.correct, after.correct < before.correct
+
+
+def _changed_decisions(evidence: Evidence, reference: Evidence) -> Decisions | None:
+    if evidence.outcomes is None or reference.outcomes is None:
+        return None
+    if isinstance(rows := evidence.predictions, Pooled):  # they were counted before they were pooled
+        return Decisions(*(int(rows.means[name].sum()) if name in rows.means else 0 for name in CHANGES))
+    return Decisions(*(int(each.sum()) for each in changes_between(evidence.outcomes, reference.outcomes)))
 
 
 def _differ_by_temperature(one: Predictions, other: Predictions) -> bool:
     """Then they decide alike on any row, and their accuracies are equal with no doubt at all."""
-    if one.outputs.shape != other.outputs.shape:
+    if one.one_by_one is None or other.one_by_one is None or one.outputs.shape[1] != other.outputs.shape[1]:
         return False
-    step = max(1, one.outputs.numel() // 2**18)
-    first, second = one.outputs[::step].double().flatten(), other.outputs[::step].double().flatten()
+    step = max(1, one.one_by_one.outputs.numel() // 2**18)
+    first, second = (each.outputs[::step].double().flatten() for each in (one.one_by_one, other.one_by_one))
     return torch.equal(first, second) or bool(torch.cosine_similarity(first, second, dim=0) > 1 - 1e-7)
 
 

@@ -3,13 +3,13 @@
 import math
 
 import numpy as np
+from scipy.special import stdtrit
 
 from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.values import Interval
 
 Z = 1.959963984540054
 UNKNOWN = Interval(math.nan, math.nan)
-_SMALL_STUDENT = (12.7062, 4.3027, 3.1824, 2.7764)
 
 
 def mean_interval(value: float, influence: Floats) -> Interval:
@@ -56,16 +56,13 @@ def few_groups(count: int) -> float:
     return _student(count - 1) / Z * math.sqrt(count / (count - 1)) if count > 1 else 1.0
 
 
-def accuracy_change_interval(change: Floats, decisions: int) -> Interval:
-    """Agresti and Min's paired interval: half a decision is added each way, so that few changes prove little."""
+def accuracy_change_interval(change: Floats, step: float) -> Interval:
+    """Agresti and Min's paired interval: half a change of `step` is added each way, so that few prove little."""
     rows, value = len(change) + 2, float(change.mean())
     centre = float(change.sum()) / rows
-    reach = Z * math.sqrt(((float(change @ change) + 1 / decisions**2) / rows - centre**2) / rows)
+    reach = Z * math.sqrt(((float(change @ change) + step**2) / rows - centre**2) / rows)
     return Interval(max(min(centre - reach, value), -1.0), min(max(centre + reach, value), 1.0))
 
 
 def _student(freedom: int) -> float:
-    """The 97.5 % point of Student's t, to three decimals."""
-    if freedom <= len(_SMALL_STUDENT):
-        return _SMALL_STUDENT[freedom - 1]
-    return Z + 2.372271 / freedom + 2.822499 / freedom**2 + 2.555850 / freedom**3 + 1.589534 / freedom**4
+    return float(stdtrit(freedom, 0.975))

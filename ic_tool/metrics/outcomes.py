@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Predictions, Units
 
 Floats: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
@@ -29,15 +29,15 @@ class Outcomes:
     confidence: Floats  # (decisions, rows)
     correct: Credit  # (decisions, rows)
     choice: Integers | Flags  # (decisions, rows): the class, or whether the label was given
-    known: Flags | None = None  # (decisions, rows), where some have no label
+    known: Credit | None = None  # (decisions, rows), where some have no label; if pooled, their share that have one
 
-    def by_row(self, values: NDArray[Any], rows: Predictions) -> Floats:
+    def by_row(self, values: NDArray[Any], rows: Units) -> Floats:
         """From one value a decision, one a row, whose mean is that over the labelled decisions."""
         if self.known is None:
             return np.asarray(values.mean(axis=0))
         return self.over_labelled((values * self.known).mean(axis=0), rows)
 
-    def over_labelled(self, means: Floats, rows: Predictions) -> Floats:
+    def over_labelled(self, means: Floats, rows: Units) -> Floats:
         """The same, from each row's mean in which a decision with no label counted as 0."""
         if self.known is None:
             return means
@@ -45,13 +45,14 @@ class Outcomes:
         mean = rows.mean(means) / share
         return np.asarray(mean + (means - mean * shares) / share)
 
-    def by_label(self, rows: Predictions) -> Iterator[tuple[Floats, Credit, Floats | None]]:
-        """For each label that has any: its confidences, its credits, and their weights, with a mean of 1."""
+    def by_label(self, rows: Units) -> Iterator[tuple[Floats, Credit, Floats | None, Floats | None]]:
+        """For each label that has any: its confidences, its credits, their weights with a mean of 1, their counts."""
+        counts = None if rows.counts is None else rows.counts.numpy()
         for place, pair in enumerate(zip(self.confidence, self.correct, strict=True)):
             if self.known is None:
-                yield *pair, rows.relative_weights
+                yield *pair, rows.relative_weights, counts
             elif (weights := weigh(1.0 * self.known[place], rows.relative_weights)).any():
-                yield *pair, weights / weights.mean()
+                yield *pair, weights / weights.mean(), None if counts is None else counts * self.known[place]
 
     def __len__(self) -> int:
         return len(self.loss)

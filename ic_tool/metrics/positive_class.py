@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Predictions, Units
 from ic_tool.metrics.logistic import best_line, derivatives
 from ic_tool.metrics.outcomes import Flags, Floats, Outcomes, weigh
 
@@ -16,8 +16,8 @@ _LARGEST_MARGIN = 1e4  # an infinite one is a probability of 0 or 1
 _ROUNDING = 1e-9  # a probability that equals the threshold need not give quite the same log-odds
 
 
-def rate_influence(claims: Outcomes, margins: Floats, rows: Predictions) -> dict[str, Floats]:
-    """`claims` are each label's probability and its truth, and `margins` their log-odds. Labels are pooled."""
+def rate_influence(claims: Outcomes, rows: Units) -> dict[str, Floats]:
+    """`claims` are each label's probability and its truth. Labels are pooled."""
     predicted, observed = (claims.by_row(each, rows) for each in (claims.confidence, claims.correct))
     expected = rows.mean(predicted) or math.nan
     ratio = rows.mean(observed) / expected
@@ -25,13 +25,12 @@ def rate_influence(claims: Outcomes, margins: Floats, rows: Predictions) -> dict
         "mean_probability": predicted,
         "base_rate": observed,
         "observed_expected": ratio + (observed - ratio * predicted) / expected,
-        "calibration_slope": _slope(claims, margins, rows),
     }
 
 
 def decision_influence(margin: Floats, positive: Floats, rows: Predictions) -> tuple[dict[str, Floats], dict[str, int]]:
-    """And for the figures that are shares, the number of rows that each is a share of."""
-    influence, cases = _ranking(margin, positive, rows), {}
+    """And the number of rows that each figure is a share of."""
+    influence, cases = {}, {}
     called = called_positive(margin, rows.threshold or USUAL_THRESHOLD).astype(np.float64)
     shares = {"recall": (called, positive), "precision": (positive, called), "specificity": (1 - called, 1 - positive)}
     for name, (hits, among) in shares.items():
@@ -41,7 +40,7 @@ def decision_influence(margin: Floats, positive: Floats, rows: Predictions) -> t
     return influence, cases
 
 
-def _slope(claims: Outcomes, margins: Floats, rows: Predictions) -> Floats:
+def slope_influence(claims: Outcomes, margins: Floats, rows: Units) -> Floats:
     """That of a logistic regression of the label on the log-odds (Cox, 1958). NaN if they part the labels."""
     known = np.ones(margins.shape) if claims.known is None else 1.0 * claims.known
     weights, labels = weigh(known, rows.relative_weights), claims.correct.astype(np.float64)
@@ -64,7 +63,7 @@ def log_odds(probability: float) -> float:
     return math.log(probability) - math.log1p(-probability)
 
 
-def _ranking(margin: Floats, positive: Floats, rows: Predictions) -> dict[str, Floats]:
+def ranking_influence(margin: Floats, positive: Floats, rows: Units) -> dict[str, Floats]:
     """AUC, with ties counted as half, and average precision as a sum over steps: both as in scikit-learn."""
     rank = np.unique(margin, return_inverse=True)[1]
     yes, no = (np.bincount(rank, weigh(each, rows.relative_weights)) / len(rows) for each in (positive, 1 - positive))

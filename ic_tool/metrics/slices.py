@@ -16,18 +16,16 @@ MOST_VALUES = 1000
 @dataclass(frozen=True, eq=False)
 class Part:
     name: str
-    rows: Tensor | None = None
+    rows: Tensor | None = None  # places among the decisions
     output: int | None = None
 
     def of(self, predictions: Predictions) -> Predictions:
         predictions = predictions if self.rows is None else predictions.take(self.rows)
-        if self.output is None:
-            return predictions
-        column = slice(None), self.output, None
-        return replace(predictions, outputs=predictions.outputs[column], targets=predictions.targets[column])
+        return predictions if self.output is None else predictions.column(self.output)
 
 
-def parts_by_value(column: str, values: Sequence[str]) -> list[Part]:
+def parts_by_value(column: str, values: Sequence[str], owners: Tensor | None = None) -> list[Part]:
+    """`values` has one for each row of the data."""
     groups: dict[str, list[int]] = defaultdict(list)
     for row, value in enumerate(values):
         groups[value].append(row)
@@ -36,4 +34,8 @@ def parts_by_value(column: str, values: Sequence[str]) -> list[Part]:
             f"--by {column}: the column has {len(groups):,} different values, and the limit is {MOST_VALUES:,}. "
             "Slice by a column of categories, or add one that groups these values."
         )
-    return [Part(value, torch.tensor(rows)) for value, rows in sorted(groups.items())]
+    parts = [Part(value, torch.tensor(rows)) for value, rows in sorted(groups.items())]
+    if owners is None:
+        return parts
+    parts = [replace(each, rows=torch.isin(owners, torch.tensor(groups[each.name])).nonzero()[:, 0]) for each in parts]
+    return [each for each in parts if each.rows is not None and len(each.rows)]

@@ -44,7 +44,7 @@ def with_batchnorm(
         return _not_tried(context, plain, "new statistics would change the ranking that --threshold keeps")
     fewest, most = (
         (_FEWEST_WITH_POSITIONS, _MOST_WITH_POSITIONS)
-        if original.labelling.position_axes
+        if plain.validation.owners is not None
         else (_FEWEST_ROWS, _MOST_ROWS)
     )
     if context.dataset.unlabeled is not None:
@@ -61,11 +61,11 @@ def with_batchnorm(
     if isinstance(fresh, str):
         return _not_tried(context, plain, fresh)
 
-    validation = fresh.features(splits.validation, "Validation rows, new statistics", grouped=True)
+    validation = fresh.features(splits.validation, "Validation rows, new statistics")
     fit = calibrate_head(
         fresh.labelling,
         fresh.backend.head,
-        None if train is None else fresh.features(train, "Training rows, new statistics", sharded=True),
+        None if train is None else fresh.matcher.capture(train, "Training rows, new statistics", sharded=True),
         validation,
         options,
         scale_only=fresh.backend.limit is not None,

@@ -1,10 +1,8 @@
 """The method: capture, check, fit, select, measure."""
 
 from dataclasses import replace
-from typing import cast
 
 from ic_tool.core import ranks
-from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.data.splits import Splits
 from ic_tool.fit.calibrate_head import calibrate_head, check_options
@@ -15,11 +13,10 @@ from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.conformal import set_rows_aside, with_conformal_offset
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import curve_of
-from ic_tool.pipeline.positions.stream import Member, Mixture
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import check_prior, with_prior
 from ic_tool.pipeline.threshold import moved_threshold
-from ic_tool.pipeline.variants import Scored
+from ic_tool.pipeline.variants import Member, Variant
 
 
 def calibrate(
@@ -35,7 +32,7 @@ def calibrate(
     if scale_only := given.backend.limit is not None:
         context.messages.note(f"{given.name}: can only be scaled, since {given.backend.limit}.")
     check_options(labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
-    check_prior(context, labelling, splits.validation, test, movers=[given])
+    check_prior(context, labelling, movers=[given])
     splits, conformal_rows = set_rows_aside(context, given, splits)
 
     # Capture the head's inputs, and check that the rows suit the model.
@@ -53,36 +50,33 @@ def calibrate(
     context.messages.add(*selected.fit.messages)
 
     # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.
-    predictor, scored = selected.predictor, Scored(context, test, "Test rows")
-    for each in (plain, selected) if splits.test_is_validation else ():
-        scored.knows(each.predictor, cast(Features, each.validation))
-    held_out = splits.validation or test, selected.validation or scored.features(predictor)
-    fit, prior = with_prior(context, predictor, selected.fit, *held_out)
+    predictor, held_out = selected.predictor, splits.validation or test
+    fit, prior = with_prior(context, predictor, selected.fit, held_out)
     fit = ranks.agree(with_conformal_offset(context, predictor, fit, conformal_rows) if conformal_rows else fit)
     head = fit.stages[-1].head if fit.stages else None
 
     def threshold_for(head: Head | None) -> float | None:
         if predictor.threshold is None or head is None:
             return predictor.threshold
-        before, after = (predictor.predictions(*held_out, each) for each in (original, head))
+        before, after = (predictor.predict(held_out, "Validation rows", each) for each in (original, head))
         return moved_threshold(before, after, context.messages)
 
     variants = [
-        Mixture(given.name, "original", [Member(unsmoothed or given)], given.threshold),
+        Variant(given.name, "original", [Member(unsmoothed or given)], given.threshold),
         *(
-            Mixture(each.name, "stage", [Member(predictor, each.head)], threshold_for(each.head))
+            Variant(each.name, "stage", [Member(predictor, each.head)], threshold_for(each.head))
             for each in fit.stages[:-1]
         ),
-        Mixture(fit.chosen, "final", [Member(predictor, head)], threshold_for(head)),
+        Variant(fit.chosen, "final", [Member(predictor, head)], threshold_for(head)),
     ]
     heads = (predictor.backend.head, *fit.epochs)
-    epochs = enumerate(predictor.predictions(test, scored.features(predictor), each) for each in heads)
+    epochs = enumerate(predictor.predict(test, "Test rows", each) for each in heads)
     refit = fit.stages[selected is not plain].name if fit.epochs else None
     choice = Choice(
         fit,
         variants,
         len(selected.fit.stages),
-        [given.predictions(splits.validation, validation)] if splits.validation and validation else [],
+        [given.predict(splits.validation, "Validation rows")] if splits.validation else [],
         options.is_automatic and not prior and not conformal_rows,
         options.brier,
         prior,
@@ -90,4 +84,4 @@ def calibrate(
         train_rows if fit.used_training_rows else None,
         int(is_smoothed),
     )
-    return conclude(context, splits, scored, choice, baseline)
+    return conclude(context, splits, choice, baseline)

@@ -22,11 +22,10 @@ from ic_tool.pipeline.checks.leaks import check_overlap
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.context import Context
-from ic_tool.pipeline.positions.stream import Member, Mixture, stream
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.prior import MOVED, check_prior, find_prior, moved_to
+from ic_tool.pipeline.prior import MOVED, check_classes, check_prior, find_prior, moved_to
 from ic_tool.pipeline.threshold import moved_threshold
-from ic_tool.pipeline.variants import Scored
+from ic_tool.pipeline.variants import Member, Variant, one_by_one
 from ic_tool.tasks.table import task_of
 
 
@@ -37,10 +36,11 @@ def calibrate_ensemble(
         raise InputError("--ensemble: fits a temperature, which regression has none of. Calibrate each member alone.")
     if splits.validation is None:
         raise InputError(f'{context.dataset.name}: a temperature needs held-out rows. Add "validation" or "test".')
-    check_prior(context, members[0].labelling, splits.validation, splits.test, movers=members)
+    check_prior(context, members[0].labelling, movers=members)
     held_out = _predictions(context, members, splits.validation)
     for member, predictions in zip(members, held_out, strict=True):
         check_predictions(context, member, splits.validation, predictions, fitting=True)
+    check_classes(context, members[0].labelling, held_out[0])
     check_overlap(context, splits)
 
     loss = EnsembleLoss.BRIER if options.brier else EnsembleLoss.LOG
@@ -73,11 +73,11 @@ def calibrate_ensemble(
         new = moved_threshold(first, second, context.messages)
     name = f"ensemble of {len(members)}"
     variants = [
-        Mixture(name, "original", [*map(Member, members)], old),
-        Mixture(f"{name} + T{' + prior' * bool(prior)}", "final", [*map(Member, members, heads)], new),
+        Variant(name, "original", [*map(Member, members)], old),
+        Variant(f"{name} + T{' + prior' * bool(prior)}", "final", [*map(Member, members, heads)], new),
     ]
     choice = Choice(fit, variants, 1, held_out, options.mode == "auto" and not prior, options.brier, prior)
-    return conclude(context, splits, Scored(context, splits.test, "Test rows"), choice, baseline)
+    return conclude(context, splits, choice, baseline)
 
 
 def _suggest_brier(context: Context, members: Sequence[Predictions], temperature: float) -> None:
@@ -98,8 +98,5 @@ def _suggest_brier(context: Context, members: Sequence[Predictions], temperature
 def _predictions(
     context: Context, members: Sequence[Predictor], rows: Rows, heads: Sequence[Head] = ()
 ) -> list[Predictions]:
-    pairs = list(zip_longest(members, heads))
-    if members[0].labelling.position_axes:  # each must be sampled at the same positions
-        alone = [Mixture(each.name, "model", [Member(each, head)], each.threshold) for each, head in pairs]
-        return [entry.predictions for entry in stream(context, rows, alone)]
-    return [each.predictions(rows, each.features(rows, f"Validation rows, {each.name}"), head) for each, head in pairs]
+    alone = [Variant.of(each, "stage", head) for each, head in zip_longest(members, heads)]
+    return one_by_one(context, rows, alone, "Validation rows")

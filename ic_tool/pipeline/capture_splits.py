@@ -1,5 +1,7 @@
 """Capturing the rows that a fit needs, and no more, and checking that they suit the model."""
 
+from dataclasses import replace
+
 from ic_tool.core import ranks
 from ic_tool.core.choices import Solver
 from ic_tool.core.features import Features
@@ -26,8 +28,8 @@ def capture_for_fitting(
     """The features of the training and validation rows, and which training rows those are."""
     validation = held_out = None
     if splits.validation is not None:
-        validation = predictor.features(splits.validation, "Validation rows", grouped=True)
-        held_out = predictor.predictions(splits.validation, validation)
+        validation = predictor.features(splits.validation, "Validation rows")
+        held_out = predictor.predict(splits.validation, "Validation rows")
         check_predictions(context, predictor, splits.validation, held_out, fitting=True)
         if splits.test_is_validation:
             return None, validation, None
@@ -41,7 +43,7 @@ def capture_for_fitting(
     list_unused(context, splits.train)
     sampled = sample(splits.train, _SAMPLE_ROWS, context.seed)
     features = predictor.features(sampled, "A sample of the training rows")
-    trained_on = predictor.predictions(sampled, features)
+    trained_on = predictor.predict(sampled, "Training rows")
     check_predictions(context, predictor, sampled, trained_on, fitting=True, doubts=held_out is None)
     _check_memorised(context, predictor, held_out, trained_on)
     wanted_rows = splits.train
@@ -66,14 +68,14 @@ def capture_for_fitting(
     if rows is None:
         return None, validation, None
     if len(rows) != len(sampled):
-        features = predictor.features(rows, "Training rows", sharded=True)
-    return features, validation, rows
+        features = predictor.matcher.capture(rows, "Training rows", sharded=True)
+    return replace(features, groups=None, times=None), validation, rows
 
 
 def _check_memorised(
     context: Context, predictor: Predictor, held_out: Predictions | None, trained_on: Predictions | None
 ) -> None:
-    if held_out is None or predictor.labelling.position_axes:  # most pixels are easy, seen or not
+    if held_out is None or held_out.owners is not None:  # most pixels are easy, seen or not
         return
     if task_of(held_out).looks_memorised(held_out, trained_on):
         context.messages.doubt(

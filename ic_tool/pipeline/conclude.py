@@ -17,12 +17,12 @@ from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.readings import Written, check_readings
 from ic_tool.pipeline.checks.result import check_confidence, check_gain, check_harm, note_higher_ece
-from ic_tool.pipeline.checks.suitability import check_loss_by_position, check_suitability
+from ic_tool.pipeline.checks.suitability import check_suitability
 from ic_tool.pipeline.context import Context
-from ic_tool.pipeline.measure import Measured, measure
-from ic_tool.pipeline.positions.stream import Member, Mixture
+from ic_tool.pipeline.measure import Entry, Measured, measure
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.variants import Scored
+from ic_tool.pipeline.prior import check_classes
+from ic_tool.pipeline.variants import Variant, score
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Choice:
     """What the validation rows have led to."""
 
     fit: Fit
-    variants: Sequence[Mixture]  # the original, each stage, and the result
+    variants: Sequence[Variant]  # the original, each stage, and the result
     selected: int  # the place of the one that was selected, before a prior or a conformal offset moved it
     validation: Sequence[Predictions]  # of each original member, if there are such rows
     is_automatic: bool  # the user named no mode, prior or coverage
@@ -51,14 +51,17 @@ class Calibrated:
     train_rows: Rows | None
 
 
-def conclude(context: Context, splits: Splits, test: Scored, choice: Choice, baseline: Predictor | None) -> Calibrated:
-    def measured_with(variants: Sequence[Mixture]) -> Measured:
-        labelling = variants[0].members[0].predictor.labelling
-        return measure(
-            context, test.entries(variants), labelling, test.rows, splits.in_sample, choice.curves, choice.prior
-        )
+def conclude(context: Context, splits: Splits, choice: Choice, baseline: Predictor | None) -> Calibrated:
+    labelling, originals = choice.variants[0].members[0].predictor.labelling, choice.variants[choice.start].members
 
-    measured = measured_with(choice.variants)
+    def measured_with(entries: Sequence[Entry]) -> Measured:
+        return measure(context, entries, labelling, splits.test, splits.in_sample, choice.curves, choice.prior)
+
+    alone = [Variant.of(each.predictor, "model") for each in originals] if originals[1:] else []
+    scored = score(context, splits.test, [*choice.variants[:-1], *alone, choice.variants[-1]], "Test rows")
+    entries = [*scored[: len(choice.variants) - 1], scored[-1]]
+    check_classes(context, labelling, entries[0].predictions)
+    measured = measured_with(entries)
     before, *_, after = measured.results.results
     loss = "brier" if choice.by_brier else next(iter(after.metrics))
     rises = choice.is_automatic and not splits.in_sample and after.metrics[loss] > before.metrics[loss]
@@ -66,14 +69,15 @@ def conclude(context: Context, splits: Splits, test: Scored, choice: Choice, bas
         check_harm(context, loss, before, after)
     if ranks.agree(rises and Doubt.WORSE not in context.messages.doubts):
         choice = _vetoed(choice, before.metrics[loss], after.metrics[loss])
-        measured = measured_with(choice.variants)
+        unchanged = replace(entries[0], name="unchanged", role="final")
+        measured = measured_with([*entries[:-1], replace(entries[-1], role="stage"), unchanged])
     note_higher_ece(context, before, measured.results.results[-1])
-    _check(context, splits, test, choice, measured)
+    own = scored[-1 - len(alone) : -1] if alone else [entries[choice.start]]
+    _check(context, splits, choice, measured, [each.predictions for each in own])
 
     final, compared = choice.variants[-1], None
     if baseline:
-        own = Mixture(baseline.name, "baseline", [Member(baseline)], baseline.threshold)
-        compared = measured_with([own, final]).results
+        compared = measured_with(score(context, splits.test, [Variant.of(baseline, "baseline"), final])).results
     predictors, heads = [each.predictor for each in final.members], [each.head for each in final.members]
     return Calibrated(choice.fit, predictors, heads, measured, compared, choice.train_rows)
 
@@ -89,25 +93,20 @@ def _vetoed(choice: Choice, before: float, after: float) -> Choice:
     return replace(choice, fit=unchanged, variants=variants, selected=0, train_rows=None)
 
 
-def _check(context: Context, splits: Splits, test: Scored, choice: Choice, measured: Measured) -> None:
-    originals, results, is_changed = (
-        choice.variants[choice.start].members,
-        choice.variants[-1].members,
-        choice.fit.mode != "none",
-    )
+def _check(context: Context, splits: Splits, choice: Choice, measured: Measured, tested: Sequence[Predictions]) -> None:
+    """`tested` are each original member's."""
+    originals, results = choice.variants[choice.start].members, choice.variants[-1].members
     before, selected = measured.entries[choice.start].predictions, measured.entries[choice.selected].predictions
-    first = originals[0].predictor
+    first, is_changed = originals[0].predictor, choice.fit.mode != "none"
     if not splits.test_is_validation:
-        check_predictions(context, first, test.rows, before, fitting=False, doubts=not choice.validation)
-    check_loss_by_position(context, first, measured.results.results[0])
-    for place, (original, result) in enumerate(zip(originals, results, strict=True)):
+        check_predictions(context, first, splits.test, before, fitting=False, doubts=not choice.validation)
+    for place, (original, result, held_out) in enumerate(zip(originals, results, tested, strict=True)):
         given = original.predictor
-        held_out = before if given.labelling.position_axes else given.predictions(test.rows, test.features(given))
-        if choice.validation and not splits.in_sample and not given.labelling.position_axes:
+        if choice.validation and not splits.in_sample and held_out.owners is None:
             held_out = replace(joined(choice.validation[place], held_out), groups=splits.held_out.groups)
         check_suitability(context, given, splits.held_out, held_out, result.head if result.predictor is given else None)
         if is_changed:
-            check_readings(context, given, test.rows, Written(result.predictor, result.head))
+            check_readings(context, given, splits.test, Written(result.predictor, result.head))
     if is_changed and not splits.are_new:
         check_confidence(context, before, measured.entries[-1].predictions)
     if choice.selected and choice.fit.mode != TEMPERATURE:

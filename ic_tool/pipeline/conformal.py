@@ -6,7 +6,7 @@ import torch
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Units
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, divide
 from ic_tool.fit.result import Fit
@@ -33,8 +33,7 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
     validation = rows = splits.validation
     if not splits.in_sample and rows.count_groups() >= 2 * fewest:
         validation, rows, _ = divide(context.dataset.name, splits.validation, context.seed + 1)
-    empty = torch.empty(len(rows), 0)
-    worth = Predictions(predictor.labelling.task, empty, empty, _real_groups(rows), rows.weights).independent_rows
+    worth = Units.of(len(rows), _real_groups(rows), rows.weights).independent_rows
     worth /= 2 if rows is validation and not splits.in_sample else 1
     if worth < fewest - 1e-6:
         unit = "rows" if rows.group_ids is None else "groups"
@@ -50,8 +49,9 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
 
 def with_conformal_offset(context: Context, predictor: Predictor, fit: Fit, rows: Rows) -> Fit:
     head: Head = fit.stages[-1].head if fit.stages else predictor.backend.head
-    held_out = predictor.predictions(rows, predictor.features(rows, "Conformal rows"), head)
-    offsets = task_of(held_out).conformal_offsets(replace(held_out, groups=_real_groups(rows)))
+    held_out = predictor.predict(rows, "Conformal rows", head)
+    groups = _real_groups(rows) if held_out.owners is None else held_out.owners
+    offsets = task_of(held_out).conformal_offsets(replace(held_out, groups=groups))
     levels, moved = torch.tensor(held_out.loss.levels), held_out.outputs + offsets
     if (
         len(levels) > 1

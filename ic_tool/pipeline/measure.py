@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-import torch
-
 from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Labelling, Predictions
@@ -12,8 +10,6 @@ from ic_tool.data.rows import Rows
 from ic_tool.fit.prior import weighted_to
 from ic_tool.metrics.diagrams import change_histogram
 from ic_tool.metrics.evidence import Evidence, with_intervals
-from ic_tool.metrics.position_results import position_results
-from ic_tool.metrics.position_sums import PositionSums
 from ic_tool.metrics.results import Result, Results, Slice, main_places, reference_place
 from ic_tool.metrics.slices import Part, parts_by_value
 from ic_tool.metrics.values import Prior, WorstRow
@@ -25,8 +21,7 @@ from ic_tool.tasks.table import task_of
 class Entry:
     name: str
     role: str
-    predictions: Predictions  # with an output for each position, a weighted sample of them
-    sums: PositionSums | None = None  # and then those over all
+    predictions: Predictions
     worst_rows: tuple[WorstRow, ...] = ()
 
 
@@ -49,29 +44,15 @@ def measure(
 ) -> Measured:
     by = None if context.by is None else (context.by, None if context.by == "class" else rows.column(context.by))
     weighted = [replace(entry, predictions=weighted_to(prior, entry.predictions)) for entry in entries]
-    if labelling.position_axes:
-        results = _results_by_position(context, entries, labelling, rows)
-    else:
-        results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
+    results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
     if prior and prior.intervals and results.positive_class:  # the base rate is then the estimate, and as unsure
         unsure = (
             replace(each, intervals={**each.intervals, "base_rate": prior.intervals[1]}) for each in results.results
         )
         results = replace(results, results=tuple(unsure))
     groups = None if rows.group_ids is None else rows.count_groups()
-    results = replace(results, in_sample=in_sample, curves=tuple(curves), groups=groups, prior=prior)
-    return Measured(results, entries, labelling, rows)
-
-
-def _results_by_position(context: Context, entries: Sequence[Entry], labelling: Labelling, rows: Rows) -> Results:
-    """Each class has its figures anyway, so `--by class` adds none."""
-    empty, groups = torch.empty(len(rows), 0), torch.arange(len(rows)) if rows.groups is None else rows.groups
-    by = (context.by, rows.column(context.by)) if context.by and context.by != "class" else None
-    sums = [(each.name, each.role, each.sums) for each in entries if each.sums]
-    results = position_results(
-        sums, Predictions(labelling.task, empty, empty, groups, rows.weights), labelling, context.seed, by
-    )
-    return replace(results, worst_rows=entries[-1].worst_rows)
+    results = replace(results, rows=len(rows), in_sample=in_sample, curves=tuple(curves), groups=groups, prior=prior)
+    return Measured(replace(results, worst_rows=entries[-1].worst_rows), entries, labelling, rows)
 
 
 def results_of(
@@ -88,9 +69,10 @@ def results_of(
     for entry in entries:
         _check_outputs(entry)
 
-    def paired(part: Part) -> Iterable[tuple[Evidence, Evidence | None]]:
-        reference = task.evidence(part.of(entries[anchor].predictions), bins, seed)
-        for index, entry in enumerate(entries):
+    def paired(parts: Sequence[Part]) -> Iterable[tuple[Evidence, Evidence | None]]:
+        """Pooled decisions differ from entry to entry, so each has a part of its own."""
+        reference = task.evidence(parts[anchor].of(entries[anchor].predictions), bins, seed)
+        for index, (entry, part) in enumerate(zip(entries, parts, strict=True)):
             yield (
                 (reference, None)
                 if index == anchor
@@ -98,24 +80,34 @@ def results_of(
             )
 
     def result(entry: Entry, evidence: Evidence, reference: Evidence | None) -> Result:
-        changes = change_histogram(evidence.claims - reference.claims) if reference else None
-        figures = vars(with_intervals(evidence, reference)) | vars(task.diagram(evidence, bins, seed))
-        return Result(
-            **figures, name=entry.name, role=entry.role, changes=changes, threshold=entry.predictions.threshold
+        changes = change_histogram(evidence.claims - reference.claims, entry.predictions) if reference else None
+        figures = vars(with_intervals(evidence, reference)) | vars(task.diagram(evidence, labelling.names, bins, seed))
+        threshold = entry.predictions.threshold
+        return Result(**figures, name=entry.name, role=entry.role, changes=changes, threshold=threshold)
+
+    def parts_of(rows: Predictions) -> list[Part]:
+        return (
+            []
+            if by is None
+            else task.parts(rows, labelling.names)
+            if by[1] is None
+            else parts_by_value(by[0], by[1], rows.owners)
         )
 
-    def sliced(part: Part) -> Slice:
-        measurements = [with_intervals(*pair) for pair in paired(part)]
+    def sliced(*parts: Part) -> Slice:
+        measurements, part = [with_intervals(*pair) for pair in paired(parts)], parts[0]
         if by and by[1] is None and part.output is None and part.rows is not None:
             # Among rows chosen by their true class, not even a perfect model is calibrated.
             measurements = [replace(each, noise_floor=None) for each in measurements]
-        return Slice(part.name, len(part.of(entries[0].predictions)), tuple(measurements))
+        rows = part.of(first)
+        return Slice(part.name, len(rows if rows.owners is None else rows.owners.unique()), tuple(measurements))
 
-    results = tuple(result(entry, *pair) for entry, pair in zip(entries, paired(Part("")), strict=True))
+    results = tuple(
+        result(entry, *pair) for entry, pair in zip(entries, paired([Part("")] * len(entries)), strict=True)
+    )
     first, last = entries[0].predictions, main_places(roles)[-1]
-    parts = [] if by is None else task.parts(first, labelling.names) if by[1] is None else parts_by_value(by[0], by[1])
-    slices = sorted(map(sliced, parts), key=lambda each: -each.measurements[last].metrics[task.metrics[0].name])
-    positive = labelling.names[1] if task.has_positive_class(labelling) else None
+    slices = list(map(sliced, *(parts_of(each.predictions) for each in entries)))
+    slices.sort(key=lambda each: -each.measurements[last].metrics[task.metrics[0].name])
     return Results(
         labelling.task,
         len(first),
@@ -125,12 +117,9 @@ def results_of(
         by[0] if by else None,
         tuple(slices),
         (),
-        positive_class=positive,
+        positive_class=labelling.names[1] if task.has_positive_class(labelling) else None,
+        positions=None if first.owners is None else first.decisions,
     )
-
-
-def with_passes(name: str, count: int) -> str:
-    return f"{name}, {count} {'pass' if count == 1 else 'passes'}"
 
 
 def curve_of(
@@ -144,7 +133,7 @@ def curve_of(
 
 
 def _check_outputs(entry: Entry) -> None:
-    outputs = entry.predictions.outputs
+    outputs = (entry.predictions.one_by_one or entry.predictions).outputs
     if not len(outputs):
         raise InputError(f"{entry.name}: there are no rows to report on. Give more rows, or a larger --limit.")
     if not outputs.sum().isfinite() and not (usable := task_of(entry.predictions).usable(outputs)).all():

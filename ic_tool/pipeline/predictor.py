@@ -1,8 +1,7 @@
-"""A model that is ready for a dataset: its preprocessing settled, its outputs named."""
+"""A model that is ready for a dataset: its preprocessing settled, its outputs named and matched with the labels."""
 
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from ic_tool.backends.backend import Backend
@@ -12,16 +11,23 @@ from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.core.preprocessing import ImagePreprocessing, Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
-from ic_tool.features.capture import Capturer, refuse_non_finite
+from ic_tool.features.capture import Capturer
+from ic_tool.matching.matcher import Matcher
 from ic_tool.tasks.table import task_of
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Predictor:
-    capturer: Capturer
-    labelling: Labelling
+    matcher: Matcher
     threshold: float | None = None
-    seed: int = 0
+
+    @property
+    def capturer(self) -> Capturer:
+        return self.matcher.capturer
+
+    @property
+    def labelling(self) -> Labelling:
+        return self.matcher.labelling
 
     @property
     def backend(self) -> Backend:
@@ -31,51 +37,31 @@ class Predictor:
     def name(self) -> str:
         return self.backend.name
 
-    def features(self, rows: Rows, description: str, *, sharded: bool = False, grouped: bool = False) -> Features:
-        """With `grouped`, they carry the rows' groups and times, as folds need."""
-        targets = self.labelling.in_model_units(self._targets(rows))
-        features = replace(self.capturer.capture(rows, targets, description, sharded=sharded), weights=rows.weights)
-        return replace(features, groups=rows.groups, times=rows.times) if grouped else features
+    def features(self, rows: Rows, description: str) -> Features:
+        """The model runs once for the same rows."""
+        return self.matcher.features(rows, description)
 
-    def predictions(self, rows: Rows, features: Features, head: Head | None = None) -> Predictions:
-        """From features that are not sharded."""
-        head = head or self.backend.head
-        outputs = torch.empty(len(rows), head.outputs, dtype=torch.float64)
-        for chunk in features:
-            outputs[chunk.positions] = head.logits(chunk.features)
-        return self.predictions_from(rows, outputs)
+    def predict(self, rows: Rows, description: str, head: Head | None = None) -> Predictions:
+        """For the decisions that `features` has."""
+        predictions = self.matcher.predictions(self.features(rows, description), head or self.backend.head)
+        return replace(predictions, threshold=self.threshold)
 
-    def predictions_from(self, rows: Rows, outputs: Tensor) -> Predictions:
-        refuse_non_finite(self.name, outputs, rows)
-        outputs, targets = self.labelling.in_data_units(outputs), self._targets(rows)
-        return Predictions(
-            self.labelling.task, outputs, targets, rows.groups, rows.weights, self.labelling.loss, self.threshold
-        )
-
-    def predict(self, rows: Rows, description: str) -> Predictions:
-        return self.predictions(rows, self.features(rows, description))
-
-    def typical(self, predictions: Predictions) -> Predictions:
-        """For checks that take no weights."""
-        return predictions
+    def with_capturer(self, capturer: Capturer) -> "Predictor":
+        return replace(self, matcher=replace(self.matcher, capturer=capturer))
 
     def reading(self, images: ImagePreprocessing) -> "Predictor":
         """With another preprocessing."""
-        return replace(self, capturer=replace(self.capturer, preprocessing=Preprocessing(images), progress=silent))
+        return self.with_capturer(replace(self.capturer, preprocessing=Preprocessing(images), progress=silent))
 
-    def row_losses(self, rows: Rows, description: str, features: Features | None = None) -> Tensor:
+    def row_losses(self, rows: Rows, description: str) -> Tensor:
         """To compare ways of feeding the model."""
-        predictions = self.predictions(rows, features or self.features(rows, description))
-        return task_of(self.labelling).tempered_losses(predictions)
-
-    def predictions_as_stored(self, rows: Rows, features: Features, head: Head) -> Predictions:
-        """With a new head, rounded to the dtype that the model stores it in."""
-        head, backend = self.backend.with_head(head)
-        if backend:
-            features = replace(self, capturer=replace(self.capturer, backend=backend)).features(rows, "Rounded head")
-        return self.predictions(rows, features, head)
-
-    def _targets(self, rows: Rows) -> Tensor:
-        return (
-            rows.targets(self.labelling) if rows.sources[0].is_labelled else torch.zeros(len(rows), dtype=torch.int64)
+        predictions = self.predict(rows, description)
+        losses, owners, weights = (
+            task_of(predictions).tempered_losses(predictions),
+            predictions.owners,
+            predictions.weights,
         )
+        if owners is None:
+            return losses
+        sums = owners.bincount(losses if weights is None else losses * weights, len(rows))
+        return (sums / owners.bincount(weights, len(rows))).nan_to_num()

@@ -10,14 +10,12 @@ from ic_tool.backends.backend import naming_source
 from ic_tool.core import ranks
 from ic_tool.core.deployment import ESTIMATE
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 from ic_tool.fit.methods import TEMPERATURE
-from ic_tool.fit.mixture import growing_mixtures
 from ic_tool.fit.prior import balance, estimate_shares, share_intervals, weighted_to
 from ic_tool.fit.result import Fit
 from ic_tool.metrics.intervals import Z
@@ -25,6 +23,7 @@ from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.label_shift import check_label_shift
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.pipeline.variants import Member, Variant, one_by_one
 from ic_tool.tasks.definition import FEWEST_ROWS, quoted_among
 from ic_tool.tasks.table import task_of
 
@@ -35,13 +34,11 @@ _FEW_OF_A_CLASS = 10
 _NOTABLE_SHARE = 0.01
 
 
-def check_prior(context: Context, labelling: Labelling, *splits: Rows | None, movers: Sequence[Predictor] = ()) -> None:
-    """Refuse what can be told before the model runs. The splits need every class, and the movers a bias."""
+def check_prior(context: Context, labelling: Labelling, movers: Sequence[Predictor] = ()) -> None:
+    """Refuse what can be told before the model runs. The movers need a bias."""
     prior, task = context.prior, task_of(labelling)
     if prior is None:
         return
-    if labelling.position_axes:
-        raise InputError("--prior: is for one class a row, and this model has one for each position. Leave it out.")
     if not task.one_class_a_row:
         raise InputError(f"--prior: is for one class a row, and the task is {labelling.task}. Leave it out.")
     if prior != ESTIMATE and len(prior) != len(labelling.names):
@@ -60,18 +57,19 @@ def check_prior(context: Context, labelling: Labelling, *splits: Rows | None, mo
                 f"{predictor.name}: --prior moves the last layer's bias, and {why or 'it has none'}. Leave --prior "
                 "out; `ictool evaluate --prior` still gives the figures for those shares."
             )
-    for rows in filter(None, splits):
-        _check_classes(context, labelling, rows)
 
 
-def _check_classes(context: Context, labelling: Labelling, rows: Rows) -> None:
-    targets, name = rows.targets(labelling), context.dataset.name
+def check_classes(context: Context, labelling: Labelling, rows: Predictions) -> None:
+    """A prior needs every class among the rows that it rests on."""
+    if context.prior is None:
+        return
+    targets, name = rows.targets, context.dataset.name
     if targets.is_floating_point() and targets.frac().any():
         raise InputError(f"--prior: needs one class a row, and {name} has soft labels. Give each row its class.")
-    counts = targets.flatten().long().bincount(minlength=len(labelling.names))
+    counts = targets.flatten().long().bincount(rows.counts, len(labelling.names))
     if not counts.all():
         raise InputError(
-            f"--prior: the {len(rows):,} labelled rows of {name} that it rests on have no row of class "
+            f"--prior: the {rows.decisions:,} labelled rows of {name} that it rests on have no row of class "
             f"{quoted_among(labelling.names, counts == 0)}, so nothing shows how the model does on it. Add some."
         )
     if (few := counts < _FEW_OF_A_CLASS).any() and float(few.double().mean()) > _NOTABLE_SHARE:
@@ -83,48 +81,40 @@ def _check_classes(context: Context, labelling: Labelling, rows: Rows) -> None:
 
 
 def find_prior(
-    context: Context,
-    members: Sequence[Predictor],
-    heads: Sequence[Head],
-    rows: Rows,
-    *,
-    rescale: bool,
-    features: Features | None = None,
+    context: Context, members: Sequence[Predictor], heads: Sequence[Head], rows: Rows, *, rescale: bool
 ) -> Prior | None:
-    """By the mixture of the members under those heads. `rows` have labels, and `features` are the first member's."""
-    labelling, task = members[0].labelling, task_of(members[0].labelling)
+    """By the mixture of the members under those heads. `rows` have labels."""
+    labelling, task, first = members[0].labelling, task_of(members[0].labelling), members[0]
     if not isinstance(context.prior, str):
         return None if context.prior is None else Prior(labelling.names, context.prior)
 
-    def run(rows: Rows, description: str, features: Features | None = None) -> tuple[Features, Predictions]:
-        features = features or members[0].features(rows, description)
-        others = (
-            each.predictions(rows, each.features(rows, description), head)
-            for each, head in zip(members[1:], heads[1:], strict=True)
-        )
-        *_, mixture = growing_mixtures([members[0].predictions(rows, features, heads[0]), *others])
-        return features, task.by_class(mixture)
+    def run(rows: Rows, description: str) -> Predictions:
+        if len(members) == 1:
+            return first.predict(rows, description, heads[0])
+        return one_by_one(context, rows, [Variant("", "stage", [*map(Member, members, heads)])], description)[0]
 
     source = context.dataset.unlabeled_rows()
     source = sample(source, min(context.limit or len(source), _MOST_LOGITS // len(labelling.names)), context.seed)
-    features, held_out = run(rows, "Labelled rows", features)
+    check_classes(context, labelling, held_out := run(rows, "Labelled rows"))
     with naming_source(source.sources[0].name):
-        new_features, unlabeled = run(source, "Unlabelled rows")
+        held_out, unlabeled = task.by_class(held_out), task.by_class(run(source, "Unlabelled rows"))
     shares = estimate_shares(balanced := balance(held_out, rescale=rescale), unlabeled)
     intervals = share_intervals(balanced, held_out, unlabeled, shares)
     prior = ranks.agree(Prior(labelling.names, tuple(shares.tolist()), intervals, len(unlabeled)))
-    check_label_shift(context, (features, weighted_to(prior, held_out)), (new_features, unlabeled))
+    old, new = (
+        (first.features(each, "Rows"), task.by_class(first.predict(each, "Rows", heads[0]))) for each in (rows, source)
+    )
+    check_label_shift(context, (old[0], weighted_to(prior, old[1])), new)
     return prior
 
 
-def with_prior(
-    context: Context, predictor: Predictor, fit: Fit, rows: Rows, features: Features
-) -> tuple[Fit, Prior | None]:
+def with_prior(context: Context, predictor: Predictor, fit: Fit, rows: Rows) -> tuple[Fit, Prior | None]:
     """A temperature alone is fitted again beside the offsets: by itself, it has also made up for the wrong shares."""
     head, rescale = fit.stages[-1].head if fit.stages else predictor.backend.head, fit.mode == TEMPERATURE
-    if not (prior := find_prior(context, [predictor], [head], rows, rescale=rescale, features=features)):
+    if not (prior := find_prior(context, [predictor], [head], rows, rescale=rescale)):
         return fit, None
-    head, factor = moved_to(prior, head, predictor.predictions(rows, features, head), rescale=rescale)
+    check_classes(context, predictor.labelling, held_out := predictor.predict(rows, "Labelled rows", head))
+    head, factor = moved_to(prior, head, held_out, rescale=rescale)
     return replace(fit.then("prior", head, "vector", MOVED), temperature=fit.temperature / factor), prior
 
 

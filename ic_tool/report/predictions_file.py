@@ -3,12 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import pyarrow as pa
+import torch
 
-from ic_tool.core.predictions import Labelling
-from ic_tool.metrics.position_sums import PositionSums
+from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.pipeline.measure import Entry
 from ic_tool.report.text import visible
 from ic_tool.tasks.table import task_of
@@ -48,8 +49,8 @@ def _tables(
                 "role": pa.repeat(entry.role, len(rows)),
                 "row": rows,
             }
-            if entry.sums:
-                yield pa.table(columns | _row_figures(entry.sums, block))
+            if entry.predictions.owners is not None:
+                yield pa.table(columns | _row_figures(entry.predictions, range(start, start + len(rows))))
                 continue
             for name, values in task_of(labelling).columns(entry.predictions, block).items():
                 if values.ndim > 1:
@@ -61,12 +62,18 @@ def _tables(
             yield pa.table(columns)
 
 
-def _row_figures(sums: PositionSums, rows: slice) -> dict[str, pa.Array]:
-    """With an output for each position, a row's figures stand in for its outputs."""
-    size, confidence, right = sums.bins[rows].sum(axis=(1, 2)).T
-    totals = {"nll": sums.losses[rows, 0], "accuracy": right, "mean_confidence": confidence}
-    means = {name: pa.array(each / size.clip(min=1), mask=size == 0) for name, each in totals.items()}
-    return {"positions": pa.array(size.astype(int)), **means}
+def _row_figures(decisions: Predictions, rows: range) -> dict[str, pa.Array]:
+    """With many decisions in a row, its figures stand in for its outputs."""
+    assert decisions.owners is not None
+    ends, task = (
+        torch.searchsorted(decisions.owners, torch.arange(rows.start, rows.stop + 1)).tolist(),
+        task_of(decisions),
+    )
+    parts = [decisions.take(slice(*span)) for span in pairwise(ends)]
+    figures = [task.headline(each, 10) if len(each) else {} for each in parts]
+    names = [name for name in task.headline(decisions.take(slice(1)), 10) if name != "ece"]
+    columns = {name: pa.array([each.get(name) for each in figures], pa.float64()) for name in names}
+    return {"positions": pa.array([each.decisions for each in parts]), **columns}
 
 
 def _exact(text: str) -> str:

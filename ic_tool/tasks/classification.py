@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +10,20 @@ import torch
 from scipy.special import expit
 from torch import Tensor
 
-from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.predictions import Labelling, Pooled, Predictions
 from ic_tool.metrics.bins import calibration_error, equal_mass, equal_width, maximum_error
 from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, CLASSIFICATION, METRICS, RANKING, RATES, SLOPE, Metric
 from ic_tool.metrics.diagrams import confidence_bins, positive_class_bins
 from ic_tool.metrics.ece_noise import ece_noise
-from ic_tool.metrics.evidence import Evidence
+from ic_tool.metrics.evidence import Evidence, by_groups
 from ic_tool.metrics.outcomes import Credit, Floats, Outcomes, blocks, weigh
-from ic_tool.metrics.positive_class import decision_influence, rate_influence
+from ic_tool.metrics.overlap import Overlaps
+from ic_tool.metrics.positive_class import decision_influence, ranking_influence, rate_influence, slope_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
-from ic_tool.metrics.values import Diagrams, NoiseFloor
+from ic_tool.metrics.values import Bin, Diagrams, NoiseFloor
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
+from ic_tool.tasks.pooling import hard_labels, pool_classes, pooled_outcomes
 
 _FACTORS = [2 ** (-step / 4) for step in range(1, 13)], [2 ** (step / 4) for step in range(1, 9)]
 _FAR_WORSE = 5
@@ -48,6 +50,8 @@ class Classification(TaskDefinition):
     def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None: ...
 
     def outcomes(self, predictions: Predictions) -> Outcomes:
+        if isinstance(predictions, Pooled):
+            return pooled_outcomes(predictions)
         targets, start, rows = predictions.targets, 0, len(predictions)
         choice = self.reduce(predictions.outputs[:1].detach().double(), targets[:1])[-1].numpy()
         shape, is_soft = (len(choice), rows), targets.is_floating_point() and bool((targets.frac() > 0).any())
@@ -63,12 +67,15 @@ class Classification(TaskDefinition):
         loss, brier = (outcomes.over_labelled(each, predictions) for each in (outcomes.loss, outcomes.brier))
         return replace(outcomes, loss=loss, brier=brier)
 
+    def pool(
+        self, variants: Sequence[Predictions], labelled: Tensor, anchor: int, bins: int
+    ) -> list[dict[str, Tensor]]:
+        return pool_classes(self.reduce, variants, labelled, anchor, bins)
+
     def metrics_of(self, labelling: Labelling) -> tuple[Metric, ...]:
-        by_position, two_classes = bool(labelling.position_axes), self.has_positive_class(labelling)
-        rates = (RATES + SLOPE * (not by_position)) * (two_classes or not self.one_class_a_row)
-        return (
-            self.metrics + rates + (RANKING * (not by_position) + AT_THRESHOLD) * two_classes + BY_CLASS * by_position
-        )
+        two_classes = self.has_positive_class(labelling)
+        rates = (RATES + SLOPE) * (two_classes or not self.one_class_a_row)
+        return self.metrics + rates + (RANKING + AT_THRESHOLD) * two_classes + BY_CLASS * bool(labelling.position_axes)
 
     @abstractmethod
     def margins(self, predictions: Predictions) -> tuple[Floats, Floats] | None:
@@ -76,7 +83,8 @@ class Classification(TaskDefinition):
 
     def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
         outcomes = self.outcomes(predictions)
-        return _headline(outcomes, self._claims(outcomes, predictions), predictions, bins)
+        figures = _headline(outcomes, self._claims(outcomes, predictions), predictions, bins)
+        return figures if predictions.owners is None else figures | {"miou": self.overlap(predictions, outcomes)[0]}
 
     def ece_and_floor(self, predictions: Predictions) -> tuple[float, NoiseFloor]:
         """With the default bins."""
@@ -84,47 +92,88 @@ class Classification(TaskDefinition):
         ece = _ece(claims, predictions, _BINS)
         return ece, ece_noise(claims, predictions, ece, _BINS, 0).floor
 
+    def overlap(self, predictions: Predictions, outcomes: Outcomes) -> list[float]:
+        """mIoU and Dice."""
+        return [predictions.mean(each) for each in self._overlap_influence(predictions, outcomes).values()]
+
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        outcomes = self.outcomes(predictions)
-        claims = self._claims(outcomes, predictions)
-        metrics = _headline(outcomes, claims, predictions, bins) | {"brier": predictions.mean(outcomes.brier)}
-        metrics |= {
-            "top_label_ece": metrics["ece"] if claims is outcomes else _ece(outcomes, predictions, bins),
-            "equal_mass_ece": _mean(
-                claims, predictions, lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w)
-            ),
-            "classwise_ece": self._classwise_error(predictions, bins),
-            "smooth_ece": _mean(claims, predictions, smooth_error),
-            "mce": _mean(
-                claims, predictions, lambda each, right, w: maximum_error(each, right, equal_width(each, bins), w)
-            ),
-        }
+        rows, outcomes = predictions, self.outcomes(predictions)
+        claims = self._claims(outcomes, rows)
+        metrics = _headline(outcomes, claims, rows, bins) | {"brier": rows.mean(outcomes.brier)}
+        metrics["top_label_ece"] = metrics["ece"] if claims is outcomes else _ece(outcomes, rows, bins)
+        metrics["mce"] = _mean(
+            claims, rows, lambda each, right, w: maximum_error(each, right, equal_width(each, bins), w)
+        )
         influence = {
             "nll": outcomes.loss,
-            "accuracy": outcomes.by_row(outcomes.correct, predictions),
-            "mean_confidence": outcomes.by_row(outcomes.confidence, predictions),
+            "accuracy": outcomes.by_row(outcomes.correct, rows),
+            "mean_confidence": outcomes.by_row(outcomes.confidence, rows),
             "brier": outcomes.brier,
         }
-        top_label = ece_noise(outcomes, predictions, metrics["top_label_ece"], bins, seed)
+        top_label = ece_noise(outcomes, rows, metrics["top_label_ece"], bins, seed)
         noise, cases = {"ece": top_label, "top_label_ece": top_label}, dict[str, int]()
-        if margins := self.margins(predictions):
-            positive = rate_influence(claims, margins[0], predictions)
+        if margins := self.margins(rows):
+            influence |= rate_influence(claims, rows)
             if self.one_class_a_row:
-                decisions, cases = decision_influence(margins[0][0], margins[1][0], predictions)
-                positive |= decisions
-            cases |= {} if predictions.strata is not None else {"base_rate": len(predictions)}
-            for name, values in positive.items():
-                metrics[name] = float(np.clip(predictions.mean(values), *METRICS[name].bounds))
-            own = ece_noise(claims, predictions, metrics["ece"], bins, seed)
-            noise["ece"], influence = replace(own, overall=("mean_probability", "base_rate")), influence | positive
-        return Evidence(predictions, metrics, influence, outcomes.confidence, outcomes, noise, cases)
+                decisions, cases = decision_influence(margins[0][0], margins[1][0], rows)
+                influence |= decisions
+            cases |= {} if rows.strata is not None else {"base_rate": len(rows)}
+            own = ece_noise(claims, rows, metrics["ece"], bins, seed)
+            noise["ece"] = replace(own, overall=("mean_probability", "base_rate"))
+        if rows.owners is not None:
+            influence |= self._overlap_influence(rows, outcomes)
+            metrics["per_class_ece"] = self._overlaps(rows, outcomes).mean_error(bins)
+        evidence = Evidence(
+            rows, _means(rows, influence) | metrics, by_groups(rows, influence), np.empty(0), outcomes, noise, cases
+        )
+        return evidence if (single := rows.one_by_one) is None else self._with_ranks(evidence, single, bins)
 
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
-        assert evidence.outcomes is not None
-        rows, outcomes = evidence.predictions, evidence.outcomes
-        claims = self._claims(outcomes, rows)
-        positive = () if claims is outcomes else positive_class_bins(claims, rows, bins)
-        return Diagrams(reliability=confidence_bins(outcomes, rows, bins), positive_reliability=positive)
+    def _with_ranks(self, evidence: Evidence, rows: Predictions, bins: int) -> Evidence:
+        """With the figures that need each decision, since they are no sums."""
+        outcomes = evidence.outcomes if rows is evidence.predictions and evidence.outcomes else self.outcomes(rows)
+        claims, influence = self._claims(outcomes, rows), {}
+        metrics = {
+            "equal_mass_ece": _mean(
+                claims, rows, lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w)
+            ),
+            "classwise_ece": self._classwise_error(rows, bins),
+            "smooth_ece": _mean(claims, rows, smooth_error),
+        }
+        if margins := self.margins(rows):
+            influence["calibration_slope"] = slope_influence(claims, margins[0], rows)
+            influence |= ranking_influence(margins[0][0], margins[1][0], rows) if self.one_class_a_row else {}
+        metrics |= {**evidence.metrics, **_means(rows, influence)}
+        return replace(
+            evidence,
+            metrics={name: metrics[name] for name in METRICS if name in metrics},
+            influence={**evidence.influence, **by_groups(rows, influence)},
+            claims=outcomes.confidence,
+        )
+
+    def diagram(self, evidence: Evidence, names: Sequence[str], bins: int, seed: int) -> Diagrams:
+        rows, outcomes, single = evidence.predictions, evidence.outcomes, evidence.predictions.one_by_one
+        assert outcomes is not None
+        assert single is not None
+        positive: tuple[Bin, ...] = ()
+        if self.margins(single):
+            claims = self._claims(outcomes if single is rows else self.outcomes(single), single)
+            positive = positive_class_bins(claims, single, bins)
+        per_class = () if rows.owners is None else tuple(self._overlaps(rows, outcomes).per_class(names, bins))
+        return Diagrams(
+            reliability=confidence_bins(outcomes, rows, bins), positive_reliability=positive, per_class=per_class
+        )
+
+    def _overlaps(self, rows: Predictions, outcomes: Outcomes) -> Overlaps:
+        targets, choice = rows.targets, outcomes.choice.astype(np.int64)
+        truth = (hard_labels(targets)[None] if self.loss.ignores_shift else (targets > 0.5).T.long()).numpy()
+        if self.one_class_a_row:
+            return Overlaps(truth + 1, choice + 1, outcomes, rows)
+        labels = np.arange(1, len(truth) + 1)[:, None]
+        return Overlaps(truth * labels, choice * labels, outcomes, rows)
+
+    def _overlap_influence(self, rows: Predictions, outcomes: Outcomes) -> dict[str, Floats]:
+        has_two = self.one_class_a_row and 0 < rows.outputs.shape[1] <= 2
+        return self._overlaps(rows, outcomes).influence(of_second_class=has_two)
 
     def doubt(self, predictions: Predictions) -> str | None:
         outcomes = self.outcomes(predictions)
@@ -134,10 +183,11 @@ class Classification(TaskDefinition):
         return self.near_chance(predictions, outcomes)
 
     def tempered_losses(self, predictions: Predictions) -> Tensor:
-        best = self.nll(predictions.outputs, predictions.targets)
+        best, mean = self.nll(predictions.outputs, predictions.targets), predictions.mean
         for factors in _FACTORS:  # the loss is convex in the factor, so it falls on one side at most
             for factor in factors:
-                if not (losses := self.nll(predictions.outputs * factor, predictions.targets)).mean() < best.mean():
+                losses = self.nll(predictions.outputs * factor, predictions.targets)
+                if not mean(losses.numpy()) < mean(best.numpy()):
                     break
                 best = losses
         return best
@@ -225,10 +275,14 @@ def _headline(outcomes: Outcomes, claims: Outcomes, rows: Predictions, bins: int
     }
 
 
+def _means(rows: Predictions, influence: Mapping[str, Floats]) -> dict[str, float]:
+    return {name: float(np.clip(rows.mean(each), *METRICS[name].bounds)) for name, each in influence.items()}
+
+
 def _ece(claims: Outcomes, rows: Predictions, bins: int) -> float:
     return _mean(claims, rows, lambda each, right, w: calibration_error(each, right, equal_width(each, bins), w))
 
 
 def _mean(outcomes: Outcomes, rows: Predictions, figure: Callable[[Floats, Credit, Floats | None], float]) -> float:
     """Over the labels of a multilabel model; other classifiers have just one term."""
-    return float(np.mean([figure(*label) for label in outcomes.by_label(rows)]))
+    return float(np.mean([figure(*label[:3]) for label in outcomes.by_label(rows)]))

@@ -55,8 +55,17 @@ class TaskDefinition(ABC):
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence: ...
 
     @abstractmethod
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
+    def diagram(self, evidence: Evidence, names: Sequence[str], bins: int, seed: int) -> Diagrams:
         """Several labels or outputs are pooled."""
+
+    @abstractmethod
+    def pool(
+        self, variants: Sequence[Predictions], labelled: Tensor, anchor: int, bins: int
+    ) -> list[dict[str, Tensor]]:
+        """For one image under each variant: the `outputs`, `targets`, `counts` and means of a Pooled.
+
+        Only the decisions that are `labelled` count. Changed ones are counted against the variant at `anchor`.
+        """
 
     @abstractmethod
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:

@@ -60,9 +60,9 @@ class Gaussian(IntervalRegression):
     def output_scale(self, mean: Sequence[float], std: Sequence[float]) -> tuple[tuple[float, ...], tuple[float, ...]]:
         return (mean[0], 2 * math.log(std[0])), (std[0], 1.0)
 
-    def influence(self, predictions: Predictions) -> dict[str, Floats]:
+    def summands(self, predictions: Predictions) -> dict[str, Floats]:
         losses = self.loss.of_rows(predictions.outputs.T, predictions.targets)
-        return super().influence(predictions) | {"gaussian_nll": losses.numpy()}
+        return super().summands(predictions) | {"gaussian_nll": losses[:, None].numpy()}
 
     def mix(self, mean: Tensor, outputs: Tensor, count: int) -> Tensor:
         """The Gaussian with the mixture's mean and variance."""

@@ -57,32 +57,25 @@ class IntervalRegression(Regression):
         middle = self.quantiles(predictions.outputs, [0.5])
         return replace(predictions, outputs=middle, targets=predictions.targets[:, :1], loss=TrainedLoss())
 
-    def influence(self, predictions: Predictions) -> dict[str, Floats]:
+    def summands(self, predictions: Predictions) -> dict[str, Floats]:
         quantiles = self.quantiles(predictions.outputs, self.scored_levels).numpy()
         errors, levels = predictions.targets[:, :1].numpy() - quantiles, np.array(self.scored_levels)
-        pinball, below = np.maximum(levels * errors, (levels - 1) * errors).mean(axis=1), errors[:, -1] <= 0
-        if len(levels) == 1:
-            return {"pinball": pinball, "coverage": 1.0 * below}
-        inside = below & (errors[:, 0] >= 0)
-        return {"pinball": pinball, "coverage": 1.0 * inside, "width": quantiles[:, -1] - quantiles[:, 0]}
+        found = {"pinball": np.maximum(levels * errors, (levels - 1) * errors), "coverage": 1.0 * (errors[:, -1:] <= 0)}
+        if len(levels) > 1:
+            found |= {
+                "coverage": found["coverage"] * (errors[:, :1] >= 0),
+                "width": quantiles[:, -1:] - quantiles[:, :1],
+            }
+        return found | _POINTS.summands(self.point_predictions(predictions))
 
-    def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
-        return {name: predictions.mean(values) for name, values in self.influence(predictions).items()}
-
-    def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        points = _POINTS.evidence(self.point_predictions(predictions), bins, seed)
-        metrics = {**self.headline(predictions, bins), **points.metrics}
-        influence = {**self.influence(predictions), **points.influence}
-        return Evidence(predictions, metrics, influence, points.claims, cases={"coverage": len(predictions)})
-
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
-        rows = evidence.predictions
+    def diagram(self, evidence: Evidence, names: Sequence[str], bins: int, seed: int) -> Diagrams:
+        rows = evidence.predictions.typical()
         below = (rows.targets[:, :1] <= self.quantiles(rows.outputs, self.drawn_levels)).double().numpy()
         curve = tuple(
             Coverage(level, rows.mean(each), accuracy_interval(by_group(rows, each), grouped=rows.groups is not None))
             for level, each in zip(self.drawn_levels, below.T, strict=True)
         )
-        return replace(super().diagram(evidence, bins, seed), coverage_curve=curve)
+        return replace(super().diagram(evidence, names, bins, seed), coverage_curve=curve)
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         return [Part(names[0].removesuffix(self.suffixes[0]))]

@@ -17,6 +17,7 @@ from ic_tool.tasks.classification import Classification, least_auc, mean_auc, mi
 from ic_tool.tasks.definition import CHECK_INPUTS
 from ic_tool.tasks.labels import sum_to_one
 from ic_tool.tasks.loss import LEAST_EXPONENT, LogLoss
+from ic_tool.tasks.pooling import hard_labels
 from ic_tool.tasks.reordering import better_order, misordered_classes
 from ic_tool.tasks.rescaling import rescaled
 from ic_tool.tasks.targets import LabelledRows, classes, in_model_order, soft_labels
@@ -125,25 +126,25 @@ class Multiclass(Classification):
             probabilities.numpy()[np.arange(len(targets)), targets.numpy()] -= 1
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
-        return parts_by_label(_hard(predictions.targets), names)
+        return parts_by_label(hard_labels(predictions.targets), names)
 
     def columns(self, predictions: Predictions, rows: slice) -> dict[str, Tensor]:
         probabilities = predictions.outputs[rows].double().softmax(dim=1)
         return {
-            "actual": _hard(predictions.targets[rows]),
+            "actual": hard_labels(predictions.targets[rows]),
             "predicted": predictions.outputs[rows].argmax(dim=1),
             "confidence": probabilities.amax(dim=1),
             "probability": probabilities,
         }
 
     def mismatch(self, predictions: Predictions, labelling: Labelling) -> str | None:
-        return misordered_classes(predictions.outputs, _hard(predictions.targets), labelling.names)
+        return misordered_classes(predictions.outputs, hard_labels(predictions.targets), labelling.names)
 
     def better_order(self, predictions: Predictions, names: Sequence[str]) -> str | None:
-        return better_order(replace(predictions, targets=_hard(predictions.targets)), names)
+        return better_order(replace(predictions, targets=hard_labels(predictions.targets)), names)
 
     def near_chance(self, predictions: Predictions, outcomes: Outcomes) -> str | None:
-        labels, count = _hard(predictions.targets), predictions.outputs.shape[1]
+        labels, count = hard_labels(predictions.targets), predictions.outputs.shape[1]
         if count == 2:
             return poor_ranking(predictions.outputs.diff(dim=1), labels > 0, outcomes)
         truth, choice = (np.bincount(each, minlength=count) for each in (labels.numpy(), outcomes.choice[0]))
@@ -177,18 +178,15 @@ class Multiclass(Classification):
         return train is None or bool(outcomes.loss.mean() <= 2 * self.outcomes(train.thinned()).loss.mean())
 
 
-def _hard(targets: Tensor) -> Tensor:
-    return targets.argmax(1) if targets.ndim > 1 else targets
-
-
 def _reduce_softmax(logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    top, choice = logits.max(dim=1)
-    places = torch.arange(len(logits)), labels
-    weights = logits - top[:, None]
-    shortfall = -weights[places]
-    total = weights.exp_().sum(dim=1)
-    weights[places] -= total
-    brier = weights.square_().sum(dim=1) / total.square()
+    weights, classes = logits - logits.amax(1, keepdim=True), logits.shape[1]
+    if weights.stride(1) == 1:
+        choice = weights.argmax(1)
+    else:  # as an image's logits lie, this is several times faster. A tie goes to the first class
+        choice = classes - weights.sign().add_(1).mul_(torch.arange(classes, 0, -1)).amax(1).long()
+    shortfall = -weights.gather(1, labels[:, None])[:, 0]
+    total = weights.clamp_(min=LEAST_EXPONENT).exp_().sum(dim=1)
+    brier = weights.scatter_add_(1, labels[:, None], -total[:, None]).square_().sum(dim=1) / total.square()
     if logits.shape[1] == 2:
         brier /= 2  # (p - y)², as for one logit
     return total.log() + shortfall, brier, 1 / total[None], (choice == labels)[None], choice[None]

@@ -1,7 +1,7 @@
 """Labels at each pixel or token: which task they pose, and the class of each position."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from ic_tool.tasks.choose_task import suited_task
 from ic_tool.tasks.class_names import class_places
 from ic_tool.tasks.labels import Labels, spell
 from ic_tool.tasks.naming import ClassNamer
+from ic_tool.tasks.position_values import are_values, position_values
 from ic_tool.tasks.targets import class_numbers, unknown_label
 
 IGNORED, _NO_CLASS = -1, -2
@@ -45,9 +46,13 @@ def label_positions(
     ignored: tuple[int, ...],
 ) -> Labelling:
     """`maps` are the labels of a few rows."""
-    if task is Task.REGRESSION:
-        raise InputError(f"{namer.place}: ictool takes classes at each pixel or token, but not yet quantities.")
-    first = _without_spare_axes(maps[0], facts.position_axes)
+    first, is_stated = _without_spare_axes(maps[0], facts.position_axes), task is not None
+    blank = Labelling(
+        Task.REGRESSION, (), ignored=ignored, position_axes=facts.position_axes, classes_last=facts.classes_last
+    )
+    if task is Task.REGRESSION or (task is None and activation is Activation.NONE and _are_quantities(first)):
+        names = tuple(f"target {each}" for each in range(outputs)) if outputs > 1 else ("target",)
+        return replace(blank, names=names)
     if (task := suited_task(namer, task, outputs)) is None:
         has_channels, axis = first.ndim > facts.position_axes, _class_axis(first, outputs, facts.classes_last)
         task = Task.BINARY if outputs == 1 else Task.MULTILABEL if has_channels else Task.MULTICLASS
@@ -59,9 +64,7 @@ def label_positions(
                 '(multilabel). Say which with --task, or with "task" in a spec.'
             )
     names = namer.names([each.labels for each in namer.sources] or [Labels.blank(1)], task, outputs)
-    labelling = Labelling(
-        task, names, ignored=ignored, position_axes=facts.position_axes, classes_last=facts.classes_last
-    )
+    labelling = replace(blank, task=task, names=names, is_stated=is_stated)
     if first.dtype.kind in "iuf" and _takes_white(labelling) and any((each == _WHITE).any() for each in maps):
         namer.messages.note(f"{namer.place}: a label of {_WHITE} is read as 1. If it marks none, pass --ignore 255.")
     if len(names) == 2 and _WHITE in ignored and all(np.isin(each, (0, _WHITE)).all() for each in maps):
@@ -83,6 +86,8 @@ def position_targets(place: str, values: NDArray[Any], labelling: Labelling) -> 
             f"{place}: its labels have the shape {values.shape}, but the model's positions have "
             f"{labelling.position_axes} axes. Give one class at each position, or a 0 or 1 for each output."
         )
+    if are_values(values, labelling):
+        return position_values(place, np.moveaxis(values, axis, 0) if has_channels else values[None], labelling)
     if not has_channels:
         classes = _classes(place, values, labelling, labelling.names)[None]
         if not is_multilabel:
@@ -126,10 +131,17 @@ def _no_class(strays: NDArray[Any], labelling: Labelling, names: tuple[str, ...]
         "If each class has a grey level, list those in the model's order in a spec, as `classes: [0, 128, 255]`."
     )
     if (strays % 1).any():
-        remedy = "Give each position a class's number, not divided by 255. Soft labels and quantities are not taken."
+        remedy = "Give each position a class's number, not divided by 255. For soft labels or quantities, pass --task."
     elif len(strays) > len(names):
         remedy = "Smooth resizing and JPEG leave such values. Save the mask again from its source, as PNG."
     return f"has the label {spell(value)}, which is not one of the model's classes ({expected}). {remedy}"
+
+
+def _are_quantities(values: NDArray[Any]) -> bool:
+    """Fractions from 0 to 1 may be soft labels, and those of a mask that was resized lie among whole numbers."""
+    if values.dtype.kind != "f" or not len(finite := values[np.isfinite(values)]):
+        return False
+    return bool((finite % 1 > 0).mean() > 0.5 and (finite.min() < 0 or finite.max() > 1))
 
 
 def _takes_white(labelling: Labelling) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,7 +11,6 @@ from torch import Tensor
 
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.catalogue import INTERVALS, METRICS, REGRESSION
-from ic_tool.metrics.evidence import Evidence
 from ic_tool.tasks.interval_regression import IntervalRegression, conformal_quantile, typical_error
 from ic_tool.tasks.loss import Loss
 from ic_tool.tasks.regression import Regression
@@ -46,10 +45,6 @@ class Pinball(Loss):
 class Median(Regression):
     loss = Pinball((0.5,))
     metrics = tuple(dict.fromkeys((METRICS["mae"], *REGRESSION)))
-
-    def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        evidence = super().evidence(predictions, bins, seed)
-        return replace(evidence, metrics={metric.name: evidence.metrics[metric.name] for metric in self.metrics})
 
     def loss_to_fit(self, outputs: Tensor, targets: Tensor) -> tuple[Loss, Tensor]:
         return self.loss, typical_error(outputs, targets).mean().expand(outputs.shape[1])

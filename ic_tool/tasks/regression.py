@@ -1,6 +1,7 @@
 """A quantity for each output, under squared error."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ic_tool.core.predictions import Labelling, Predictions
+from ic_tool.core.predictions import Labelling, Pooled, Predictions
 from ic_tool.metrics.catalogue import REGRESSION, Metric
 from ic_tool.metrics.diagrams import regression_bins, scatter_sample
-from ic_tool.metrics.evidence import Evidence
+from ic_tool.metrics.evidence import Evidence, by_group, by_groups
 from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.values import Diagrams
@@ -74,23 +75,50 @@ class Regression(TaskDefinition):
     def usable(self, outputs: Tensor) -> Tensor:
         return outputs.isfinite().all(dim=1)
 
-    def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
+    def summands(self, predictions: Predictions) -> dict[str, Floats]:
+        """(rows, columns) each: the figures follow from the means of these."""
         errors = _errors(predictions)
-        return {"rmse": predictions.mean(np.square(errors)) ** 0.5, "e_avg": predictions.mean(errors)}
+        return {"error": errors, "squared": np.square(errors), "absolute": np.abs(errors)}
+
+    def pool(
+        self, variants: Sequence[Predictions], labelled: Tensor, anchor: int, bins: int
+    ) -> list[dict[str, Tensor]]:
+        def record(rows: Predictions) -> dict[str, Tensor]:
+            means = {name: torch.from_numpy(each) for name, each in self.summands(rows).items()}
+            means |= {"outputs": rows.outputs, "targets": rows.targets}
+            counts = torch.full((min(len(rows), 1),), float(len(rows)), dtype=torch.float64)
+            return {name: each.mean(0, keepdim=True)[: len(rows)] for name, each in means.items()} | {"counts": counts}
+
+        return [record(replace(own := each.take(labelled), outputs=own.outputs.double())) for each in variants]
+
+    def headline(self, predictions: Predictions, bins: int) -> dict[str, float]:
+        figures = self._figures(predictions)[0]
+        return {each.name: figures[each.name] for each in self.metrics if each.headline and each.name in figures}
 
     def evidence(self, predictions: Predictions, bins: int, seed: int) -> Evidence:
-        errors, (slope, on_slope) = _errors(predictions), _slope(predictions)
-        metrics = self.headline(predictions, bins) | {"mae": predictions.mean(np.abs(errors)), "slope": slope}
-        influence = {
-            "rmse": np.square(errors).mean(axis=1) / (2 * metrics["rmse"] or 1),
-            "e_avg": errors.mean(axis=1),
-            "mae": np.abs(errors).mean(axis=1),
-            "slope": on_slope,
-        }
-        return Evidence(predictions, metrics, influence, predictions.outputs.detach().double().numpy())
+        metrics, influence = self._figures(predictions)
+        influence, claims = by_groups(predictions, influence), np.empty(0)
+        if (single := predictions.one_by_one) is not None:
+            metrics["slope"], on_slope = _slope(points := self.point_predictions(single))
+            influence["slope"], claims = by_group(single, on_slope), points.outputs.detach().double().numpy().T
+        metrics = {each.name: metrics[each.name] for each in self.metrics if each.name in metrics}
+        return Evidence(predictions, metrics, influence, claims, cases={"coverage": len(predictions)})
 
-    def diagram(self, evidence: Evidence, bins: int, seed: int) -> Diagrams:
-        points = self.point_predictions(evidence.predictions)
+    def _figures(self, rows: Predictions) -> tuple[dict[str, float], dict[str, Floats]]:
+        """With each row's influence on them."""
+        found = (
+            {name: each.numpy() for name, each in rows.means.items()}
+            if isinstance(rows, Pooled)
+            else self.summands(rows)
+        )
+        names = {"error": "e_avg", "squared": "rmse", "absolute": "mae"}
+        influence = {names.get(name, name): each.mean(axis=1) for name, each in found.items()}
+        metrics = {name: rows.mean(each) for name, each in influence.items()}
+        metrics["rmse"] **= 0.5
+        return metrics, influence | {"rmse": influence["rmse"] / (2 * metrics["rmse"] or 1)}
+
+    def diagram(self, evidence: Evidence, names: Sequence[str], bins: int, seed: int) -> Diagrams:
+        points = self.point_predictions(evidence.predictions.typical())
         return Diagrams(reliability=regression_bins(points, bins), scatter=scatter_sample(points, seed))
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 import ic_tool
 from benchmarks.positions import four_images
-from ic_tool.pipeline.positions.sampling import sample_positions
+from ic_tool.matching.sampling import sample_positions
 from tests import heads
 from tests.command import torchrun
 from tests.reference import noted
@@ -115,7 +115,9 @@ def test_a_sample_of_positions_keeps_a_rare_class_and_weighs_to_the_whole():
     targets[0, :5], targets[0, 5:500] = 2, -1
     losses = F.cross_entropy(logits.T, targets[0], reduction="none", ignore_index=-1).double()
 
-    samples = [sample_positions(logits, targets, 200, seed) for seed in range(100)]
+    samples = [
+        sample_positions(targets[0].clamp(min=0), targets[0] >= 0, 200, seed, losses.__getitem__) for seed in range(100)
+    ]
 
     assert all(set(range(5)) <= set(points.tolist()) and len(points) <= 200 for points, _ in samples)
     assert np.mean([losses[points] @ weights for points, weights in samples]) == pytest.approx(

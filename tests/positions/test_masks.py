@@ -70,7 +70,7 @@ def test_masks_of_any_kind_and_images_of_several_sizes(ictool, to_mask):
     expected = mean_loss((network(as_input(image)), classes) for image, classes in pairs)
 
     assert ictool("evaluate", *JOB).metrics["nll"] == expected
-    assert ictool("evaluate", *JOB, "--data", "spec.yaml").metrics["nll"] == expected
+    assert ictool("evaluate", *["spec.yaml" if each == "set" else each for each in JOB]).metrics["nll"] == expected
     rows = [(image, to_mask(classes[0].byte().numpy())) for image, classes in pairs]
     assert ic_tool.evaluate(network, rows, ic_tool.Settings(normalize="none")).results[0].metrics["nll"] == expected
     rows = [{"image": as_input(image)[0], "mask": classes} for image, classes in pairs]

@@ -55,7 +55,7 @@ class _Repair:
 
 def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int, written: Head | None) -> str | None:
     """The fault and its remedy. Only flat rows of floats are checked. `written` is the new head, if any."""
-    if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS or predictor.labelling.position_axes:
+    if rows.sources[0].kind != "tensors" or len(rows) < _FEWEST_ROWS:
         return None
     rows, preprocessing = sample(rows, _MOST_ROWS, seed), predictor.capturer.preprocessing
     first = by_key(next(rows.batches(1, preprocessing)))
@@ -67,7 +67,10 @@ def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int, written: He
     batches = [by_key(batch) for batch in rows.batches(len(rows), preprocessing)]
     order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed))
     inputs = {key: torch.cat([batch[key] for batch in batches])[order] for key in first}
-    truth = predictor.predictions_from(rows, torch.zeros(len(rows), predictor.backend.head.outputs).double())
+    labelling, blank = predictor.labelling, torch.empty(len(rows), 0)
+    truth = Predictions(
+        labelling.task, blank, rows.targets(labelling), groups=rows.groups, weights=rows.weights, loss=labelling.loss
+    )
     search = _Search(predictor, inputs, truth.take(order), widths, written)
     found = ranks.agree(search.best_repair() or search.constant_column())
     return found and _describe(*found, rows, len(widths) > 1)

@@ -30,7 +30,7 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     list_unused(context, rows)
     _count_cut_texts(context, capturer, rows)
     _check_unknown_tokens(context, capturer, rows)
-    few = sample(rows, 2 if capturer.backend.facts.position_axes > 1 else _ROWS_COMPARED, context.seed)
+    few = sample(rows, min(_ROWS_COMPARED, capturer.backend.batch_size + 1), context.seed)
     batches = list(few.batches(_ROWS_COMPARED, capturer.preprocessing))
     _check_arguments(context, capturer, batches[0])
     together = torch.cat([capturer.backend.features(batch) for batch in batches])

@@ -60,7 +60,7 @@ def _sampled(features: Features, predictions: Predictions) -> tuple[Tensor, Pred
     slots = torch.full((features.rows,), -1).index_put_((chosen,), torch.arange(len(chosen)))
     values = torch.empty(len(chosen), features.width, dtype=torch.float64)
     for chunk in features:
-        places = slots[chunk.positions]
+        places = slots[chunk.row_numbers]
         values[places[places >= 0]] = chunk.features[places >= 0].double()
     return values, predictions.take(chosen)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Units
 from ic_tool.metrics.evidence import standard_error
 
 
@@ -21,7 +21,7 @@ class Mean(NamedTuple):
         return Mean(-self.value, self.error)
 
 
-def mean_of(rows: Predictions, values: Tensor) -> Mean:
+def mean_of(rows: Units, values: Tensor) -> Mean:
     if not values.isfinite().all():
         return Mean(float(values.mean()), 0.0 if not values.isnan().any() else math.inf)
     return Mean(rows.mean(values.numpy()), standard_error(rows, values.numpy()))

@@ -18,7 +18,7 @@ def check_predictions(
     context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, *, fitting: bool, doubts: bool = True
 ) -> None:
     """A refit would absorb a mismatch and report it as a gain, so for rows that are fitted on it is refused."""
-    predictions, task = _without_outliers(context, rows, predictor.typical(predictions)), task_of(predictions)
+    predictions, task = _without_outliers(context, rows, predictions.typical()), task_of(predictions)
     if mismatch := task.mismatch(predictions, predictor.labelling):
         message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
         if fitting and not context.allow_mismatch:
@@ -32,7 +32,7 @@ def check_predictions(
 
 def _without_outliers(context: Context, rows: Rows, predictions: Predictions) -> Predictions:
     """They would pass for every other kind of fault."""
-    if not (found := task_of(predictions).outliers(predictions)):
+    if predictions.owners is not None or not (found := task_of(predictions).outliers(predictions)):
         return predictions
     points = task_of(predictions).point_predictions(predictions)
     column = int((points.targets[found[0]] - points.outputs[found[0]]).abs().argmax())

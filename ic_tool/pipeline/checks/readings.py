@@ -6,16 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-import torch
 from torch import Tensor
 
 from ic_tool.core import ranks
 from ic_tool.core.errors import InputError
-from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.image_notation import pinning_flags
 from ic_tool.core.messages import Doubt
-from ic_tool.core.predictions import Predictions
+from ic_tool.core.predictions import Predictions, Units
 from ic_tool.core.preprocessing import ImagePreprocessing
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
@@ -69,9 +67,8 @@ class _Trial:
     def signs(self, other: ImagePreprocessing) -> Iterator[str]:
         for rows in self._samples:
             guess, run, is_last = self._guessed(rows), _Run(self._given.reading(other), rows), rows is self._samples[-1]
-            empty, size = torch.empty(len(rows), 0), float(guess.fit.mean())
-            units = Predictions(self._given.labelling.task, empty, empty, rows.groups, rows.weights)
-            behind = mean_of(units, run.fit - guess.fit)
+            size = float(guess.fit.mean())
+            behind = mean_of(Units.of(len(rows), rows.groups, rows.weights), run.fit - guess.fit)
             if ranks.agree(behind.exceeds(_FITS_WORSE * size, _CLEARLY)):
                 return
             if is_last and (-behind).exceeds(_FITS_BETTER * size, _CLEARLY):
@@ -100,15 +97,11 @@ class _Run:
     rows: Rows
 
     @cached_property
-    def features(self) -> Features:
-        return self.predictor.features(self.rows, "Trying a preprocessing")
-
-    @cached_property
     def fit(self) -> Tensor:
-        return self.predictor.row_losses(self.rows, "Trying a preprocessing", self.features)
+        return self.predictor.row_losses(self.rows, "Trying a preprocessing")
 
     def losses(self, head: Head | None = None) -> tuple[Predictions, Tensor]:
-        predictions = self.predictor.predictions(self.rows, self.features, head)
+        predictions = self.predictor.predict(self.rows, "Trying a preprocessing", head)
         return predictions, task_of(predictions).nll(predictions.outputs, predictions.targets)
 
     def loss(self, head: Head | None = None) -> Mean:

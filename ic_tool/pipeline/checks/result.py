@@ -50,7 +50,7 @@ def note_higher_ece(context: Context, before: Result, after: Result) -> None:
 
 def check_confidence(context: Context, before: Predictions, after: Predictions) -> None:
     """For rows that nobody has said are new to the model. It does better than it expects on those that it has seen."""
-    if task_of(before).sharpening(before.thinned(), after.thinned()) > _CLEARLY_SHARPER:
+    if task_of(before).sharpening(before.typical().thinned(), after.typical().thinned()) > _CLEARLY_SHARPER:
         context.messages.doubt(
             Doubt.UNSEEN,
             f"{context.dataset.name}: the result is more confident than the original, which is what rows that the "
@@ -59,7 +59,7 @@ def check_confidence(context: Context, before: Predictions, after: Predictions) 
 
 
 def check_gain(context: Context, predictor: Predictor, before: Predictions, after: Predictions) -> None:
-    before, after = (predictor.typical(each).thinned(_MOST_ROWS) for each in (before, after))
+    before, after = (each.typical().thinned(_MOST_ROWS) for each in (before, after))
     if len(before) >= _FEWEST_ROWS and (gain := _large_gain(before, after, predictor.backend.facts.has_dropout)):
         inputs = (
             "columns in another order, a missing input, other preprocessing or units than in training"

@@ -33,7 +33,7 @@ def check_shares(
     """`copies` has the place of each row's first copy."""
     task = task_of(labelling)
     is_soft = predictions.targets.is_floating_point() and bool(predictions.targets.frac().any())
-    if context.dataset.deployment.prior or not task.one_class_a_row or labelling.position_axes or is_soft:
+    if context.dataset.deployment.prior or not task.one_class_a_row or is_soft:
         return
     rows = task.by_class(predictions)
     firsts = None if copies is None else rows.take(copies == torch.arange(len(rows)))

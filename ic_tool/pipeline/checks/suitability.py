@@ -6,8 +6,8 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
-from ic_tool.metrics.values import Measurement
 from ic_tool.pipeline.checks.columns import find_misfed_columns
+from ic_tool.pipeline.checks.means import mean_of
 from ic_tool.pipeline.checks.shares import check_shares
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
@@ -18,19 +18,23 @@ from ic_tool.tasks.table import task_of
 def check_suitability(
     context: Context, predictor: Predictor, rows: Rows, predictions: Predictions, written: Head | None = None
 ) -> None:
+    if predictions.owners is not None:  # their inputs are no columns, and their classes are not resampled
+        _check_loss(context, predictor, predictions)
+        return
     if fault := find_misfed_columns(predictor, rows, context.seed, written):
         context.messages.doubt(Doubt.COLUMNS, f"{predictor.name} on {context.dataset.name}: {fault}")
     check_shares(context, predictor.name, predictor.labelling, predictions, rows.copies)
 
 
-def check_loss_by_position(context: Context, predictor: Predictor, figures: Measurement) -> None:
+def _check_loss(context: Context, predictor: Predictor, rows: Predictions) -> None:
     """Most pixels are easy, so even an over-confident model stays far below an even guess on its own kind of input."""
-    if not predictor.labelling.position_axes:
+    if not (task := task_of(rows)).has_classes:
         return
-    guessing = math.log(max(2, predictor.backend.head.outputs) if task_of(predictor.labelling).one_class_a_row else 2)
-    if figures.intervals["nll"].low > 1.5 * guessing:
+    guessing = math.log(max(2, predictor.backend.head.outputs) if task.one_class_a_row else 2)
+    own = rows.one_by_one or rows
+    if (loss := mean_of(own, task.nll(own.outputs, own.targets))).value - 2 * loss.error > 1.5 * guessing:
         context.messages.doubt(
             Doubt.INPUTS,
-            f"{predictor.name} on {context.dataset.name}: its loss is {figures.metrics['nll']:.3g}, where an even "
-            f"guess gives {guessing:.2f}. {CHECK_INPUTS}",
+            f"{predictor.name} on {context.dataset.name}: its loss is {task.headline(rows, 1)['nll']:.3g}, where an "
+            f"even guess gives {guessing:.2f}. {CHECK_INPUTS}",
         )

@@ -1,42 +1,26 @@
 """The few images with the highest loss, as small pictures."""
 
 import io
+from collections.abc import Iterable
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from ic_tool.core import ranks
 from ic_tool.metrics.values import WorstRow
-from ic_tool.pipeline.positions.alignment import LabelledRow
 
 _SIDE = 320
 _UNSURE, _SURE = (22, 44, 92), (255, 247, 200)
 _RIGHT, _WRONG, _UNLABELLED = (244, 246, 248), (213, 94, 0), (170, 178, 189)
 
 
-class WorstRows:
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self._rows: list[WorstRow] = []
-
-    def consider(self, row: LabelledRow, logits: Tensor, loss: float, accuracy: float) -> None:
-        if self._count and row.targets.ndim > 2 and (len(self._rows) < self._count or loss > self._rows[-1].loss):
-            self._rows = self._worst(
-                [*self._rows, WorstRow(row.place, float(loss), float(accuracy), _pictures(row, logits))]
-            )
-
-    def of_all_ranks(self) -> tuple[WorstRow, ...]:
-        return tuple(self._worst([row for own in ranks.gather(self._rows) for row in own]))
-
-    def _worst(self, rows: list[WorstRow]) -> list[WorstRow]:
-        return sorted(rows, key=lambda row: -row.loss)[: self._count]
+def worst(rows: Iterable[WorstRow], count: int) -> list[WorstRow]:
+    return sorted(rows, key=lambda row: -row.loss)[:count]
 
 
-def _pictures(row: LabelledRow, logits: Tensor) -> tuple[bytes, ...]:
-    """Of a volume, the slice with the most errors."""
-    targets, image = row.targets, row.inputs.float()
-    logits = logits.view(-1, *targets.shape[1:])
+def pictures_of(image: Tensor, targets: Tensor, logits: Tensor) -> tuple[bytes, ...]:
+    """From (labels, *positions) and (outputs, positions). Of a volume, the slice with the most errors."""
+    image, logits = image.float(), logits.reshape(-1, *targets.shape[1:])
     if len(logits) > len(targets):
         top, choice = logits.max(0)
         confidence, wrong = (top - logits.logsumexp(0)).exp(), choice != targets[0]

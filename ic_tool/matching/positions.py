@@ -1,0 +1,195 @@
+"""Many decisions a row. A fit sees a weighted sample of them, and figures are taken over all."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import fields, replace
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.batches import count_rows
+from ic_tool.backends.positions import PositionOutputs
+from ic_tool.core import ranks
+from ic_tool.core.errors import InputError
+from ic_tool.core.features import Features
+from ic_tool.core.predictions import Predictions
+from ic_tool.core.preprocessing import Inputs
+from ic_tool.core.progress import silent
+from ic_tool.data.rows import Rows
+from ic_tool.data.splits import sample
+from ic_tool.features.samples import cached_sample
+from ic_tool.matching.growing import Columns, Growing, of_all_ranks
+from ic_tool.matching.labelled_row import LabelledRow, kinds_of
+from ic_tool.matching.matcher import Block, Matcher, Measuring, Request
+from ic_tool.matching.sampling import sample_positions
+from ic_tool.matching.tally import require_labels, tally, units_of
+from ic_tool.metrics.values import WorstRow
+from ic_tool.tasks.position_labels import position_targets
+from ic_tool.tasks.table import task_of
+
+Result = TypeVar("Result")
+_MOST_POSITIONS, _MOST_FEATURES = 2**16, 2**26
+_FEWEST_A_ROW = 16  # with more rows than that allows, a sample of them is run
+_FEWEST_RUNS = 10
+
+
+class Batch(NamedTuple):
+    inputs: Inputs
+    rows: Sequence[LabelledRow]
+    start: int  # the number of its first row
+
+
+class PositionMatcher(Matcher):
+    @abstractmethod
+    def row(self, inputs: Inputs, number: int, place: str, labels: Tensor | None) -> LabelledRow:
+        """One of a batch."""
+
+    @property
+    def is_softmax(self) -> bool:
+        return task_of(self.labelling).loss.ignores_shift
+
+    def capture(self, rows: Rows, description: str, *, sharded: bool) -> Features:
+        positions = max(min(_MOST_POSITIONS, _MOST_FEATURES // self.capturer.backend.head.width), _FEWEST_A_ROW)
+        if len(run := sample(rows, positions // _FEWEST_A_ROW, self.seed)) < len(rows):
+            self.capturer.messages.note(f"{description}: the fit's positions come from {len(run):,} of them.")
+        recipe = [getattr(self, each.name) for each in fields(self) if each.init and each.name != "capturer"]
+        draw = partial(self._sample, run, description, positions / len(run))
+        drawn = of_all_ranks(cached_sample(self.capturer, run, repr(recipe), positions + 2 * len(run), draw))
+        require_labels(rows, len(owners := drawn["owners"]))
+        is_sample = len(run) < len(rows) or bool((drawn["weights"] != 1).any())
+        weights = units_of(run, owners, drawn["weights"] if is_sample else None)["weights"]
+        features = Features.of(drawn["features"], self.labelling.in_model_units(drawn["targets"]))
+        features = replace(features, labels=drawn["targets"], weights=weights, owners=owners, is_sample=is_sample)
+        if sharded:
+            return features
+        groups = _groups(run, drawn)[owners]
+        firsts = torch.full((len(run),), len(owners)).scatter_reduce(0, groups, torch.arange(len(owners)), "amin")
+        return replace(features, groups=firsts[groups], times=None if run.times is None else run.times[owners])
+
+    def blocks(self, rows: Rows, requests: Sequence[Request], description: str, *, keep: bool) -> Iterator[Block]:
+        with_head = self.capturer.backend.with_head
+        plain = {each: each.head and with_head(each.head)[0] for each in requests if not each.passes}
+
+        def under_each_head(outputs: PositionOutputs, numbers: Sequence[int]) -> list[list[Tensor]]:
+            logits = [outputs.logits(head) for head in plain.values()]
+            return [[self._whole(batch.rows[number], each[at]) for each in logits] for at, number in enumerate(numbers)]
+
+        def with_dropout(done: int) -> Tensor:
+            def own(outputs: PositionOutputs, numbers: Sequence[int]) -> list[Tensor]:
+                return [self._whole(batch.rows[n], each) for n, each in zip(numbers, outputs.logits(), strict=False)]
+
+            return torch.cat(
+                [each.T for each in self._each(batch, own, self.seed + 1_000_003 * done + 1009 * batch.start)], 1
+            ).T
+
+        for batch in self.batches(rows, description):
+            sizes = [len(row.labelled) for row in batch.rows]
+            means = {each: mean.split(sizes) for each, mean in self._mean_of_passes(with_dropout, requests).items()}
+            logits = self._each(batch, under_each_head) if plain else [[]] * len(sizes)
+            for number, row in enumerate(batch.rows):
+                found = dict(zip(plain, logits[number], strict=True)) | {key: own[number] for key, own in means.items()}
+                outputs = [self.labelling.in_data_units(found[each]) for each in requests]
+                yield Block(outputs, row.targets, row.labelled, row.place, row.pictures)
+
+    def collect(
+        self, rows: Rows, blocks: Iterable[Block], measuring: Measuring
+    ) -> tuple[list[Predictions], tuple[WorstRow, ...]]:
+        return tally(rows, blocks, self.labelling, measuring, self.seed)
+
+    def batches(self, rows: Rows, description: str) -> Iterator[Batch]:
+        """This rank's."""
+        mine = ranks.share(len(rows))
+        own, start = rows.take(torch.arange(mine.start, mine.stop)), mine.start
+        labels: Iterator[tuple[str, Tensor | None]] = ((own.place(each), None) for each in range(len(own)))
+        if rows.sources[0].is_labelled:
+            maps = own.label_maps()
+            labels = ((place, position_targets(place, values, self.labelling)) for place, values in maps)
+        with (self.capturer.progress if description else silent)(description, len(own)) as advance:
+            for inputs in self.capturer.batches(own):
+                batch = [self.row(inputs, at, *each) for at, each in enumerate(islice(labels, count_rows(inputs)))]
+                yield Batch(inputs, batch, start)
+                start += len(batch)
+                advance(len(batch))
+
+    def _each(
+        self, batch: Batch, use: Callable[[PositionOutputs, Sequence[int]], Sequence[Result]], seed: int | None = None
+    ) -> list[Result]:
+        """What `use` makes of each row, in order. The model may run them in another. A seed turns dropout on."""
+        results: dict[int, Result] = {}
+        for numbers, outputs in self.capturer.backend.at_positions(batch.inputs, seed):
+            results.update(zip(numbers.tolist(), use(outputs, numbers.tolist()), strict=True))
+        return [results[number] for number in range(len(batch.rows))]
+
+    def _sample(self, rows: Rows, description: str, count: float, batches: int | None) -> Columns:
+        """From so many batches, or from all."""
+        drawn, task, dtype = Growing(), task_of(self.labelling), self.capturer.backend.feature_dtype
+        by_loss = task.has_classes and rows.sources[0].is_labelled
+
+        def choose(row: LabelledRow, logits: Tensor, number: int) -> tuple[Tensor, Tensor]:
+            def losses(points: Tensor) -> Tensor:
+                return task.nll(row.at(logits, points).cpu().double(), row.targets[points])
+
+            self._require_finite(row, logits)
+            kinds = kinds_of(row.targets, has_classes=by_loss)
+            return sample_positions(kinds, row.labelled, count, self.seed + number, losses if by_loss else None)
+
+        def draw(outputs: PositionOutputs, numbers: Sequence[int]) -> list[Columns]:
+            own = [batch.rows[number] for number in numbers]
+            chosen = [
+                choose(row, each, batch.start + n) for row, each, n in zip(own, outputs.logits(), numbers, strict=False)
+            ]
+
+            def pick(values: Tensor) -> Tensor:
+                return torch.cat(
+                    [row.at(each, points) for row, each, (points, _) in zip(own, values, chosen, strict=False)]
+                )
+
+            features = outputs.features(pick).to(dtype).split([len(points) for points, _ in chosen])
+            return [
+                {"features": each, "targets": row.targets[points], "weights": weights}
+                for row, each, (points, weights) in zip(own, features, chosen, strict=True)
+            ]
+
+        for batch in islice(self.batches(rows, "" if batches else description), batches):
+            for number, columns in enumerate(self._each(batch, draw), batch.start):
+                drawn.add(number, columns)
+        return drawn.columns()
+
+    def _whole(self, row: LabelledRow, logits: Tensor) -> Tensor:
+        """(positions, outputs), on the CPU. Each output's values lie together, which suits sums over few classes."""
+        self._require_finite(row, logits)
+        return row.whole(logits.to(self.capturer.backend.feature_dtype)).cpu().contiguous().T
+
+    def _require_finite(self, row: LabelledRow, logits: Tensor) -> None:
+        if not (logits.sum().isfinite() or logits.isfinite().all()):
+            raise InputError(
+                f"{row.place}: {self.capturer.backend.name} gives NaN or infinity for this row. Fix or remove the "
+                "row; if every row fails, check the weights and the preprocessing."
+            )
+
+
+def _groups(rows: Rows, drawn: Columns) -> Tensor:
+    """Unless the user has said which rows belong together, neighbours do if they are alike. Often they are frames of
+    one video or sentences of one document, and folds that mixed them would favour a refit that learns the scene.
+    """
+    numbers = torch.arange(len(rows))
+    if rows.group_ids is not None or rows.times is not None or not _are_neighbours_alike(drawn, len(rows)):
+        return numbers if rows.groups is None else rows.groups
+    runs = numbers * min(len(rows), max(_FEWEST_RUNS, math.isqrt(len(rows)))) // len(rows)
+    return runs if rows.copies is None else runs[rows.copies]
+
+
+def _are_neighbours_alike(drawn: Columns, rows: int) -> bool:
+    """By three standard errors of the correlation between one row's mean features and the next one's."""
+    features, weights, owners = drawn["features"], drawn["weights"], drawn["owners"]
+    sums = features.new_zeros(rows, features.shape[1])
+    for block in torch.arange(len(owners)).split(4096):
+        sums.index_add_(0, owners[block], features[block] * weights[block, None].to(features.dtype))
+    sizes = owners.bincount(weights, rows)
+    means = sums[sizes > 0] / sizes[sizes > 0, None]
+    centred = means - means.mean(0)
+    return float((centred[1:] * centred[:-1]).sum()) > 3 * float(centred.square().sum()) / math.sqrt(len(means))
