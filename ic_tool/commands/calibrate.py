@@ -10,12 +10,12 @@ from ic_tool.backends.torch.devices import full_precision, joined_job
 from ic_tool.commands.batchnorm import Renormaliser
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import note_older_outputs, side_files
+from ic_tool.commands.fit_options import check_options, check_request, fit_options
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
 from ic_tool.commands.prepare import require_same_labelling
 from ic_tool.commands.reads import watching_reads
 from ic_tool.commands.record import record_of
-from ic_tool.commands.resources import memory_share
 from ic_tool.commands.run import Run, messages_for, start_run
 from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_outputs import (
@@ -27,16 +27,13 @@ from ic_tool.commands.write_outputs import (
     write_outputs,
 )
 from ic_tool.core import ranks
-from ic_tool.core.choices import EnsembleLoss, FitSplit, Solver, Split
-from ic_tool.core.deployment import CLASSIFIER_LOSSES, parse_loss
-from ic_tool.core.errors import InputError, stopped
+from ic_tool.core.choices import FitSplit, Split
+from ic_tool.core.errors import stopped
 from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress, silent
 from ic_tool.core.signature import Signature
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, plan_splits
-from ic_tool.fit.calibrate_head import L2_UNUSED, needs_training_rows
-from ic_tool.fit.options import FitOptions
 from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
@@ -64,7 +61,7 @@ def calibrate(
     """
     settings = settings or Settings()
     given = as_list(models, settings)
-    _check_request(settings, len(given))
+    check_request(settings, len(given))
     check_early(settings, has_baseline=True)
     named = [] if output is None or Path(output).is_dir() else [Path(output)]
     with watching_reads([*side_files(settings), *named]) as reads, ExitStack() as cleanup:
@@ -73,7 +70,6 @@ def calibrate(
         opened, baseline = open_models(given, settings, trust, messages), _baseline(settings, trust, messages)
         facts = replace(opened.facts, signature=Signature.union([each.facts.signature for each in (opened, *baseline)]))
         run = cleanup.enter_context(start_run(data, facts, settings, progress, messages, opened.calibrations))
-        _check_unused_settings(run)
         reads.add([*run.inputs, *(path for each in (opened, *baseline) for path in each.paths)])
         destinations = [] if settings.dry_run else opened.destinations(run, output, force)
         check_files(settings, models=destinations)
@@ -88,6 +84,7 @@ def calibrate(
         ]
         require_same_labelling([*predictors, *compared])
         reads.add(tokenizer_folders([*predictors, *compared]))
+        check_options(run, predictors[0], has_validation=splits.validation is not None)
         gates = checked_gates(settings, predictors[0], has_baseline=True)
         if predictors[0].backend.describe().get("device") in (None, run.device.type):
             cleanup.enter_context(products_on(run.device))
@@ -95,10 +92,10 @@ def calibrate(
 
         renormalise = Renormaliser(run, trust, cleanup) if settings.batchnorm else None
         if settings.ensemble:
-            result = calibrate_ensemble(run, predictors, splits, _fit_options(run), next(iter(compared), None))
+            result = calibrate_ensemble(run, predictors, splits, fit_options(run), next(iter(compared), None))
         else:
             start, other = opened.starting_point(predictors[0], rows), next(iter(compared), None)
-            result = pipeline.calibrate(run, start, splits, _fit_options(run), renormalise, other, predictors[0])
+            result = pipeline.calibrate(run, start, splits, fit_options(run), renormalise, other, predictors[0])
         statistics = renormalise.chosen() if renormalise and result.predictors[0] is not predictors[0] else ()
 
         report, fit = (
@@ -138,42 +135,10 @@ def _baseline(settings: Settings, trust: bool, messages: Messages) -> list[Model
     return [open_models(as_list(settings.baseline, settings), settings, trust, messages)]
 
 
-def _check_request(settings: Settings, models: int) -> None:
-    if settings.scores and (settings.ensemble or models > 1):
-        raise InputError("--scores: calibrates one set of scores. Drop --ensemble, and give one map at most.")
-    if models > 1 and not settings.ensemble:
-        raise InputError(
-            f"{models} models were given. Pass --ensemble to calibrate their mixture, or give one at a time."
-        )
-    if settings.ensemble and models < 2:
-        raise InputError("--ensemble: needs two models or more. Name every member.")
-    only_temperature = settings.mode in ("auto", "T") and not settings.no_temperature
-    if settings.ensemble and (not only_temperature or settings.solver is Solver.SGD):
-        raise InputError("--ensemble: fits one shared temperature. Drop --mode, --solver and --no-temperature.")
-    if _classifier_loss(settings) is not EnsembleLoss.LOG and settings.no_temperature:
-        raise InputError("--loss brier: is what the temperature minimises. Drop it, or --no-temperature.")
-    if settings.batchnorm and settings.scores:
-        raise InputError("--batchnorm: needs a model to run, and --scores gives only its outputs. Drop one of them.")
-    if settings.batchnorm and settings.ensemble:
-        raise InputError("--batchnorm: is for one model. Calibrate each member with it, and then their ensemble.")
-    if settings.curves and settings.solver is not Solver.SGD:
-        raise InputError("--curves: draws each epoch of --solver sgd. Add that flag.")
-
-
-def _check_unused_settings(run: Run) -> None:
-    settings = run.settings
-    if settings.solver is not Solver.SGD and (
-        settings.lr or settings.sgd_batch_size or settings.epochs != Settings.epochs
-    ):
-        run.messages.note("--epochs, --lr and --sgd-batch-size were ignored. Add --solver sgd, or leave them out.")
-    if settings.ensemble and settings.l2 not in ("auto", 0):
-        run.messages.note(L2_UNUSED)
-
-
 def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
     settings = run.settings
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
-    uses_train = not settings.ensemble and needs_training_rows(_fit_options(run), scale_only=False)
+    uses_train = not settings.ensemble and fit_options(run).needs_training_rows(scale_only=False)
     splits = plan_splits(
         run.dataset,
         fit_split=fit_split,
@@ -196,27 +161,3 @@ def _spare_rows(run: Run, splits: Splits) -> Rows:
     if Split.TRAIN in run.dataset.given:
         return run.dataset.split(Split.TRAIN)
     return splits.validation or splits.test
-
-
-def _classifier_loss(settings: Settings) -> EnsembleLoss:
-    name = parse_loss(settings.loss).name if settings.loss else None
-    return EnsembleLoss(name if name in CLASSIFIER_LOSSES and name else settings.ensemble_loss)
-
-
-def _fit_options(run: Run) -> FitOptions:
-    settings = run.settings
-    return FitOptions(
-        mode=settings.mode,
-        l2=None if settings.l2 == "auto" else float(settings.l2),
-        temperature=not settings.no_temperature,
-        solver=Solver(settings.solver),
-        epochs=settings.epochs,
-        learning_rate=settings.lr,
-        sgd_batch_size=settings.sgd_batch_size,
-        use_training_rows=settings.use_training_rows,
-        keep_ranking=run.dataset.deployment.threshold is not None,
-        brier=_classifier_loss(settings) is EnsembleLoss.BRIER,
-        batchnorm=settings.batchnorm,
-        seed=settings.seed,
-        memory=memory_share(settings),
-    )

@@ -22,8 +22,7 @@ from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import listing
 from ic_tool.core.image_notation import pinning_flags
 from ic_tool.core.messages import Doubt, Message
-from ic_tool.fit.calibrate_head import modes_for
-from ic_tool.fit.methods import METHODS, MODES
+from ic_tool.fit.methods import METHODS, MODES, modes_for
 from ic_tool.tasks.table import TASKS
 
 _LEARNED_RATE = "rate_logit"

@@ -35,6 +35,7 @@ class Features:
     labels: Tensor | None = None  # the targets of all rows, in the data's units
     owners: Tensor | None = None  # as in Predictions, and the next too
     is_sample: bool = False
+    scenes: float | None = None  # how many independent images these are worth, if neighbours are alike
 
     def __iter__(self) -> Iterator[Chunk]:
         return (load() for load in self.loaders)

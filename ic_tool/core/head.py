@@ -29,7 +29,14 @@ class Head:
 
     def scaled(self, factor: float) -> "Head":
         """The head whose logits are `factor` times these; a temperature T is the factor 1 / T."""
+        if factor == 1:
+            return self
         return Head(self.weight * factor, None if self.bias is None else self.bias * factor)
+
+    def plus(self, other: "Head", factor: float) -> "Head":
+        """The head whose logits are these, plus `factor` times the other's."""
+        bias = None if self.bias is None or other.bias is None else self.bias + factor * other.bias
+        return Head(self.weight.add(other.weight, alpha=factor), bias)
 
     def centred(self) -> "Head":
         """The head whose logits are these less their mean."""

@@ -30,6 +30,7 @@ class FitData:
     loss: Loss
     memory: int  # bytes for one further working copy
     name: str  # TRAINING or VALIDATION
+    scenes: float | None = None  # as in Features
     _logits: dict[tuple[Head, bool], FeatureBlocks] = field(default_factory=dict)
 
     @staticmethod
@@ -40,7 +41,7 @@ class FitData:
         standard = Standardisation.of(table, head.bias is not None)
         if table.agree(float((standard.centre * standard.gain).abs().max()) > _MOST_OFFSET):
             table = FeatureBlocks.reading(features, head.outputs, torch.float64, seed)
-        return FitData(table.held(memory // 4), standard, loss, memory // 8, name)
+        return FitData(table.held(memory // 4), standard, loss, memory // 8, name, features.scenes)
 
     @property
     def is_validation(self) -> bool:
@@ -74,7 +75,7 @@ class FitData:
     def unseen(self) -> Tensor | None:
         return unseen_outputs(self.missing)
 
-    def lack_an_expected_class(self, head: Head) -> bool:
+    def lack_an_expected_class(self, head: Head, scale: float) -> bool:
         """Whether a class with no row was left out, and is not just rare.
 
         It was if the head gives it real probability, or if every other class has a fair number of rows.
@@ -87,7 +88,7 @@ class FitData:
         sample, layer = self.table.first(_EXPECTATION_ROWS), Layer.of(head).to(self.table.dtype)
         expected = torch.zeros(head.outputs, dtype=torch.float64)
         for block in sample:
-            expected += layer.logits(block.inputs).softmax(0).sum(1)
+            expected += layer.logits(block.inputs).mul_(scale).softmax(0).sum(1)
         share = float(sample.total(expected)[self.unseen].max()) / sample.rows
         return self.table.agree(share * self.table.rows > _SURPRISING_ROWS and share * head.outputs > _REAL_SHARE)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ic_tool.core.choices import Solver
+from ic_tool.fit.methods import AUTO, METHODS, TEMPERATURE
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,16 @@ class FitOptions:
     def is_automatic(self) -> bool:
         """A fixed penalty or SGD turns the selection off."""
         return self.mode == "auto" and self.l2 is None and self.solver is Solver.EXACT
+
+    def mode_for(self, *, scale_only: bool) -> str:
+        """With no selection, `auto` is the paper's main method."""
+        if scale_only and not (self.is_automatic and self.temperature):
+            return TEMPERATURE
+        if self.mode == AUTO and not self.is_automatic:
+            return "vector" if self.keep_ranking and self.solver is Solver.EXACT else "O"
+        return self.mode
+
+    def needs_training_rows(self, *, scale_only: bool) -> bool:
+        if scale_only or self.mode == AUTO:
+            return not scale_only and not (self.keep_ranking and self.solver is Solver.EXACT)
+        return self.mode in METHODS and METHODS[self.mode].on_training_rows

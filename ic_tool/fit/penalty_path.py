@@ -15,21 +15,20 @@ class Step:
     penalty: float
     solutions: tuple[Solution, ...]  # one for each fold
     score: Score
-    charge: float  # added to the held-out loss for the freedom that a weak penalty gives
-    loss: float  # held-out, with that charge; the same on every rank
+    loss: float  # held-out; the same on every rank
     pull: float  # the penalty term; it grows as the fit leaves its start, and fades once the rows decide alone
 
 
 def best_step(
-    fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int, to_beat: Callable[[int], float] | None = None
+    fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int, to_beat: float | None = None
 ) -> Step:
     """`fit(penalty, nearby)` fits and scores. Steps are decades from 10 ** first; then the best is refined.
 
-    With `to_beat`, as in `Refit.scored`, no penalty is tried that could not bring the loss below that.
+    With `to_beat`, no penalty is tried that could not bring the loss below that.
     """
     best = last = strongest = fit(10.0**first, None)
     losses, at = {first: best.loss}, first
-    noise = scorer.noise(best.loss, len(best.score.losses))
+    noise = scorer.nat(best.loss, best.score.rows)
     for exponent in range(first - 1, _WEAKEST - 1, -1):
         step = fit(10.0**exponent, last)
         losses[exponent] = step.loss
@@ -46,12 +45,10 @@ def best_step(
         last = step
     # Between its neighbours, a smooth loss dips below the best by at most an eighth of their rise.
     rise = max(losses.get(each, best.loss) for each in (at - 1, at + 1)) - best.loss
-    if to_beat and best.loss - best.charge - rise / 8 > to_beat(len(best.score.losses)):
+    if to_beat and best.loss - rise / 8 > to_beat:
         return best
     for exponent in range(first + 1, _STRONGEST + 1):
-        # A stronger penalty may win if the losses fall toward it, or by shedding its charge.
-        falling = strongest is best and losses[exponent - 2] - best.loss > noise / 4
-        if not falling and strongest.loss - strongest.charge > best.loss - noise / 4:
+        if strongest is not best or losses[exponent - 2] - best.loss <= noise / 4:  # the losses no longer fall that way
             break
         strongest = fit(10.0**exponent, strongest)
         losses[exponent] = strongest.loss

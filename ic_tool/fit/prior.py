@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 
 from ic_tool.core.predictions import Pooled, Predictions
-from ic_tool.fit.scoring import CAUTION
+from ic_tool.fit.temperature import CAUTION
 from ic_tool.metrics.intervals import few_groups, share_interval
 from ic_tool.metrics.outcomes import Floats
 from ic_tool.metrics.values import Interval, Prior

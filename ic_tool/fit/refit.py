@@ -1,7 +1,7 @@
 """One refit of a head: judged on validation rows, or by cross-validation if it is fitted on them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -15,11 +15,11 @@ from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
 from ic_tool.fit.methods import Method
 from ic_tool.fit.methods.problem import Problem
 from ic_tool.fit.penalty_path import Step, best_step
-from ic_tool.fit.scoring import CAUTION, CLEAR_GAIN, WORTH_A_REFIT, Score, Scorer
+from ic_tool.fit.scoring import Score, Scorer
 from ic_tool.fit.solvers.objective import Objective
 from ic_tool.fit.solvers.parameterisations import Layer, PerFeature
 from ic_tool.fit.solvers.solver import Solution, minimise
-from ic_tool.fit.temperature import Scale, fit_scale
+from ic_tool.fit.temperature import CAUTION, Scale, fit_scale
 
 FOLDS = 5
 _FOLD_WORK = 2**31  # rows × weights beyond which only as many folds are run as give enough held-out rows
@@ -49,14 +49,11 @@ class Origin:
     head: Head
     scale: float
     scaled: Head
-    score: Score | None  # of the head, on the validation rows
 
     @staticmethod
-    def of(
-        head: Head, rows: FitData, validation: FitData | None, *, rescale: bool, score: Score | None = None
-    ) -> "Origin":
+    def of(head: Head, rows: FitData, validation: FitData | None, *, rescale: bool) -> "Origin":
         scale = _starting_scale(head, rows, validation) if rescale else 1.0
-        return Origin(head, scale, head.scaled(scale), score)
+        return Origin(head, scale, head.scaled(scale))
 
 
 class Refit:
@@ -72,8 +69,7 @@ class Refit:
         scorer: Scorer,
         penalty: float | None,
     ) -> None:
-        self._before, self._scale, start = origin.score, origin.scale, origin.scaled
-        self.method, self.rows, self._validation = method, rows, validation
+        self.method, self.rows, self.origin, self._validation, start = method, rows, origin, validation, origin.scaled
         self._scorer, self._penalty = scorer, 0.0 if penalty is None and not method.penalised else penalty
         if method.mode == "A" and not rows.is_validation:  # d and b cannot scale the bias
             start = replace(start, bias=origin.head.bias)
@@ -81,10 +77,10 @@ class Refit:
         self._problem: Problem = method.module.problem(start, rows, left_out)
         self._whole = Objective(rows.loss, self._problem.form, self._problem.table, self._penalty or 0.0, left_out)
 
-    def scored(self, to_beat: Callable[[int], float] | None = None) -> Step:
+    def scored(self, to_beat: float | None = None) -> Step:
         """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted.
 
-        `to_beat` gives the loss on so many rows that it needs in order to win. A large fit that cannot is cut short.
+        A large fit is cut short once it cannot bring the loss below `to_beat`.
         """
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
@@ -104,8 +100,7 @@ class Refit:
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._problem.form.stiffness @ solutions[0].parameters.square())
-            charge = self._charge(penalty, score) if self._penalty is None else 0.0
-            return Step(penalty, solutions, score, *table.agree((charge, score.mean() + charge, pull)))
+            return Step(penalty, solutions, score, *table.agree((score.loss, pull)))
 
         def fit(penalty: float, nearby: Step | None) -> Step:
             penalised = [replace(each, penalty=penalty) for each in objectives]
@@ -113,7 +108,7 @@ class Refit:
             if self.is_large and nearby and penalty < nearby.penalty:
                 # Further steps only fit the rows more closely, so a fit that is already worse stays so.
                 step = judge(penalty, starts := _solve(penalised, starts, tolerance, _FIRST_STEPS))
-                noise = self._scorer.noise(step.loss, len(step.score.losses))
+                noise = self._scorer.nat(step.loss, step.score.rows)
                 if table.agree(all(each.converged for each in starts) or step.loss > nearby.loss + 2 * noise):
                     return step
             return judge(penalty, _solve(penalised, starts, tolerance))
@@ -129,48 +124,34 @@ class Refit:
         table = self._whole.table
         return table.rows * self._problem.start.weight.numel() > _FOLD_WORK and not self.rows.loss.is_regression
 
-    def finish(self, step: Step | None = None, *, scaled: bool = True) -> Refitted:
+    def finish(self, step: Step | None = None) -> Refitted:
         """Fit on all the rows to convergence, with the step's penalty or the given one, and add the temperature."""
-        objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
-        start = Solution(objective.form.origin()) if step is None else step.solutions[0]
-        tolerance = _LARGE_TOLERANCE if self._penalty is None else _LARGE_GIVEN_TOLERANCE
-        solution = minimise(objective, start, tolerance if self.is_large else None)
-        head, scale, stretch = self._problem.head(solution.parameters), Scale(), self._scale
+        refitted, solution = self._solved(step)
+        head, scale, stretch = refitted.head, Scale(), self.origin.scale
         if step is not None and self.rows.is_validation:
             # Out of fold: in-sample logits would undo the penalty. The starting scale is a temperature too.
-            head, stretch = head.scaled(1 / self._scale), 1.0
-            scale = self.scale_of(step.score) if scaled else Scale()
+            scale = self._scorer.scale_to_keep(step.score)
+            head, stretch, scale = head.scaled(1 / stretch), 1.0, replace(scale, factor=scale.factor * stretch)
         elif self._validation and not self.rows.is_validation and self._scorer.temperature:
             scale = self._scorer.scale_to_keep(self._score(solution))
         affine = None
         if isinstance(self._problem.form, PerFeature) and (factors := self._problem.form.affine(solution.parameters)):
             d, b = factors
             affine = d * stretch, None if b is None else b * stretch
-        messages = tuple(map(note, self._remarks(objective, solution)))
-        return Refitted(self.method, head, objective.penalty, self.rows.name, affine, scale, messages)
+        return replace(refitted, head=head, affine=affine, scale=scale)
 
-    def scale_of(self, out_of_fold: Score) -> Scale:
-        scale = self._scorer.scale_to_keep(out_of_fold)
-        return replace(scale, factor=scale.factor * self._scale)
+    def correction(self, step: Step) -> Refitted:
+        """The same fit with no temperature, whose head is its change from the origin."""
+        refitted = self._solved(step)[0]
+        return replace(refitted, head=refitted.head.plus(self.origin.scaled, -1.0))
 
-    def _charge(self, penalty: float, score: Score) -> float:
-        """With few mistakes among the validation rows, a weak penalty can win by luck, and those cost the most.
-
-        On training rows it must gain a nat, and enough to be worth a refit. On the validation rows themselves,
-        it must gain two nats for each unit by which the penalty, read as a prior, lets a logit move. That caution
-        is for a head that is about right, so it fades with the share of the loss that the refit clearly removes.
-        """
-        nat = self._scorer.price(score.mean(), len(score.losses))
-        if not self.rows.is_validation:
-            return max(nat, WORTH_A_REFIT * self.rows.loss.size(score.mean())) / math.sqrt(1 + 3 * penalty)
-        if self.rows.loss.is_regression:
-            return 0.0
-        table = self._whole.table
-        freedom = float(self._problem.form.stiffness.reciprocal().sum()) / table.outputs
-        variance = freedom * self._scorer.price(score.mean(), table.rows) / penalty
-        before = self._before.mean(len(score.losses)) if self._before else 0.0
-        left = (unsure := score.mean() + CLEAR_GAIN * nat) / max(before, unsure)
-        return 2 * left**2 * math.sqrt(variance) * nat
+    def _solved(self, step: Step | None) -> tuple[Refitted, Solution]:
+        objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)
+        start = Solution(objective.form.origin()) if step is None else step.solutions[0]
+        tolerance = _LARGE_TOLERANCE if self._penalty is None else _LARGE_GIVEN_TOLERANCE
+        solution = minimise(objective, start, tolerance if self.is_large else None)
+        head, messages = self._problem.head(solution.parameters), tuple(map(note, self._remarks(objective, solution)))
+        return Refitted(self.method, head, objective.penalty, self.rows.name, messages=messages), solution
 
     def _score(self, solution: Solution) -> Score:
         assert self._validation is not None
@@ -184,11 +165,11 @@ class Refit:
         ):
             return (
                 f"The {self.rows.name} are separable, so with no penalty the loss has no minimum: the fit was stopped "
-                "at a cap, and is over-confident. Leave --l2 at auto, or give it a value above 0.",
+                "at a cap, and is over-confident. A penalty above 0 mends that.",
             )
         if not solution.converged:
             return (
-                f"{self.method.label} was stopped at a cap before it had converged. A larger --l2 converges sooner.",
+                f"{self.method.label} was stopped at a cap before it had converged. A stronger penalty converges sooner.",
             )
         return ()
 

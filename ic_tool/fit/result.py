@@ -21,12 +21,13 @@ class Candidate:
     loss: float | None  # held-out log loss, or mean squared error in the model's units; None if it was not judged
     penalty: float | None
     verdict: str
+    weight: float | None = None  # of its correction, in what `auto` chose
 
 
 @dataclass(frozen=True)
 class HeldOut:
     loss: float  # as in Candidate; in sample for a refit on the validation rows that was not selected by folds
-    least_gain: float  # by which a change below the head must beat it
+    nat: float  # as a gain in that loss
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +46,10 @@ class Fit:
     epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
     messages: tuple[Message, ...] = ()
     held_out: HeldOut | None = None  # with FitOptions.batchnorm
+
+    @staticmethod
+    def unchanged(reason: str) -> "Fit":
+        return Fit((), "none", "unchanged", reason)
 
     def then(self, name: str, head: Head, mode: str, reason: str) -> "Fit":
         """With a further step that moves the bias. `mode` is the one that this step alone would count as."""

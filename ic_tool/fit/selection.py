@@ -1,255 +1,127 @@
-"""Choosing among candidates by their held-out loss: the simplest one that is within noise of the best."""
+"""`auto`: one rule.
+
+1. Each method gives one correction to the logits, judged on rows that it was not fitted on, at its best penalty.
+2. A scale for the original logits, and a weight of 0 or more for each correction, minimise the held-out loss in nats,
+   plus a price for each unit of weight. The result is affine, so it is one head.
+3. The original is kept unless that gains two nats.
+4. Where the result lowers mIoU or raises ECE, it is scaled back until it does not.
+
+The statistical constants are PRICE and LEAST_GAIN here, CAUTION against sharpening, and the slack in mIoU.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from torch import Tensor
+
 from ic_tool.core.head import Head
-from ic_tool.core.progress import Advance
-from ic_tool.fit.averaging import MeanOfRefits
-from ic_tool.fit.blocks import Value
-from ic_tool.fit.confidence import ece_of, ece_to_beat
-from ic_tool.fit.fit_data import VALIDATION, FitData
-from ic_tool.fit.methods import Method
-from ic_tool.fit.penalty_path import Step
-from ic_tool.fit.refit import Origin, Refit
-from ic_tool.fit.result import Candidate, Fit
-from ic_tool.fit.scoring import CLEAR_GAIN, WORTH_A_REFIT, WORTH_A_SECOND, Score, Scorer
-from ic_tool.fit.steps import Steps, name_of
-from ic_tool.fit.temperature import Obstacle, obstacle_to_scale
+from ic_tool.fit.blocks import Block
+from ic_tool.fit.candidates import Corrections
+from ic_tool.fit.constraints import scaled_back
+from ic_tool.fit.fit_data import TRAINING, VALIDATION
+from ic_tool.fit.methods import TEMPERATURE, narrowest_mode
+from ic_tool.fit.result import Candidate, Fit, Stage
+from ic_tool.fit.scoring import Scorer
+from ic_tool.fit.temperature import CAUTION
+from ic_tool.metrics.outcomes import Floats
 
-_LEAST_ROWS_TO_FOLD = 10
-_OVERLAP_NOISE = 0.002  # of mIoU and Dice, on a sample of positions
-_MISSING_CLASS = "a class that the model expects has no rows, and a refit could harm it"
-
-
-@dataclass(frozen=True)
-class Candidates:
-    """What may be tried, each list from the simplest up."""
-
-    temperature_alone: bool
-    on_training_rows: Sequence[Method] = ()
-    on_validation_rows: Sequence[Method] = ()  # on top of the best of the above
-    asked_for: bool = False  # the user named the method, so any gain will do
-
-    def __len__(self) -> int:
-        return len(self.on_training_rows) + len(self.on_validation_rows)
+PRICE = 1.0  # nats for a unit of weight: of several corrections, one is always lucky
+LEAST_GAIN = 2.0  # nats: a model that is right gives up so many by luck about one time in twenty
+_SCALES = (1e-4, 1e4)
 
 
 @dataclass(frozen=True, eq=False)
-class _Trial:
-    name: str
-    fitted_on: str
-    score: Score
-    finish: Callable[[], Steps]  # only a winner is fitted on all the rows, to convergence
-    penalty: float | None = None
-    handicap: float = 0.0  # what its richness must earn, in mean loss
+class Mix:
+    scale: float  # of the original logits
+    weights: Tensor  # (corrections,)
+    loss: float  # held-out
+    gain: float  # in nats, less the price
 
 
-def _loses_overlap(trial: _Trial, unchanged: _Trial) -> bool:
-    pairs = zip(trial.score.overlaps, unchanged.score.overlaps, strict=True)
-    return any(own < other - _OVERLAP_NOISE for own, other in pairs)
+def select(head: Head, found: Corrections, scorer: Scorer, *, keeps_overlap: bool) -> Fit:
+    original, changes = found.held_out()
+    nat = scorer.nat(found.lowest_loss, len(original))
+    may_scale = scorer.temperature and found.tempered.scale.obstacle is None
+
+    mix = best_mix(original, changes, scorer, nat, found.tempered.scale.factor if may_scale else None)
+    if not mix.weights.any():  # the temperature has seen every row
+        gain = (found.unchanged.loss - found.tempered.loss) / scorer.nat(found.lowest_loss, found.tempered.rows)
+        mix = Mix(
+            found.tempered.scale.factor, mix.weights, found.tempered.loss, gain - _caution(found.tempered.scale.factor)
+        )
+    if found.agree(mix.gain < LEAST_GAIN):
+        return _unchanged(found, f"Nothing lowered the held-out loss of {found.unchanged.loss:.4g} by more than noise.")
+
+    change = torch.tensordot(mix.weights.to(changes.dtype), changes, 1)
+    kept = found.agree(
+        scaled_back(original, change, mix.scale, scorer, may_scale=may_scale, keeps_overlap=keeps_overlap)
+    )
+    if kept.scale == 1 and not (kept.share and mix.weights.any()):
+        return _unchanged(found, f"Whatever lowered the held-out loss {kept.why}.")
+    weights = found.agree((mix.weights * kept.share).tolist())
+    figures = f"{kept.loss:.4g}, against {scorer.mean_loss(original):.4g} unchanged"
+    reason = f"Its held-out loss is {figures}." + f" It was scaled back, since in full it {kept.why}." * bool(kept.why)
+    return _mixed(head, found, kept.scale, weights, kept.loss, reason)
 
 
-def _not_tried(base: Steps, methods: Sequence[Method], rows: FitData, why: str, advance: Advance) -> list[Candidate]:
-    advance(len(methods))
-    return [
-        Candidate(name_of([*base.methods, method], False), rows.name, None, None, f"not tried: {why}")
-        for method in methods
+def best_mix(original: Block, changes: Tensor, scorer: Scorer, nat: float, scale: float | None) -> Mix:
+    """`changes` is (corrections, outputs, rows). `scale` is where the search starts; without one it stays at 1."""
+    logits, before = original.inputs.T, scorer.mean_loss(original)
+    total = len(original) if original.weights is None else float(original.weights.sum())
+
+    def cost(values: Floats) -> tuple[float, Floats]:
+        factor, weights = math.exp(values[0]), torch.from_numpy(values[1:]).to(logits.dtype)
+        mixed = torch.tensordot(weights, changes, 1).add_(logits, alpha=factor)
+        losses, residuals = map(original.weigh, scorer.loss.with_gradient(mixed, original.targets))
+        on_scale = factor * float(residuals.flatten() @ logits.flatten())
+        slopes = np.append(on_scale, (changes.flatten(1) @ residuals.flatten()).numpy()) / total / nat
+        slopes += np.append(CAUTION * max(values[0], 0), [PRICE] * len(changes))
+        nats = (float(losses.sum(dtype=torch.float64)) / total - before) / nat
+        return nats + PRICE * float(values[1:].sum()) + _caution(factor), slopes
+
+    if not len(changes) or not nat > 0:
+        return Mix(1.0, torch.zeros(len(changes)), before, 0.0)
+    bounds = [np.log(_SCALES) if scale else (0, 0), *[(0, None)] * len(changes)]
+    start = np.append(math.log(scale or 1), np.zeros(len(changes)))
+    best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7, "gtol": 1e-2})
+    factor, weights = math.exp(best.x[0]), torch.from_numpy(best.x[1:])
+    return Mix(factor, weights, before + nat * (best.fun - PRICE * float(weights.sum()) - _caution(factor)), -best.fun)
+
+
+def _caution(scale: float) -> float:
+    return CAUTION / 2 * max(math.log(scale), 0) ** 2
+
+
+def _unchanged(found: Corrections, reason: str) -> Fit:
+    listed = found.listed([0.0] * len(found.tried), "unchanged")
+    return replace(Fit.unchanged(reason), candidates=listed, messages=found.messages(is_scaled=False))
+
+
+def _mixed(head: Head, found: Corrections, scale: float, weights: Sequence[float], loss: float, reason: str) -> Fit:
+    """Only the corrections with a weight are fitted on all their rows, to convergence."""
+    used = [
+        (weight, each.refit.correction(each.step)) for weight, each in zip(weights, found.tried, strict=True) if weight
     ]
-
-
-class ModelSelection:
-    def __init__(
-        self, head: Head, train: FitData | None, validation: FitData, scorer: Scorer, candidates: Candidates
-    ) -> None:
-        self._head, self._train, self._validation = head, train, validation
-        self._scorer, self._candidates = scorer, candidates
-        self._less_calibrated: _Trial | None = None  # it would have won by its loss
-
-    def run(self, advance: Advance) -> Fit:
-        plain = Steps(self._head)
-        logits = [self._validation.scored_under(self._head)]
-        trials = [_Trial("unchanged", "nothing", self._scorer.score(logits, temperature=False), lambda: plain)]
-        tempered = self._scorer.score(logits)
-        if self._candidates.temperature_alone and tempered.scale.factor != 1:
-            trials.append(
-                _Trial(
-                    "T",
-                    VALIDATION,
-                    tempered,
-                    lambda: replace(plain, factor=self._scorer.scale_to_keep(tempered).factor),
-                )
-            )
-        skipped: list[Candidate] = []
-        if self._train is not None and self._candidates.on_training_rows:
-            if self._would_harm_a_class(self._train, self._head.scaled(tempered.scale.factor)):
-                skipped += _not_tried(plain, self._candidates.on_training_rows, self._train, _MISSING_CLASS, advance)
-            else:
-                methods = self._candidates.on_training_rows
-                refits = self._refit(methods, self._head, self._train, trials[0].score, self._winner(trials), advance)
-                trials += [self._trial(*each, plain, 0.0) for each in refits]
-        winner = self._winner(trials)
-        steps = winner.finish()
-
-        obstacle = self._obstacle(steps.head)
-        if why_not := self._why_not_on_validation(steps, obstacle):
-            skipped += _not_tried(steps, self._candidates.on_validation_rows, self._validation, why_not, advance)
-        elif (rival := self._on_validation_rows(trials, winner, steps, advance)) is not winner:
-            winner, steps = rival, rival.finish()
-        if (rival := self._better_calibrated(trials, winner)) is not winner:
-            winner, steps = rival, rival.finish()
-
-        fit = steps.to_fit(self._reason(winner, trials))
-        messages = [*fit.messages]
-        if obstacle is not None and self._scorer.temperature and steps.factor == 1:
-            messages.append(obstacle.message)
-        return replace(fit, candidates=(*self._verdicts(winner, trials), *skipped), messages=tuple(messages))
-
-    def _on_validation_rows(self, trials: list[_Trial], leader: _Trial, base: Steps, advance: Advance) -> _Trial:
-        """Add the refits on top of the leader to the trials, and return the new leader."""
-        if not self._candidates.on_validation_rows:
-            return leader
-        before = leader.score if base.refits else trials[0].score
-        refits = self._refit(self._candidates.on_validation_rows, base.head, self._validation, before, leader, advance)
-        trials += (added := [self._trial(*each, base, leader.handicap) for each in refits])
-        winner = self._winner(trials)
-        if winner is trials[0] or self._scorer.loss.is_regression or (base.refits and winner is leader):
-            return winner
-        if refits[0][0].is_large or (mean := MeanOfRefits.of(refits, self._scorer)) is None:
-            return winner
-        score = self._scorer.score_logits(mean.logits, out_of_fold=True)
-        name, fitted_on = name_of([*base.methods, mean.method], score.scale.factor != 1), added[0].fitted_on
-        trials.append(
-            trial := _Trial(name, fitted_on, score, lambda: base.then(mean.finish(score)), None, winner.handicap)
-        )
-        (unchanged, won, own), noise = self._standings([trials[0], winner, trial])
-        beats_a_temperature = own + max(noise, WORTH_A_REFIT * own) < won and own < unchanged - CLEAR_GAIN * noise
-        taken = (winner in added or beats_a_temperature) and not _loses_overlap(trial, trials[0])
-        return trial if self._agree(taken) else winner
-
-    def _better_calibrated(self, trials: Sequence[_Trial], winner: _Trial) -> _Trial:
-        """Among those whose loss is as good as the winner's."""
-        if not self._scorer.minds_ece or winner is trials[0]:
-            return winner
-        losses, noise = self._standings(trials)
-        won = losses[trials.index(winner)]
-        equals = [
-            trial
-            for trial, loss in zip(trials, losses, strict=True)
-            if trial is not winner
-            and max(loss, loss + trial.handicap - winner.handicap) <= won + max(noise, WORTH_A_REFIT * won)
-            and not _loses_overlap(trial, trials[0])
-        ]
-        rows, best = self._scorer.predictions, winner
-        if equals and (least := ece_to_beat(rows(winner.score), winner.score.scale.factor, self._scorer.design_effect)):
-            for trial in equals:
-                if (ece := ece_of(rows(trial.score), trial.score.scale.factor)) < least:
-                    best, least = trial, ece
-        if best is not winner:
-            self._less_calibrated = winner
-        return trials[self._agree(trials.index(best))]
-
-    def _refit(
-        self, methods: Sequence[Method], head: Head, rows: FitData, before: Score, leader: _Trial, advance: Advance
-    ) -> list[tuple[Refit, Step]]:
-        origin = Origin.of(head, rows, self._validation, rescale=self._scorer.temperature, score=before)
-
-        def to_beat(count: int) -> float:
-            loss = leader.score.mean(count)
-            return math.inf if self._candidates.asked_for else loss - WORTH_A_REFIT * rows.loss.size(loss)
-
-        refits = []
-        for method in methods:
-            refit = Refit(method, origin, rows, self._validation, self._scorer, None)
-            refits.append((refit, refit.scored(lambda count: self._agree(to_beat(count)))))
-            advance(1)
-        return refits
-
-    def _trial(self, refit: Refit, step: Step, base: Steps, handicap: float) -> _Trial:
-        method, rows = refit.method, refit.rows
-        # Several refits are tried on the validation rows, and one of them will be lucky: that costs a further nat.
-        luck = self._scorer.noise(step.loss, len(step.score.losses)) if rows.is_validation else 0.0
-        handicap += max(
-            step.charge + luck, rows.loss.size(step.loss) * (WORTH_A_SECOND if base.refits else WORTH_A_REFIT)
-        )
-        return _Trial(
-            name_of([*base.methods, method], step.score.scale.factor != 1),
-            "training and validation rows" if base.refits else rows.name,
-            step.score,
-            lambda: base.then(refit.finish(step)),
-            step.penalty,
-            0.0 if self._candidates.asked_for else handicap,
-        )
-
-    def _obstacle(self, head: Head) -> Obstacle | None:
-        if self._scorer.loss.is_regression:
-            return None
-        return obstacle_to_scale(self._scorer.loss, self._validation.scored_under(head)[1])
-
-    def _would_harm_a_class(self, rows: FitData, head: Head) -> bool:
-        """Even with that class's weights fixed, the others' move, and nothing shows what that does to its rows."""
-        return not self._candidates.asked_for and rows.lack_an_expected_class(head)
-
-    def _why_not_on_validation(self, steps: Steps, obstacle: Obstacle | None) -> str | None:
-        if self._would_harm_a_class(self._validation, steps.head.scaled(steps.factor)):
-            return _MISSING_CLASS
-        if obstacle is Obstacle.SEPARABLE:
-            return "every validation row is right already, so a refit could only inflate the logits"
-        if self._validation.table.distinct_rows < _LEAST_ROWS_TO_FOLD:
-            return f"cross-validation needs at least {_LEAST_ROWS_TO_FOLD} different rows, or groups"
-        return None
-
-    def _winner(self, trials: Sequence[_Trial]) -> _Trial:
-        losses, noise = self._standings(trials)
-        charged = [
-            math.inf if _loses_overlap(trial, trials[0]) else loss + trial.handicap
-            for loss, trial in zip(losses, trials, strict=True)
-        ]
-        index = next(index for index, loss in enumerate(charged) if loss <= min(charged) + noise)
-        return trials[self._agree(index)]
-
-    def _agree(self, decision: Value) -> Value:
-        return decision if self._train is None else self._train.table.agree(decision)
-
-    def _standings(self, trials: Sequence[_Trial]) -> tuple[list[float], float]:
-        """Each trial's loss on the rows that all were scored on, and the noise in a difference."""
-        rows = min(len(trial.score.losses) for trial in trials)
-        losses = [trial.score.mean(rows) for trial in trials]
-        return losses, 0.0 if self._candidates.asked_for else self._scorer.noise(min(losses), rows)
-
-    def _verdicts(self, winner: _Trial, trials: Sequence[_Trial]) -> list[Candidate]:
-        losses, noise = self._standings(trials)
-        won = losses[trials.index(winner)]
-
-        def verdict(trial: _Trial, loss: float) -> str:
-            if trial is winner:
-                return "chosen"
-            if trial is self._less_calibrated:
-                return "higher ECE"
-            if loss < won and _loses_overlap(trial, trials[0]):
-                return "lowers mIoU or Dice"
-            if loss < won:
-                return "too small a gain to trust"
-            return "higher loss" if loss > won + noise else "no gain"
-
-        return [
-            Candidate(trial.name, trial.fitted_on, loss, trial.penalty, verdict(trial, loss))
-            for trial, loss in zip(trials, losses, strict=True)
-        ]
-
-    def _reason(self, winner: _Trial, trials: Sequence[_Trial]) -> str:
-        losses, _ = self._standings(trials)
-        won = losses[trials.index(winner)]
-        if self._less_calibrated:
-            other = self._less_calibrated.name
-            return f"Its held-out loss, {won:.4g}, is as good as that of {other}, and its ECE is lower."
-        if winner is trials[0]:
-            beyond = "" if self._candidates.asked_for else " by more than noise"
-            return f"Nothing lowered the held-out loss of {won:.4g}{beyond}."
-        figures = f"{won:.4g}, against {losses[0]:.4g} unchanged"
-        if won == min(losses):
-            return f"Fitted on the {winner.fitted_on}, it has the lowest held-out loss: {figures}."
-        return (
-            f"Fitted on the {winner.fitted_on}, its held-out loss is {figures}, and nothing richer is clearly better."
-        )
+    new, fitted_on = head.scaled(scale), {each.fitted_on for _, each in used}
+    for weight, each in used:
+        new = new.plus(each.head, weight)
+    name = " + ".join([*dict.fromkeys(each.method.label for _, each in used), *[TEMPERATURE] * (scale != 1)])
+    penalty, listed = max(used, key=lambda each: each[0])[1].penalty if used else None, found.listed(weights, name)
+    if used:
+        rows = f"training and {VALIDATION}" if len(fitted_on) > 1 else next(iter(fitted_on))
+        listed = (*listed, Candidate(name, rows, loss, penalty, "chosen"))
+    return Fit(
+        (Stage(name, new),),
+        narrowest_mode([each.method for _, each in used]),
+        name,
+        reason,
+        temperature=1 / scale,
+        penalty=penalty,
+        used_training_rows=TRAINING in fitted_on,
+        candidates=listed,
+        messages=(*found.messages(is_scaled=scale != 1), *(message for _, each in used for message in each.messages)),
+    )

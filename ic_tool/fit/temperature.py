@@ -10,6 +10,7 @@ from ic_tool.core.messages import Doubt, Message, doubt, note
 from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.tasks.loss import LogLoss, Loss
 
+CAUTION = 4.0  # the precision of a prior on log(1 / T) against sharpening, which a few lucky rows can take much too far
 _WARM_UP_ROWS = 2048
 _WARM_UP_LOGITS = 2**20
 _LONGEST_STEP = 4.0

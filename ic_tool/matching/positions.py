@@ -1,6 +1,5 @@
 """Many decisions a row. A fit sees a weighted sample of them, and figures are taken over all."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
@@ -25,6 +24,7 @@ from ic_tool.features.samples import cached_sample
 from ic_tool.matching.growing import Columns, Growing, of_all_ranks
 from ic_tool.matching.labelled_row import LabelledRow, kinds_of
 from ic_tool.matching.matcher import Block, Matcher, Measuring, Request
+from ic_tool.matching.neighbours import groups_of, scenes_in
 from ic_tool.matching.sampling import sample_positions
 from ic_tool.matching.tally import require_labels, tally, units_of
 from ic_tool.metrics.values import WorstRow
@@ -34,7 +34,6 @@ from ic_tool.tasks.table import task_of
 Result = TypeVar("Result")
 _MOST_POSITIONS, _MOST_FEATURES = 2**16, 2**26
 _FEWEST_A_ROW = 16  # with more rows than that allows, a sample of them is run
-_FEWEST_RUNS = 10
 
 
 class Batch(NamedTuple):
@@ -66,9 +65,13 @@ class PositionMatcher(Matcher):
         features = replace(features, labels=drawn["targets"], weights=weights, owners=owners, is_sample=is_sample)
         if sharded:
             return features
-        groups = _groups(run, drawn)[owners]
+        scenes = scenes_in(drawn, len(run)) if run.group_ids is None and run.times is None else None
+        groups, times = (
+            groups_of(run, in_runs=scenes is not None)[owners],
+            None if run.times is None else run.times[owners],
+        )
         firsts = torch.full((len(run),), len(owners)).scatter_reduce(0, groups, torch.arange(len(owners)), "amin")
-        return replace(features, groups=firsts[groups], times=None if run.times is None else run.times[owners])
+        return replace(features, groups=firsts[groups], times=times, scenes=scenes)
 
     def blocks(self, rows: Rows, requests: Sequence[Request], description: str, *, keep: bool) -> Iterator[Block]:
         with_head = self.capturer.backend.with_head
@@ -170,26 +173,3 @@ class PositionMatcher(Matcher):
                 f"{row.place}: {self.capturer.backend.name} gives NaN or infinity for this row. Fix or remove the "
                 "row; if every row fails, check the weights and the preprocessing."
             )
-
-
-def _groups(rows: Rows, drawn: Columns) -> Tensor:
-    """Unless the user has said which rows belong together, neighbours do if they are alike. Often they are frames of
-    one video or sentences of one document, and folds that mixed them would favour a refit that learns the scene.
-    """
-    numbers = torch.arange(len(rows))
-    if rows.group_ids is not None or rows.times is not None or not _are_neighbours_alike(drawn, len(rows)):
-        return numbers if rows.groups is None else rows.groups
-    runs = numbers * min(len(rows), max(_FEWEST_RUNS, math.isqrt(len(rows)))) // len(rows)
-    return runs if rows.copies is None else runs[rows.copies]
-
-
-def _are_neighbours_alike(drawn: Columns, rows: int) -> bool:
-    """By three standard errors of the correlation between one row's mean features and the next one's."""
-    features, weights, owners = drawn["features"], drawn["weights"], drawn["owners"]
-    sums = features.new_zeros(rows, features.shape[1])
-    for block in torch.arange(len(owners)).split(4096):
-        sums.index_add_(0, owners[block], features[block] * weights[block, None].to(features.dtype))
-    sizes = owners.bincount(weights, rows)
-    means = sums[sizes > 0] / sizes[sizes > 0, None]
-    centred = means - means.mean(0)
-    return float((centred[1:] * centred[:-1]).sum()) > 3 * float(centred.square().sum()) / math.sqrt(len(means))

@@ -15,6 +15,7 @@ from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.methods import TEMPERATURE
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Candidate, Fit, Stage
+from ic_tool.fit.selection import LEAST_GAIN
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 
@@ -77,7 +78,7 @@ def with_batchnorm(
     assert fit.held_out is not None
     assert plain.fit.held_out is not None
     new, old = fit.held_out, plain.fit.held_out
-    won = new.loss < old.loss - old.least_gain
+    won = new.loss < old.loss - LEAST_GAIN * old.nat
     verdict = "chosen" if won else "too small a gain to trust" if new.loss < old.loss else "higher loss"
     candidate = Candidate(fit.chosen, f"{kind} rows' inputs", new.loss, fit.penalty, verdict)
     figures = f"a held-out loss of {new.loss:.4g}, against {old.loss:.4g} with the old ones"

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ic_tool.core import ranks
 from ic_tool.core.head import Head
 from ic_tool.data.splits import Splits
-from ic_tool.fit.calibrate_head import calibrate_head, check_options
+from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.options import FitOptions
 from ic_tool.pipeline.batchnorm import Renormalise, Selected, with_batchnorm
 from ic_tool.pipeline.capture_splits import capture_for_fitting
@@ -29,9 +29,7 @@ def calibrate(
     unsmoothed: Predictor | None = None,
 ) -> Calibrated:
     labelling, original, test = given.labelling, given.backend.head, splits.test
-    if scale_only := given.backend.limit is not None:
-        context.messages.note(f"{given.name}: can only be scaled, since {given.backend.limit}.")
-    check_options(labelling.task, options, has_validation=splits.validation is not None, scale_only=scale_only)
+    scale_only = given.backend.limit is not None
     check_prior(context, labelling, movers=[given])
     splits, conformal_rows = set_rows_aside(context, given, splits)
 

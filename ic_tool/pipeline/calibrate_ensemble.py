@@ -7,13 +7,11 @@ from itertools import zip_longest
 
 from ic_tool.core import ranks
 from ic_tool.core.choices import EnsembleLoss
-from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.messages import note
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
-from ic_tool.fit.confidence import ece_of, ece_to_beat
 from ic_tool.fit.methods import TEMPERATURE
 from ic_tool.fit.mixture import factor_near, growing_mixtures, mixture_temperature
 from ic_tool.fit.options import FitOptions
@@ -26,16 +24,14 @@ from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.prior import MOVED, check_classes, check_prior, find_prior, moved_to
 from ic_tool.pipeline.threshold import moved_threshold
 from ic_tool.pipeline.variants import Member, Variant, one_by_one
+from ic_tool.tasks.classification import Classification
 from ic_tool.tasks.table import task_of
 
 
 def calibrate_ensemble(
     context: Context, members: Sequence[Predictor], splits: Splits, options: FitOptions, baseline: Predictor | None
 ) -> Calibrated:
-    if not task_of(members[0].labelling).has_classes:
-        raise InputError("--ensemble: fits a temperature, which regression has none of. Calibrate each member alone.")
-    if splits.validation is None:
-        raise InputError(f'{context.dataset.name}: a temperature needs held-out rows. Add "validation" or "test".')
+    assert splits.validation is not None
     check_prior(context, members[0].labelling, movers=members)
     held_out = _predictions(context, members, splits.validation)
     for member, predictions in zip(members, held_out, strict=True):
@@ -51,7 +47,7 @@ def calibrate_ensemble(
     )
     fit = Fit((), TEMPERATURE, "one temperature for every member", reason, temperature)
     if temperature == 1:
-        fit = Fit((), "none", "unchanged", "No temperature helps.")
+        fit = Fit.unchanged("No temperature helps.")
 
     if loss is EnsembleLoss.LOG and temperature != 1:
         _suggest_brier(context, held_out, temperature)
@@ -86,12 +82,15 @@ def _suggest_brier(context: Context, members: Sequence[Predictions], temperature
     def mixture(factor: float) -> Predictions:
         return deque(growing_mixtures([replace(each, outputs=each.outputs * factor) for each in members]), maxlen=1)[0]
 
-    if target := ece_to_beat(rows := mixture(1 / temperature), 1.0, 1.0):
-        ece = ece_of(mixture(factor_near(members, EnsembleLoss.BRIER, 1 / temperature)), 1.0)
-        if ece < target:
+    task = task_of(members[0])
+    assert isinstance(task, Classification)
+    own, floor = task.ece_and_floor(mixture(1 / temperature))
+    if own > floor.high:
+        ece = task.ece_and_floor(mixture(factor_near(members, EnsembleLoss.BRIER, 1 / temperature)))[0]
+        if ece < own - (floor.high - floor.mean):
             context.messages.note(
-                f"With --loss brier, ECE on the validation rows would be {ece:.3f} in place of "
-                f"{ece_of(rows, 1.0):.3f}, at a somewhat higher loss."
+                f"With --loss brier, ECE on the validation rows would be {ece:.3f} in place of {own:.3f}, at a "
+                "somewhat higher loss."
             )
 
 

@@ -9,7 +9,6 @@ from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, sample
-from ic_tool.fit.calibrate_head import needs_training_rows
 from ic_tool.fit.memorisation import training_rows_can_help
 from ic_tool.fit.options import FitOptions
 from ic_tool.pipeline.checks.inputs import list_unused
@@ -34,7 +33,7 @@ def capture_for_fitting(
         if splits.test_is_validation:
             return None, validation, None
 
-    wanted = validation is None or needs_training_rows(options, predictor.backend.limit is not None)
+    wanted = validation is None or options.needs_training_rows(scale_only=predictor.backend.limit is not None)
     if not wanted or splits.train is None:
         _check_memorised(context, predictor, held_out, None)
         check_overlap(context, splits)

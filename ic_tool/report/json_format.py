@@ -69,7 +69,7 @@ def _diagrams(result: Result) -> dict[str, object]:
 
 
 def _calibration(summary: CalibrationSummary) -> dict[str, object]:
-    fields = ("name", "fitted_on", "loss", "penalty", "verdict")
+    fields = ("name", "fitted_on", "loss", "penalty", "verdict", "weight")
     return {
         "mode": summary.mode,
         "chosen": summary.chosen,

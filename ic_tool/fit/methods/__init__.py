@@ -1,5 +1,6 @@
 """One file a refit, each with a function `problem`. This table is free of torch, so that `--help` can list it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from types import ModuleType
@@ -16,7 +17,6 @@ class Method:
     for_classes: bool = True
     for_regression: bool = True
     penalised: bool = True
-    in_auto: bool = True
     most_outputs: int | None = None
 
     @property
@@ -27,7 +27,7 @@ class Method:
         return self.for_classes if has_classes else self.for_regression
 
 
-# From the simplest up: `auto` takes the first that is within noise of the best.
+# From the simplest up.
 _TABLE = (
     Method("linear", "linear", "per_output", for_classes=False, penalised=False),
     Method("vector", "vector", "per_output", on_training_rows=False, for_regression=False),
@@ -37,3 +37,15 @@ _TABLE = (
 )
 METHODS = {method.mode: method for method in _TABLE}
 MODES = tuple(dict.fromkeys((AUTO, "O", "A", TEMPERATURE, "vector", "matrix", *METHODS)))  # as `inspect` lists them
+
+
+def narrowest_mode(methods: Sequence[Method]) -> str:
+    """That holds a sum of their corrections."""
+    modes = {each.mode for each in methods} or {TEMPERATURE}
+    return modes.pop() if len(modes) == 1 else "matrix" if modes == {"vector", "matrix"} else "O"
+
+
+def modes_for(has_classes: bool) -> list[str]:
+    return [
+        each for each in MODES if (METHODS[each].suits(has_classes) if each in METHODS else has_classes or each == AUTO)
+    ]

@@ -18,3 +18,7 @@ def problem(start: Head, rows: FitData, left_out: Tensor | None) -> Problem:
 
 def repeats_another(head: Head) -> bool:
     return not 1 < head.outputs <= head.width  # a vector, or IC-O
+
+
+def inputs_of_an_output(head: Head) -> int:
+    return head.outputs

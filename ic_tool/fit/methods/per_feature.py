@@ -15,3 +15,7 @@ def problem(start: Head, rows: FitData, left_out: Tensor | None) -> Problem:
 
 def repeats_another(head: Head) -> bool:
     return head.outputs == 1  # IC-O
+
+
+def inputs_of_an_output(head: Head) -> int:
+    return head.width

@@ -11,3 +11,7 @@ from ic_tool.fit.solvers.parameterisations import Layer, PerOutput
 def problem(start: Head, rows: FitData, left_out: Tensor | None) -> Problem:
     projection, table, standard, ones = on_logits(start, rows)
     return Problem(PerOutput(Layer(ones, 0 * ones), standard), table, start, projection)
+
+
+def inputs_of_an_output(head: Head) -> int:
+    return 1

@@ -10,3 +10,7 @@ from ic_tool.fit.solvers.parameterisations import Full, Layer
 
 def problem(start: Head, rows: FitData, left_out: Tensor | None) -> Problem:
     return Problem(Full(Layer.of(start), rows.standard), rows.table, start)
+
+
+def inputs_of_an_output(head: Head) -> int:
+    return head.width
