@@ -13,11 +13,22 @@ from ic_tool.core.hub_names import hub_name_of
 DESCRIPTIONS = (
     *("config.json", "config_sentence_transformers.json", "modules.json", "*.index.json"),
     *(f"{part}_config.json" for part in ("adapter", "generation", "*processor", "sentence_*")),
-    *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*", "*vocab*", "merges.txt"),
-    *("*.model", "*.spm", "*.tiktoken", "bpe.codes", "dict.txt", "tekken.json", "normalizer.json", "emoji.json"),
+    *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*", "merges.txt"),
+    *("vocab.*", "*[-_]vocab.*", "vocab-*.json", "tokenizer*.model", "spiece*.model", "sentencepiece*.model"),
+    *(
+        "spm*.model",
+        "*.bpe.model",
+        "*.spm",
+        "*.tiktoken",
+        "bpe.codes",
+        "dict.txt",
+        "tekken.json",
+        "normalizer.json",
+        "emoji.json",
+    ),
     *("label*.json", "label*.txt", "class*.json", "class*.txt"),
 )
-PAPERS = ("README*", "LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
+PAPERS = tuple(stem + end for stem in ("README", "LICEN[CS]E", "NOTICE", "USE_POLICY") for end in ("", "[.-]*"))
 _RELATIVE_IMPORT = re.compile(r"^\s*(?:from|import)\s+\.(\w+)", re.MULTILINE)
 
 

@@ -117,7 +117,7 @@ def calibrate(
             copies = [opened.calibrated_copy(*member, splits.test) for member in members]
             report = replace(report, model=copies if settings.ensemble and copies[0] is not None else copies[0])
             report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
-        report = replace(report, notes=messages.notes)
+        report = replace(report, notes=messages.notes, paths=tuple(destinations))
         report = write_outputs(settings, report, result.measured, files_among(given), reads, models=outputs)
     if report.doubts:
         raise stopped(report)

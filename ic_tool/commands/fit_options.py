@@ -93,6 +93,11 @@ def check_options(run: Run, predictor: Predictor, *, has_validation: bool) -> No
             "There are only training rows, so nothing can be selected: the model has seen them. Add held-out rows "
             f'("validation" or "test" in the spec), or fix the fit with {fixed}.'
         )
+    _note_unused(run, predictor, options, mode)
+
+
+def _note_unused(run: Run, predictor: Predictor, options: FitOptions, mode: str) -> None:
+    settings, scale_only = run.settings, predictor.backend.limit is not None
     if options.solver is not Solver.SGD and (
         settings.lr or settings.sgd_batch_size or settings.epochs != Settings.epochs
     ):

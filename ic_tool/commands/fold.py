@@ -21,7 +21,7 @@ from ic_tool.commands.destinations import (
     note_older_outputs,
     refuse_overwriting,
 )
-from ic_tool.commands.fold_formula import changes_from_formula
+from ic_tool.commands.fold_formula import changes_from_formula, digest_of
 from ic_tool.commands.fold_record import (
     changes_from_record,
     from_where_it_stands,
@@ -69,6 +69,9 @@ class Folded:
     @property
     def conclusion(self) -> str:
         return f"Changed as asked: wrote {self.output}." if self.passed else stopped_by(self.doubts)
+
+    def __str__(self) -> str:
+        return "\n".join([self.conclusion, *(f"Doubt: {each}" for each in self.warnings)])
 
 
 def fold(
@@ -209,8 +212,22 @@ def _describe(
         messages.note(f"{statistics:,} tensors of BatchNorm statistics change too, beside the head.")
     if earlier and earlier.changes:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
-    if record and record.threshold:
-        messages.note(f"Decide at {record.threshold:.6g} in place of the original's {record.deployment.threshold:g}.")
+    if not record or not record.threshold:
+        return
+    first = next(each.deployment.threshold for each in reversed(record.chain) if each.deployment.threshold)
+    was = (earlier and earlier.threshold) or first
+    messages.note(f"Decide at {record.threshold:.6g} in place of the original's {first:g}.")
+    if (
+        isinstance(source, Calibration)
+        and source.scores
+        and source.deployment.threshold == first != was
+        and not source.earlier
+    ):
+        messages.doubt(
+            Doubt.MODEL,
+            f"{name}: was fitted on scores that are decided on at {first:g}, and {path} is decided on at {was:.6g}, "
+            "so they were those of its original. Fold it into that.",
+        )
 
 
 def _look_up_for(
@@ -250,6 +267,8 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
     if isinstance(source, Calibration):
         of_scores = replace(source.deployment, group=None, time=None, sample_weight=None)  # columns of another file
         kept = replace(kept, deployment=of_scores.over(kept.deployment), threshold=source.threshold)
+        maps = [known.provenance.get("maps", ""), *(digest_of(each) for each in source.chain if each.mode != "none")]
+        kept = replace(kept, provenance={**kept.provenance, "maps": " ".join(maps).strip()})
         return replace(kept, task=source.task, mode=source.mode, temperature=source.temperature)
     if isinstance(source, FeatureAffine):
         return replace(kept, mode="A", feature_scale=source.scale, feature_offset=source.offset)

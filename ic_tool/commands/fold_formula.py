@@ -1,5 +1,6 @@
 """Folding what applies to any head of the right size: a map of scores, IC-A's d and b, or a temperature."""
 
+import hashlib
 from collections import ChainMap
 from collections.abc import Mapping
 from functools import partial
@@ -45,6 +46,13 @@ def changes_from_formula(
     return readout.changes(new, tensors)
 
 
+def digest_of(scores: Calibration) -> str:
+    """By which a model's record knows a map that it holds, also as a part of another."""
+    head = scores.changes[0].new
+    parts = (each.numpy().tobytes() for each in (head.weight, head.bias) if each is not None)
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]
+
+
 def _temperature_of(scores: Calibration) -> float | None:
     """If the map is no more than that. One that was fitted on top of another map is more."""
     new, scaled = scores.changes[0].new, scores.changes[0].old.weight / scores.temperature
@@ -81,6 +89,8 @@ def _before_its_maps(
 ) -> Mapping[str, Tensor]:
     """The tensors that a map applies to. It includes the maps that it was fitted on top of, so those come out first."""
     links = earlier.chain if earlier and len(earlier.changes) == len(readout.layers) else ()
+    if earlier and digest_of(scores) in earlier.provenance.get("maps", ""):
+        raise InputError(f"{checkpoint.path}: has had {name} folded in already. Fold it into the original instead.")
     for (place, last), step in product(enumerate(links), scores.chain):
         for first in links[place:]:
             if step.mode == "none" or not all(

@@ -22,7 +22,7 @@ from ic_tool.pipeline.scored_rows import SPARED_ROWS
 _LEAST_ROWS = 50
 _ROUNDS = ((48, 6), (200, 3), (SPARED_ROWS, 3))  # rows, and the most candidates that go on
 _CLEARLY_WORSE = 2.5  # standard errors
-_OTHER_SPREADS = (0.5, 0.7, 1.4, 2.0)  # times the deviation
+_OTHER_SPREADS = (0.25, 0.5, 0.7, 1.4, 2.0, 4.0)  # times the deviation
 
 Study = Callable[[Preprocessing], Capturer]
 RowLosses = Callable[[Capturer, Rows], Tensor]

@@ -25,7 +25,7 @@ from ic_tool.metrics.gates import Gate, check_gates, parse_gate
 from ic_tool.metrics.results import Results
 from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.report.base_names import with_base_names
+from ic_tool.report.base_names import base_namer, with_base_names
 from ic_tool.report.report import Report
 from ic_tool.report.writers import SUFFIXES, figure_output, predictions_output, report_output
 from ic_tool.tasks.table import task_of
@@ -120,7 +120,7 @@ def write_outputs(
     A report file names the models that were read and written by their hashes, and so does the report returned.
     """
     reads.add()
-    report = replace(report, paths=(*reads.paths, *(each.destination for each in models)))
+    report = replace(report, paths=(*report.paths, *reads.paths, *(each.destination for each in models)))
     hashed = [(path, path) for path in inputs]
     hashed += [
         (each.destination, Draft(each.destination).path) for each in models if str(each.destination) in _written(report)
@@ -136,7 +136,12 @@ def write_outputs(
     data = [Path(source.name) for source in measured.rows.sources]
     outputs = [*report_outputs(settings, with_hashes, report, figure), *models] if ranks.index() == 0 else []
     if settings.predictions and ranks.index() == 0:
-        outputs.insert(0, replace(predictions_output(measured, Path(settings.predictions)), private_as=data))
+        outputs.insert(
+            0,
+            replace(
+                predictions_output(measured, Path(settings.predictions), base_namer(report.paths)), private_as=data
+            ),
+        )
     write_together(outputs, when_drafted=lambda: ranks.gather(None))
     ranks.gather(None)  # so that a failure to rename fails every rank
     return with_hashes() if settings.report and ranks.index() == 0 else report

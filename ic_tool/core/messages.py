@@ -28,7 +28,7 @@ class Doubt(StrEnum):
 
 _ANSWERS = {
     Doubt.SHARES: "Pass --prior with production's shares, or --prior rows if these rows have them.",
-    Doubt.UNSEEN: "If the model was never trained on them, pass --accept unseen.",
+    Doubt.UNSEEN: "If the model was never trained on them, name their split in a spec, or pass --accept unseen.",
     Doubt.WORSE: "To go on all the same, pass --accept worse.",
 }
 

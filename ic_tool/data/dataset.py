@@ -63,7 +63,7 @@ class Dataset:
         for source in [*self.sources.values(), *([] if self.unlabeled is None else [self.unlabeled])]:
             group = None if self.deployment.group == NO_GROUP else self.deployment.group
             if self.found_group and source.has_column(self.found_group):
-                group = self.found_group
+                group, source.group_was_found = self.found_group, True
             source.row_columns, source.is_labelled = replace(self.deployment, group=group), source is not self.unlabeled
 
     @property

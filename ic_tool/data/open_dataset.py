@@ -16,6 +16,7 @@ from ic_tool.data.pixels import ImageSettings
 from ic_tool.data.references import SPEC_SUFFIXES, Resolver
 
 _HELD_OUT = ("val", "dev", "test", "held", "hold", "calib")
+_OTHER_WORDS = ("valu", "valv", "vall", "vale", "devi", "devo", "developer", "testim", "testos", "holdin", "holder")
 _HELD_OUT_FOLDERS = ("val", "valid", "validation", "test")
 
 
@@ -108,7 +109,10 @@ def _sounds_held_out(reference: str) -> bool:
     """Outer folders do not count: they are named for projects and people."""
     path = Path(reference)
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path.name).lower())
-    is_named = any(word.startswith(_HELD_OUT) for word in words) or path.parent.name.lower() in _HELD_OUT_FOLDERS
+    is_named = (
+        any(word.startswith(_HELD_OUT) and not word.startswith(_OTHER_WORDS) for word in words)
+        or path.parent.name.lower() in _HELD_OUT_FOLDERS
+    )
     return is_named and not any(word.startswith("train") for word in words)
 
 

@@ -16,16 +16,19 @@ Place = Callable[[int], str]
 _WHOLE_NUMBER = re.compile(r"\+?0*(\d+)(\.0*)?")
 
 
-def group_ids(name: str, cells: NDArray[Any], place: Place) -> Hashes:
-    """Alike however an id is typed or stored: "P 7" is "p 7", and 007 is 7.0."""
+def group_ids(name: str, cells: NDArray[Any], place: Place, *, may_lack: bool = False) -> Hashes:
+    """Alike however an id is typed or stored: "P 7" is "p 7", and 007 is 7.0. A row that lacks one is alone."""
     distinct, codes = np.unique(cells, return_inverse=True)
     words = [fold(spell(each) if isinstance(each, float) else str(each)) for each in distinct.tolist()]
-    if (missing := np.isin(words, [*NO_WORD, "none"])[codes]).any():
+    if (missing := np.isin(words, [*NO_WORD, "none"])[codes]).any() and not may_lack:
         raise InputError(
             f'{place(int(missing.argmax()))}: the group "{name}" is missing. Fill it in; a row that belongs with no '
             "other needs an id of its own."
         )
-    return hash_texts(whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word for word in words)[codes]
+    ids = hash_texts(whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word for word in words)[codes]
+    if missing.any():
+        ids[missing] = hash_texts(map(place, np.flatnonzero(missing).tolist()))
+    return ids
 
 
 def checked_weights(name: str, weights: NDArray[np.float64], source: str, place: Place) -> NDArray[np.float64]:

@@ -127,6 +127,16 @@ class Rows:
             return torch.zeros(len(self), dtype=torch.bool)
         return torch.from_numpy(among(self.group_ids, others.group_ids))
 
+    def neighbours(self) -> tuple[Tensor, Tensor]:
+        """The places of the rows that follow one another in their source, in its order."""
+        firsts: dict[int, int] = {}
+        keys = np.concatenate(
+            [firsts.setdefault(id(source), len(firsts)) * 2**40 + own for source, own in self._runs()]
+        )
+        order = keys.argsort()
+        follows = np.diff(keys[order]) == 1
+        return torch.from_numpy(order[:-1][follows]), torch.from_numpy(order[1:][follows])
+
     def count_groups(self) -> int:
         """Without a group column, the rows."""
         return len(self) if self.group_ids is None else len(np.unique(self.group_ids))

@@ -35,6 +35,7 @@ class Source(ABC):
     # Whoever opens a source may set these, before anything is read.
     row_columns = RowColumns()
     is_labelled = True
+    group_was_found = False  # and not named by the user
     has_masks = False  # its inputs are logits, and may be minus infinity
 
     @property
@@ -87,7 +88,7 @@ class Source(ABC):
     @cached_property
     def groups(self) -> Hashes | None:
         name = self.row_columns.group
-        return group_ids(name, self.cells(name), self.place) if name else None
+        return group_ids(name, self.cells(name), self.place, may_lack=self.group_was_found) if name else None
 
     @cached_property
     def weights(self) -> NDArray[np.float64] | None:

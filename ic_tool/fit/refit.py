@@ -169,7 +169,7 @@ class Refit:
             )
         if not solution.converged:
             return (
-                f"{self.method.label} was stopped at a cap before it had converged. A stronger penalty converges sooner.",
+                f"{self.method.label} was stopped at a cap before it had converged. More penalty converges sooner.",
             )
         return ()
 

@@ -29,7 +29,7 @@ from ic_tool.fit.scoring import Scorer
 from ic_tool.fit.temperature import CAUTION
 from ic_tool.metrics.outcomes import Floats
 
-PRICE = 1.0  # nats for a unit of weight: of several corrections, one is always lucky
+PRICE = 3.0  # nats for a unit of weight: of several corrections, one is always lucky
 LEAST_GAIN = 2.0  # nats: a model that is right gives up so many by luck about one time in twenty
 _SCALES = (1e-4, 1e4)
 

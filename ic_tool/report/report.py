@@ -70,7 +70,7 @@ class Report(Results):
     def with_gates(self, gates: Sequence[Gate], judged: Results | None = None) -> "Report":
         own = judged or self
         verdicts = [
-            judge(gate, each.name, each, own.reference, own.rows, self.strict)
+            judge(gate, each.name, each, own.reference, own.rows, self.strict or self.fail_on_warning)
             for each in own.subjects
             for gate in gates
         ]

@@ -4,6 +4,7 @@ The heavy libraries load only for the formats that need them.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -42,10 +43,10 @@ def figure_output(report: Report, path: Path, kind: str = "reliability") -> Outp
     return Output(path, lambda draft: draft.write_bytes(content))
 
 
-def predictions_output(measured: Measured, path: Path) -> Output:
+def predictions_output(measured: Measured, path: Path, shorten: Callable[[str], str] = str) -> Output:
     """The stages between an original and its final model are left out."""
     from ic_tool.report.predictions_file import write_rows
 
-    entries = [entry for entry in measured.entries if entry.role != "stage"]
-    places = [measured.rows.place(row) for row in range(len(measured.rows))]
+    entries = [replace(entry, name=shorten(entry.name)) for entry in measured.entries if entry.role != "stage"]
+    places = [shorten(measured.rows.place(row)) for row in range(len(measured.rows))]
     return Output(path, partial(write_rows, entries, measured.labelling, places))

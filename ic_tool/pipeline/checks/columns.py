@@ -7,6 +7,7 @@ rescaled or blanked, the data is at fault, however small the gain of a refit.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Literal
 
 import torch
@@ -47,7 +48,9 @@ class _Repair:
         elif self.kind == "blank":
             values[:, columns] = chosen.mean(0)
         elif self.kind == "nudge":
-            values[:, columns] += spreads[columns].where(spreads[columns] > 0, spreads[spreads > 0].median())
+            values[:, columns] += spreads[columns].where(
+                spreads[columns] > 0, spreads[spreads > 0].median().nan_to_num(1)
+            )
         else:
             values[:, columns] = ((chosen - chosen.mean(0)) / spreads[columns]).nan_to_num(0, 0, 0)
         return values
@@ -72,7 +75,7 @@ def find_misfed_columns(predictor: Predictor, rows: Rows, seed: int, written: He
         labelling.task, blank, rows.targets(labelling), groups=rows.groups, weights=rows.weights, loss=labelling.loss
     )
     search = _Search(predictor, inputs, truth.take(order), widths, written)
-    found = ranks.agree(search.best_repair() or search.constant_column())
+    found = ranks.agree(search.constant_column() or search.best_repair())
     return found and _describe(*found, rows, len(widths) > 1)
 
 
@@ -107,19 +110,21 @@ class _Search:
 
     def constant_column(self) -> tuple[float, _Repair] | None:
         """One that sways the model about as others do. A rare category, among other flags, is not meant."""
+        is_constant = {key: (self.inputs[key] == self.inputs[key][0]).all(0) for key in self.widths}
+        lone, varying = [], []
         for key, width in self.widths.items():
-            values = self.inputs[key]
-            is_flag, is_constant = ((values == 0) | (values == 1)).all(0), (values == values[0]).all(0)
-            lone = [
-                each for each in range(width) if is_constant[each] and is_flag[max(0, each - 1) : each + 2].sum() < 2
-            ]
-            if lone and not is_constant.all():
-                logits = self._logits(None, _SEARCHED_ROWS)
-                nudged = (self._logits(_Repair("nudge", key, (each,)), _SEARCHED_ROWS) for each in range(width))
-                sway = torch.stack([(each - logits).abs().mean() for each in nudged])
-                if sway[column := max(lone, key=lambda each: float(sway[each]))] > 0.4 * sway[~is_constant].median():
-                    return 0.0, _Repair("nudge", key, (column,))
-        return None
+            is_flag = ((self.inputs[key] == 0) | (self.inputs[key] == 1)).all(0) & ~is_constant[key].all()
+            for each in range(width):
+                if not is_constant[key][each]:
+                    varying.append(_Repair("nudge", key, (each,)))
+                elif is_flag[max(0, each - 1) : each + 2].sum() < 2:
+                    lone.append(_Repair("nudge", key, (each,)))
+        if not lone or not varying:
+            return None
+        logits = self._logits(None, _SEARCHED_ROWS)
+        sway = {each: float((self._logits(each, _SEARCHED_ROWS) - logits).abs().mean()) for each in (*lone, *varying)}
+        most = max(lone, key=sway.__getitem__)
+        return (0.0, most) if sway[most] > 0.4 * median(map(sway.__getitem__, varying)) else None
 
     def _rescalings(self) -> Iterator[_Repair]:
         """Of each column that is neither standardised nor a flag, and of all those together."""

@@ -24,7 +24,8 @@ def check_group_count(context: Context, rows: Rows) -> None:
     if rows.group_ids is not None and (count := rows.count_groups()) < _FEW_GROUPS:
         context.messages.doubt(
             Doubt.ROWS,
-            f"These figures rest on {count} groups, so even their intervals are unsure. Give {_FEW_GROUPS} or more.",
+            f"These figures rest on {count} groups, so even their intervals are unsure. Give {_FEW_GROUPS} or more; or "
+            "if production sees these same groups, pass --group none.",
         )
 
 

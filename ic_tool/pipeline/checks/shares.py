@@ -24,6 +24,7 @@ _TOWARD_BALANCE = 0.05  # the rise in entropy, as a share of how far the shares 
 # Of the loss, should production have the shares that the model expects. Of many offsets, some are always off.
 _LEAST_HARM = 0.02  # with two classes; it grows with the root of their number
 _LEAST_LOSS = 0.2  # the few mistakes of a very accurate model make slight offsets look like very uneven shares
+_HARM_OF_UNEVEN = 0.15  # of over two classes that show no cap
 _SURE_HARM = 0.1  # and where the training rows have these rows' shares, so that the model is more likely to be biased
 
 
@@ -40,11 +41,15 @@ def check_shares(
     present = rows.targets.bincount(minlength=rows.outputs.shape[1]) >= _FEWEST_OF_A_CLASS
     if present.sum() < 2 or not rows.outputs.isfinite().all():
         return
-    rows = _among(rows, present).thinned()
-    seen, cause = class_shares(rows), "the model expects"
+    counts, rows = rows.targets.bincount(), _among(rows, present).thinned()
+    # Of many classes, a briefly trained network often favours some. Capping the common ones leaves them equal.
+    is_capped = int(present.sum()) == 2 or int((counts >= counts.max() - 1).sum()) >= max(2, int(present.sum()) / 4)
+    seen, cause = class_shares(rows), "the model's outputs suit"
     if firsts is not None and _is_oversampled(rows, once := _among(firsts, present)):
         expected, cause = class_shares(once), "the rows without their copies have"
-    elif (found := _expected_shares(rows)) and found[1] > _least_harm(context, labelling, seen, found[0], present):
+    elif (found := _expected_shares(rows)) and found[1] > (
+        _least_harm(context, labelling, seen, found[0], present) if is_capped else _HARM_OF_UNEVEN
+    ):
         expected = found[0]
     else:
         return

@@ -9,6 +9,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.pipeline.checks.columns import find_misfed_columns
 from ic_tool.pipeline.checks.means import mean_of
 from ic_tool.pipeline.checks.shares import check_shares
+from ic_tool.pipeline.checks.slips import find_slipped_labels
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.definition import CHECK_INPUTS
@@ -23,6 +24,8 @@ def check_suitability(
         return
     if fault := find_misfed_columns(predictor, rows, context.seed, written):
         context.messages.doubt(Doubt.COLUMNS, f"{predictor.name} on {context.dataset.name}: {fault}")
+    if fault := find_slipped_labels(rows, predictions):
+        context.messages.doubt(Doubt.LABELS, f"{predictor.name}: {fault}")
     check_shares(context, predictor.name, predictor.labelling, predictions, rows.copies)
 
 
