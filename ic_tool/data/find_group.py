@@ -75,7 +75,7 @@ def _as_group(name: str, sources: list[Source], dataset: Dataset) -> tuple[bool,
 
 
 def _are_quantities(cells: np.ndarray) -> bool:
-    return any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*(e.*)?|\d{4}-\d\d-\d\d.*", str(each)) for each in cells.tolist())
+    return any(re.fullmatch(r"-?\d*[.,]0*[1-9]\d*(e.*)?|\d{4}-\d\d-\d\d.*", str(each)) for each in cells.tolist())
 
 
 def _shares_values(name: str, ids: np.ndarray, other: Source) -> bool:

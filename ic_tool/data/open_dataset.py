@@ -68,7 +68,7 @@ def _from_spec(
 ) -> Dataset:
     from ic_tool.data.spec import read_spec
 
-    spec = read_spec(path)
+    spec = read_spec(path, resolver.messages)
     own = Deployment(
         **vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform, ignore=spec.ignore
     )

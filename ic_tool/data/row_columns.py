@@ -13,14 +13,23 @@ from ic_tool.tasks.labels import NO_WORD, fold, spell
 
 Place = Callable[[int], str]
 
-_WHOLE_NUMBER = re.compile(r"\+?0*(\d+)(\.0*)?")
+_WHOLE_NUMBER = re.compile(r"\+?0*([1-9]\d*|0)(\.0*)?")
+
+
+def distinct_cells(cells: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """Each value once, and each row's place among those. Only numbers and times come sorted."""
+    if cells.dtype.kind != "O":
+        return np.unique(cells, return_inverse=True)
+    places: dict[object, int] = {}
+    codes = np.fromiter((places.setdefault(cell, len(places)) for cell in cells), np.intp, len(cells))
+    return np.array([*places], dtype=object), codes
 
 
 def group_ids(name: str, cells: NDArray[Any], place: Place) -> Hashes:
     """Alike however an id is typed or stored: "P 7" is "p 7", and 007 is 7.0."""
-    distinct, codes = np.unique(cells, return_inverse=True)
+    distinct, codes = distinct_cells(cells)
     words = [fold(spell(each) if isinstance(each, float) else str(each)) for each in distinct.tolist()]
-    if (missing := np.isin(words, [*NO_WORD, "none"])[codes]).any():
+    if (missing := np.array([word in (*NO_WORD, "none") for word in words])[codes]).any():
         raise InputError(
             f'{place(int(missing.argmax()))}: the group "{name}" is missing. Fill it in; a row that belongs with no '
             "other needs an id of its own."

@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from ic_tool.core.choices import Exif, Interpolation, Task
 from ic_tool.core.deployment import Columns, RowColumns, parse_ignore, parse_prior
 from ic_tool.core.errors import InputError
+from ic_tool.core.messages import Messages
 from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.tasks.labels import fold
 
@@ -197,5 +198,5 @@ class Spec(_Section):
         return self
 
 
-def read_spec(path: Path) -> Spec:
-    return read_yaml(path, Spec)
+def read_spec(path: Path, messages: Messages | None = None) -> Spec:
+    return read_yaml(path, Spec, messages=messages)

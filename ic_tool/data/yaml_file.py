@@ -13,7 +13,8 @@ from pydantic_core import ErrorDetails
 from yaml import MappingNode, Node, SequenceNode
 
 from ic_tool.core.errors import InputError, first_line, suggestion
-from ic_tool.data.text_file import read_text
+from ic_tool.core.messages import Messages
+from ic_tool.data.text_file import read_text_file
 
 Schema = TypeVar("Schema")
 
@@ -41,9 +42,12 @@ _PLAIN_WORDS = {
 }
 
 
-def read_yaml(path: Path, schema: type[Schema], *, version: int = 1) -> Schema:
+def read_yaml(path: Path, schema: type[Schema], *, version: int = 1, messages: Messages | None = None) -> Schema:
     """`schema` is a pydantic model, or a dataclass, that forbids extra keys. It never sees the key `version`."""
-    root, values = _parse(path)
+    file = read_text_file(path, (2**20, "1 MiB for settings. Check that this is the right file"))
+    if file.assumption and messages:
+        messages.note(file.assumption)
+    root, values = _parse(path, _with_plain_spaces(file.text))
     if not isinstance(values, dict):
         raise InputError(f"{path}, line {_line(root, ())}: should hold `key: value` pairs, one a line.")
     stated = values.pop("version", version)
@@ -64,8 +68,7 @@ class _Loader(yaml.SafeLoader):
     }
 
 
-def _parse(path: Path) -> tuple[Node | None, object]:
-    text = _with_plain_spaces(read_text(path, (2**20, "1 MiB for settings. Check that this is the right file")))
+def _parse(path: Path, text: str) -> tuple[Node | None, object]:
     try:
         root = yaml.compose(text, _Loader)
         if next(islice(_nodes(root), MOST_VALUES, None), None):

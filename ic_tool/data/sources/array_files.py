@@ -102,6 +102,8 @@ def _torch(path: Path) -> Arrays:
 
 
 def as_array(value: object) -> np.ndarray:
+    if isinstance(value, list | tuple) and value and all(isinstance(each, str) for each in value):
+        return np.array(value, dtype=object)  # NumPy's own text would give each the width of the longest
     if not isinstance(value, Tensor):
         return np.asarray(value)
     if value.nbytes > max(MOST_REPEATED_BYTES, value.untyped_storage().nbytes()):

@@ -51,7 +51,7 @@ class ArraySource(Source):
         values = np.array(self._label_array)
         if self._named_classes:
             names = self._arrays["classes"]()
-            return Labels(values[:, None], tuple(_texts(names)), numbered=True)
+            return Labels(values[:, None], tuple(_texts(self.name, names)), numbered=True)
         return labels_of_array(self.name, values)
 
     @property
@@ -119,7 +119,9 @@ class ArraySource(Source):
             raise InputError(f'{self.name}: has no array "{name}". {suggestion(name, self._arrays)}')
         if (values := self._per_row(found)).size != len(values):
             raise InputError(f'{self.name}: "{name}" has several values a row. Name an array that has one.')
-        return np.array(_texts(values.ravel())) if values.dtype.kind in "SO" else np.asarray(values).ravel()
+        if values.dtype.kind in "SOT":
+            return np.array(_texts(self.name, values.ravel()), dtype=object)
+        return np.asarray(values).ravel()
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         return next(iter(self._image_shapes.values()), None)
@@ -268,8 +270,9 @@ def _input_tensor(rows: NDArray[Any], place: Callable[[int], str]) -> Tensor:
 
 
 def labels_of_array(name: str, values: NDArray[Any]) -> Labels:
-    if values.dtype.kind in "US" and values.size == len(values):
-        return Labels.of_words(_texts(values.ravel()))
+    are_words = values.dtype.kind in "UST" or (values.dtype == object and all(isinstance(x, str) for x in values.flat))
+    if are_words and values.size == len(values):
+        return Labels.of_words(_texts(name, values.ravel()))
     if values.dtype.kind not in "fiub" or not values.size or sum(length > 1 for length in values.shape[1:]) > 1:
         raise InputError(
             f"{name}: the labels are {values.dtype} of shape {values.shape}. Give each row one class, one number or "
@@ -280,5 +283,10 @@ def labels_of_array(name: str, values: NDArray[Any]) -> Labels:
     )
 
 
-def _texts(values: NDArray[Any]) -> list[str]:
-    return [each.decode(errors="replace") if isinstance(each, bytes) else str(each) for each in values.tolist()]
+def _texts(name: str, values: NDArray[Any]) -> list[str]:
+    try:
+        return [each.decode() if isinstance(each, bytes) else str(each) for each in values.tolist()]
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f"{name}: {error.object[:60]!r} is not UTF-8. Save such an array as text: `np.char.decode(it, ENCODING)`."
+        ) from error

@@ -12,8 +12,8 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import Cells, find_decimal, texts
-from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.table import DataTable
+from ic_tool.data.tables.table_files import read_table
 
 _FILE_NAME = "file_name"
 
@@ -45,7 +45,10 @@ class ImageMetadata:
 
     @cached_property
     def _table(self) -> DataTable:
-        return read_delimited(self._path, TableSpec(header=True), [_FILE_NAME], self._messages)
+        table = read_table(self._path, TableSpec(header=True), [_FILE_NAME], self._messages)
+        if table.assumption:
+            self._messages.note(table.assumption)
+        return table
 
     @cached_property
     def _rows(self) -> list[int]:

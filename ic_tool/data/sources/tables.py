@@ -22,9 +22,10 @@ from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.tables.cells import Cells, texts
 from ic_tool.data.tables.roles import USUAL_TEXTS, holds_images, holds_prose, is_index
+from ic_tool.data.tables.table import holds_lists
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
-from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, holds_lists, read_words
+from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, read_words
 from ic_tool.tasks.labels import Labels, distinct, fold, name_key
 
 

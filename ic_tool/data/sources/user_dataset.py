@@ -169,7 +169,7 @@ class UserDataset(Source):
                 f'{self.name}: its rows have no "{name}". Make each a dict, with one number or text under that key.'
             )
         values = [(row.cells or {}).get(key, "") for row in self._rows(range(len(self)))]
-        return np.array(values if all(isinstance(each, int | float) for each in values) else list(map(str, values)))
+        return as_array(values if all(isinstance(each, int | float) for each in values) else list(map(str, values)))
 
     def image_shape(self, positions: Positions) -> ImageShape | None:
         if self.kind != "images":
@@ -222,6 +222,8 @@ class UserDataset(Source):
                 raise InputError(
                     f"{self.place(position)}: the label's shape is not that of row {positions[0]}. Make all alike."
                 )
+        if np.asarray(values[0]).dtype.kind == "U":
+            return labels_of_array(self.name, np.array([np.asarray(each).tolist() for each in values], dtype=object))
         return labels_of_array(self.name, np.stack(values))
 
     def _rows(self, positions: Sequence[int]) -> list[_Row]:

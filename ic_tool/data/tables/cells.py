@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
-from ic_tool.data.tables.table import DataTable
+from ic_tool.data.tables.table import DataTable, holds_text
 from ic_tool.tasks.labels import NO_WORD, fold, spell
 
 _NO_NUMBER = (*NO_WORD, "none", "-", "–", "—", ".")
@@ -47,7 +47,7 @@ class Cells:
     def is_numeric(self, name: str) -> bool:
         """Whether most of the filled cells are meant as numbers."""
         column = self.table.cells(name)
-        if _has_number_type(column):
+        if _has_number_type(column) or pa.types.is_temporal(column.type):
             return True
         filled = pc.utf8_lower(pc.utf8_trim_whitespace(texts(self.table, name)[:10_000]))
         filled = filled.filter(pc.invert(pc.is_in(filled, pa.array(_NO_NUMBER))))
@@ -56,6 +56,11 @@ class Cells:
     def numbers(self, name: str, remedy: str) -> NDArray[np.float64]:
         """NaN for a missing cell. Any other cell that is not a finite number is refused."""
         column = self.table.cells(name)
+        if pa.types.is_temporal(column.type):
+            raise InputError(
+                f'{self.table.name}: column "{name}" holds {column.type}, and nothing says which number the model '
+                "takes for that. Save it as those numbers, or leave it out with --features."
+            )
         if _has_number_type(column) or self.decimal == ".":
             with suppress(pa.ArrowException):
                 numbers = np.array(pc.cast(column, pa.float64(), safe=False).to_numpy(), dtype=np.float64)
@@ -73,14 +78,24 @@ class Cells:
         return numbers[codes]
 
     def as_written(self, name: str) -> NDArray[Any]:
-        """Numbers and times where the file has such types, else text."""
+        """Numbers and times where the file has such types, else `str` objects, which take no common width."""
         column = self.table.cells(name)
         if (_has_number_type(column) or pa.types.is_temporal(column.type)) and not column.null_count:
             values = np.asarray(column.to_numpy())
+            if getattr(column.type, "tz", None):  # NumPy's times would forget that they have a zone
+                return np.datetime_as_string(values, timezone="UTC").astype(object)
             if values.dtype.kind != "O":
                 return values
-        distinct, codes = _distinct(texts(self.table, name))
-        return np.array(distinct.to_pylist(), dtype=str)[codes]
+        if pa.types.is_fixed_size_binary(column.type):  # as a UUID is stored
+            return np.array([(cell or b"").hex() for cell in column.to_pylist()], dtype=object)
+        if pa.types.is_dictionary(column.type) and holds_text(column):
+            coded = column.unify_dictionaries().combine_chunks()
+            distinct = [*((cell or "").strip() for cell in coded.dictionary.to_pylist()), ""]
+            codes = pc.fill_null(coded.indices.cast(pa.int64()), -1).to_numpy()
+        else:
+            cells, codes = _distinct(texts(self.table, name))
+            distinct = cells.to_pylist()
+        return np.asarray(np.array(distinct, dtype=object)[codes])
 
     def words(self, name: str, known: Collection[str] = (), missing: Collection[str] = NO_WORD) -> Words:
         """A cell such as "NA" is missing, unless it is among the `known` words."""
@@ -105,6 +120,9 @@ def describe_gap(table: DataTable, name: str, row: int) -> str:
 def texts(table: DataTable, name: str) -> pa.ChunkedArray:
     """The cells as they are written."""
     column = table.cells(name)
+    if found := table.faults.get(table.index(name)):
+        row, fault = found
+        raise InputError(f'{table.place(row)}: "{column[row].as_py()[:60]}" in column "{name}" {fault}')
     try:
         return pc.fill_null(pc.cast(column, pa.string()), "")
     except pa.ArrowException as error:
@@ -116,17 +134,17 @@ def texts(table: DataTable, name: str) -> pa.ChunkedArray:
 
 def find_decimal(table: DataTable, names: Sequence[str]) -> str:
     """By the cells that can be read only one way: in the named columns, or failing that in all."""
-    used = [column for column in map(table.cells, names) if pa.types.is_string(column.type)]
+    used = [pc.cast(column, pa.string()) for column in map(table.cells, names) if holds_text(column)]
     has_commas = any(pc.any(pc.match_substring(column, ",")).as_py() for column in used)
     if not has_commas and table.separator != ";":
         return "."
-    for columns in (used, [column for column in table.columns if pa.types.is_string(column.type)]):
-        distinct = [_distinct(pc.fill_null(column, ""))[0] for column in columns]
+    for columns in (used, [column for column in table.columns if holds_text(column)]):
+        distinct = [_distinct(pc.fill_null(pc.cast(column, pa.string()), ""))[0] for column in columns]
         readable = [(np.isfinite(_parse(cells, ".")), np.isfinite(_parse(cells, ","))) for cells in distinct]
         if balance := sum(int(point.sum()) - int(comma.sum()) for point, comma in readable):
             return "." if balance > 0 else ","
     for name in names:
-        if not pa.types.is_string(table.cells(name).type):
+        if not holds_text(table.cells(name)):
             continue
         cells = _bare(pc.utf8_trim_whitespace(texts(table, name)))
         if (unclear := _matching(cells, _AMBIGUOUS)).any():
@@ -169,4 +187,6 @@ def _matching(cells: pa.Array, pattern: str) -> NDArray[np.bool_]:
 
 def _has_number_type(column: pa.ChunkedArray) -> bool:
     kind = column.type
-    return any(test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean))
+    return any(
+        test(kind) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    )

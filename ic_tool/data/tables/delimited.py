@@ -15,8 +15,7 @@ from ic_tool.core.messages import Doubt, Messages
 from ic_tool.data.spec import TableSpec
 from ic_tool.data.tables.cells import looks_missing, looks_numeric
 from ic_tool.data.tables.layout import Layout, find_layout
-from ic_tool.data.tables.table import TEXT_LIMIT, DataTable, positional_names
-from ic_tool.data.text_file import read_text
+from ic_tool.data.tables.table import DataTable, positional_names
 from ic_tool.tasks.labels import name_key
 
 _BLOCK_BYTES = 16 * 2**20  # no row may be longer
@@ -24,9 +23,8 @@ _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 
 
 def read_delimited(
-    path: Path, spec: TableSpec, wanted: Collection[str], messages: Messages, fewest_columns: int = 2
+    path: Path, text: str, spec: TableSpec, wanted: Collection[str], messages: Messages, fewest_columns: int
 ) -> DataTable:
-    text = read_text(path, TEXT_LIMIT, spec.file_encoding, messages)
     given_names = spec.header if isinstance(spec.header, tuple) else None
     header = spec.header if isinstance(spec.header, bool) else None
     layout = find_layout(str(path), text, spec.separator, header, given_names or wanted, fewest_columns)

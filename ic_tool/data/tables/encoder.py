@@ -2,6 +2,8 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 from numpy.typing import NDArray
@@ -113,9 +115,12 @@ class Encoder:
 
     def span(self, name: str) -> range:
         """The places among the model's inputs that a feature fills."""
-        ends = np.cumsum([each.width for each in self.features]).tolist()
-        place = [each.name for each in self.features].index(name)
-        return range(ends[place] - self.features[place].width, ends[place])
+        return self._spans[name]
+
+    @cached_property
+    def _spans(self) -> dict[str, range]:
+        ends = accumulate(each.width for each in self.features)
+        return {each.name: range(end - each.width, end) for each, end in zip(self.features, ends, strict=True)}
 
 
 def category_key(word: str) -> str:

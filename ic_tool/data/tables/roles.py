@@ -10,8 +10,8 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.source import Kind
 from ic_tool.data.sources.image_files import IMAGE_SUFFIXES
 from ic_tool.data.spec import Spec
-from ic_tool.data.tables.table import DataTable
-from ic_tool.data.tables.word_lists import USUAL_WORDS, holds_lists
+from ic_tool.data.tables.table import DataTable, holds_lists
+from ic_tool.data.tables.word_lists import USUAL_WORDS
 from ic_tool.tasks.labels import name_key
 
 USUAL_TEXTS = ("text", "sentence")

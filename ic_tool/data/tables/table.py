@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,29 @@ from ic_tool.core.errors import InputError, suggestion
 from ic_tool.tasks.labels import name_key
 
 MOST_BYTES = 4 * 2**30
-TEXT_LIMIT = MOST_BYTES, "4 GiB for a table. Save its numbers as an .npz file"
 MOST_COLUMNS = 100_000
+MOST_CELLS = 2**30
+
+
+def check_size(path: Path, rows: int, columns: int) -> None:
+    if not rows or not columns:
+        raise InputError(f"{path}: is empty. Check that it was saved whole.")
+    if columns > MOST_COLUMNS or rows * columns > MOST_CELLS:
+        raise InputError(
+            f"{path}: {rows:,} rows of {columns:,} columns are past the limit of {MOST_COLUMNS:,} columns and "
+            f"{MOST_CELLS:,} cells. Save its numbers as an .npz file."
+        )
+
+
+def holds_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def holds_lists(column: pa.ChunkedArray) -> bool:
+    return isinstance(
+        column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
+    ) and not pa.types.is_map(column.type)
 
 
 def positional_names(count: int) -> tuple[str, ...]:
@@ -31,8 +53,11 @@ class DataTable:
     index_names: tuple[str, ...] = ()  # the columns that pandas saved its index in
     # By column's place: categories whose order the file stores.
     categories: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
-
     class_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by column, for the numbers in it
+    aliases: Mapping[str, int] = field(default_factory=dict)  # other names of columns, with their places
+    # By column's place: the first row whose cell is no text though it is held as one, and what is wrong with it.
+    faults: Mapping[int, tuple[int, str]] = field(default_factory=dict)
+    assumption: str | None = None  # about the file's encoding
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -47,6 +72,8 @@ class DataTable:
             places.setdefault(name_key(name), []).append(place)
         for place, name in enumerate(positional_names(len(self.names))):
             places.setdefault(name, [place])
+        for name, place in self.aliases.items():
+            places.setdefault(name_key(name), [place])
         return places
 
     def has(self, name: str) -> bool:

@@ -1,30 +1,26 @@
 """The tables of one dataset, which share their columns' roles and one encoding."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
+import pyarrow.compute as pc
+
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.model_facts import ModelFacts
-from ic_tool.data.source import CONLL_SUFFIXES
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
-from ic_tool.data.tables.conll import looks_like_conll, read_conll
-from ic_tool.data.tables.delimited import read_delimited
 from ic_tool.data.tables.encoder import Encoder
 from ic_tool.data.tables.roles import Roles, find_roles
-from ic_tool.data.tables.table import DataTable
-from ic_tool.data.tables.typed_files import read_json_lines, read_parquet, read_saved_dataset
-from ic_tool.data.tables.word_lists import USUAL_TAGS, holds_lists
+from ic_tool.data.tables.table import DataTable, holds_lists, holds_text
+from ic_tool.data.tables.table_files import read_table
+from ic_tool.data.tables.word_lists import USUAL_TAGS
+from ic_tool.data.text_file import NAME_THE_ENCODING
 from ic_tool.tasks.labels import name_key
 
-_READERS = {".jsonl": read_json_lines, ".ndjson": read_json_lines, ".parquet": read_parquet} | dict.fromkeys(
-    CONLL_SUFFIXES, read_conll
-)
 _USUAL_TARGETS = ("label", "labels", "target", "y", "class")
 
 
@@ -46,7 +42,28 @@ class TableSet:
             optional = (*roles.targets, self.spec.sample_weight)  # unlabeled rows have neither
             may_be_numbers = (*(name for name in optional if name and table.has(name)), *roles.features)
             self._cells[path] = Cells(table, self.spec.table.decimal or find_decimal(table, may_be_numbers))
+            if table.assumption:
+                self._weigh_encoding(self._cells[path])
         return self._cells[path]
+
+    def _weigh_encoding(self, cells: Cells) -> None:
+        """ASCII is the same in every likely encoding, and a wrong one spoils a number or a path visibly."""
+        table, roles = cells.table, self.roles
+        for name in filter(table.has, (*roles.texts, *roles.targets, *roles.features)):
+            column = table.cells(name)
+            words = pc.list_flatten(column) if holds_lists(column) else column
+            if not holds_text(words) or (row := pc.index(pc.string_is_ascii(words), False).as_py()) < 0:
+                continue
+            if name in roles.texts or holds_lists(column) or not cells.is_numeric(name):
+                text = words[row].as_py()
+                start = max(0, next(at for at, letter in enumerate(text) if not letter.isascii()) - 20)
+                self.messages.doubt(
+                    Doubt.INPUTS,
+                    f'{table.assumption} Column "{name}" then has "{text[start : start + 40]}". If only that line is '
+                    f"damaged, fix it. {NAME_THE_ENCODING}",
+                )
+                return
+        self.messages.note(f"{table.assumption} No text, category or label depends on that.")
 
     @cached_property
     def roles(self) -> Roles:
@@ -83,13 +100,10 @@ class TableSet:
     def table(self, path: Path) -> DataTable:
         if path not in self._tables:
             is_labelled = path in self.paths.values()
-            read = _READERS.get(path.suffix.lower(), partial(read_delimited, fewest_columns=1 + is_labelled))
-            if path.suffix.lower() in (".txt", ".tsv") and looks_like_conll(_start_of(path)):
-                read = read_conll
-            read = read_saved_dataset if path.is_dir() else read
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += () if is_labelled else self.roles.inputs
-            self._tables[path] = read(path, self.spec.table, wanted, self.messages)
+            classes = self.spec.classes or self.model.classes
+            self._tables[path] = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
         return self._tables[path]
 
     def _usual_target(self, table: DataTable) -> tuple[str, ...]:
@@ -107,10 +121,3 @@ class TableSet:
                 "and --features A,B unless the model takes all the others."
             )
         return usual
-
-
-def _start_of(path: Path) -> str:
-    """Enough to tell its layout; the reader reports any fault."""
-    with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(20_000)
-    return ""

@@ -4,20 +4,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import hash_texts
-from ic_tool.data.tables.table import DataTable
+from ic_tool.data.tables.table import DataTable, holds_lists
 from ic_tool.tasks.labels import Labels, fold, tidy
 
 USUAL_WORDS, USUAL_TAGS = ("tokens", "words"), ("ner tags", "tags", "ner", "pos tags", "upos")
-
-
-def holds_lists(column: pa.ChunkedArray) -> bool:
-    return bool(pa.types.is_list(column.type) or pa.types.is_large_list(column.type))
 
 
 def read_words(table: DataTable, name: str) -> list[list[str]]:
