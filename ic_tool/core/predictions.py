@@ -90,6 +90,7 @@ class Labelling:
     position_axes: int = 0  # as in ModelFacts
     classes_last: bool = False
     first_label: int = 0  # that stands for the first class; lower ones are ignored
+    tag_scheme: str | None = None  # the model's, where the data's tags are in another
 
     def in_model_units(self, values: Tensor) -> Tensor:
         if not self.target_std:

@@ -49,6 +49,7 @@ class Dataset:
             if self.found_group and source.has_column(self.found_group):
                 group = self.found_group
             source.row_columns, source.is_labelled = replace(self.deployment, group=group), source is not self.unlabeled
+            source.ignored = self.ignored
 
     @property
     def given(self) -> frozenset[Split]:
@@ -60,7 +61,7 @@ class Dataset:
 
     @property
     def kind(self) -> Kind:
-        return self._held_out_first[0].kind
+        return self.held_out_first[0].kind
 
     def split(self, split: Split) -> Rows:
         if split not in self.sources:
@@ -68,7 +69,7 @@ class Dataset:
         source = self.sources[split]
         if source.kind != self.kind:
             raise InputError(
-                f"{self.name}: {source.name} holds {source.kind}, but {self._held_out_first[0].name} holds "
+                f"{self.name}: {source.name} holds {source.kind}, but {self.held_out_first[0].name} holds "
                 f"{self.kind}. Give every split in the same form."
             )
         return self._counted(source)
@@ -88,7 +89,7 @@ class Dataset:
         return self._counted(source)
 
     def has_column(self, name: str) -> bool:
-        return self._held_out_first[0].has_column(name)
+        return self.held_out_first[0].has_column(name)
 
     @property
     def ignored(self) -> tuple[int, ...]:
@@ -103,7 +104,10 @@ class Dataset:
                 self.messages.note(f"{source.name}: left out {int(mask.sum()):,} rows with {fault}.")
                 rows = Rows((source,), rows.positions[~mask[rows.positions]])
                 if not len(rows):
-                    raise InputError(f"{source.name}: no row is left without {fault}. Check the labels, and --ignore.")
+                    raise InputError(
+                        f"{source.name}: no row is left without {fault}. If this is a test set whose labels are not "
+                        "published, give another split, such as the validation set. Otherwise check --ignore."
+                    )
         return rows
 
     @cached_property
@@ -114,11 +118,15 @@ class Dataset:
         ]
         if any(source.has_label_maps for source in held_out):
             return False
-        return bool(self.deployment.ignore) or any(self._ignored_rows(source).any() for source in held_out)
+        return bool(self.deployment.ignore) or any(
+            source.labels.none or self._ignored_rows(source).any() for source in held_out
+        )
 
     def _ignored_rows(self, source: Source) -> NDArray[np.bool_]:
         """Of those with one label. Among quantities, -100 is one too."""
         labels = source.labels
+        if labels.none:
+            return np.isin(labels.values[:, 0], (*self.ignored, *labels.none))
         numbers = np.array([*map(as_number, labels.words)]) if labels.words and not labels.numbered else None
         values = labels.values[:, 0] if numbers is None or labels.sets else numbers[labels.values[:, 0]]
         if labels.values.shape[1] > 1 or labels.sets or not (found := np.isin(values, self.ignored)).any():
@@ -127,7 +135,7 @@ class Dataset:
         return found if are_classes else np.isin(values, self.deployment.ignore or ())
 
     def describe(self) -> Mapping[str, str]:
-        return self._held_out_first[0].describe()
+        return self.held_out_first[0].describe()
 
     def labelling(
         self,
@@ -149,8 +157,8 @@ class Dataset:
     def _namer(self) -> OutputNamer:
         training = partial(self.split, Split.TRAIN) if Split.TRAIN in self.given else None
         stated = self.classes, self.target_scale, self.deployment, self.ignored
-        return OutputNamer(self.name, self._held_out_first, training, *stated, self.messages)
+        return OutputNamer(self.name, self.held_out_first, training, *stated, self.messages)
 
     @property
-    def _held_out_first(self) -> list[Source]:
+    def held_out_first(self) -> list[Source]:
         return [self.sources[split] for split in reversed(Split) if split in self.sources]

@@ -15,10 +15,11 @@ from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
-from ic_tool.data.source import CONLL_SUFFIXES, DATASET_STATE, Source
+from ic_tool.data.source import CONLL_SUFFIXES, DATASET_DICT, DATASET_STATE, Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
 from ic_tool.data.sources.class_folders import ClassFolders, split_folders
+from ic_tool.data.sources.image_folder import entries
 from ic_tool.data.sources.masked_images import MaskedImages, masked_folders
 from ic_tool.data.sources.named_sets import NAMES, data_root, named_sources
 from ic_tool.data.sources.user_dataset import UserDataset
@@ -52,7 +53,7 @@ class Resolver:
         self, whole: str | None, by_split: "Mapping[Split, str | MasksSpec]", unlabeled: str | None = None
     ) -> tuple[dict[Split, Source], Source | None]:
         """`whole` may hold several splits; `by_split` adds to them or replaces them. `unlabeled` is no split."""
-        found = self._whole(whole) if whole else {}
+        found = self._whole(whole, by_split) if whole else {}
         for split, each in by_split.items():
             found[split] = self._one(each) if isinstance(each, str) else self._masked(each.images, each.masks)
         tables = {split: each for split, each in found.items() if isinstance(each, Path)}
@@ -71,10 +72,19 @@ class Resolver:
         ) if unlabeled else None
 
     def holds_splits(self, reference: str) -> bool:
-        return reference.lower() in NAMES or ((path := self._path(reference)).is_dir() and bool(split_folders(path)))
-
-    def _whole(self, reference: str) -> dict[Split, Source | Path]:
         path = self._path(reference)
+        return (
+            reference.lower() in NAMES or (path / DATASET_DICT).is_file() or bool(path.is_dir() and split_folders(path))
+        )
+
+    def _whole(self, reference: str, by_split: "Mapping[Split, str | MasksSpec]") -> dict[Split, Source | Path]:
+        path = self._path(reference)
+        if (path / DATASET_DICT).is_file():
+            from ic_tool.data.tables.dataset_dict import saved_splits
+
+            self.paths.append(path)
+            named = {split: self._path(each) for split, each in by_split.items() if isinstance(each, str)}
+            return dict(saved_splits(path, self._table_spec().table.target, named, self.messages))
         folders = split_folders(path) if path.is_dir() else {}
         if reference.lower() in NAMES and not folders:
             self.paths.append(data_root() / reference.lower())
@@ -95,9 +105,10 @@ class Resolver:
             )
         self.paths.append(path)
         if path.is_dir():
-            if folders := split_folders(path):
+            saved = [each.parent for each in sorted(path.glob(f"*/{DATASET_STATE}"))]
+            if folders := saved if (path / DATASET_DICT).is_file() else [*split_folders(path).values()]:
                 raise InputError(
-                    f"{path}: holds the splits {listing([each.name for each in folders.values()])}, not classes. In "
+                    f"{path}: holds the splits {listing([each.name for each in folders])}, not classes. In "
                     'the spec, name one of those folders, or name this one as "dataset".'
                 )
             return self._folder(path)
@@ -114,6 +125,11 @@ class Resolver:
     def _folder(self, path: Path) -> Source | Path:
         if (path / DATASET_STATE).is_file():
             return path
+        if (parts := sorted(path.glob("*.parquet"))) and not any(each.is_dir() for each in entries(str(path))):
+            raise InputError(
+                f"{path}: is a folder of Parquet files ({listing([each.name for each in parts], 3)}), and a table "
+                "is one file. Name one; or join a split's parts, as `pandas.read_parquet(parts).to_parquet(file)` does."
+            )
         pair = masked_folders(path)
         return MaskedImages(*pair, self.messages) if pair else ClassFolders(path, self.messages)
 
@@ -157,15 +173,16 @@ class Resolver:
 
     def _table_opener(self, paths: Mapping[Split, Path]) -> Callable[[Path], Source]:
         from ic_tool.data.sources.tables import TableSource
-        from ic_tool.data.spec import Spec
         from ic_tool.data.tables.table_set import TableSet
 
-        spec = (self.spec or Spec(test=self.place)).model_copy(
-            update={each.name: getattr(self.row_columns, each.name) for each in fields(RowColumns)}
-        )
-        return partial(
-            TableSource, TableSet(self.place, spec.with_columns(self.columns), paths, self.model, self.messages)
-        )
+        return partial(TableSource, TableSet(self.place, self._table_spec(), paths, self.model, self.messages))
+
+    def _table_spec(self) -> "Spec":
+        """With what flags and the model's calibration say."""
+        from ic_tool.data.spec import Spec
+
+        named = {each.name: getattr(self.row_columns, each.name) for each in fields(RowColumns)}
+        return (self.spec or Spec(test=self.place)).model_copy(update=named).with_columns(self.columns)
 
 
 def refuse_table_flags(place: str, stated: Columns) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ic_tool.core.deployment import RowColumns
+from ic_tool.core.deployment import ALWAYS_IGNORED, RowColumns
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
@@ -22,6 +22,7 @@ ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 DATASET_STATE = "state.json"  # marks a split that Hugging Face's `datasets` has saved
+DATASET_DICT = "dataset_dict.json"  # and a folder of those
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 _HASHED_LABELS = 2**21  # at once
@@ -32,9 +33,10 @@ class Source(ABC):
 
     name: str
     thread_safe = True
-    # Whoever opens a source may set these two, before anything is read.
+    # Whoever opens a source may set these, before anything is read.
     row_columns = RowColumns()
     is_labelled = True
+    ignored: tuple[int, ...] = (ALWAYS_IGNORED,)
 
     @property
     @abstractmethod

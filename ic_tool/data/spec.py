@@ -37,22 +37,21 @@ def _parsed(parse: Callable[[Any], object], value: Any) -> object:
         raise ValueError(str(error).partition('": ')[2]) from error
 
 
-def _each_once(words: tuple[str, ...]) -> tuple[str, ...]:
+def _filled(words: tuple[str, ...]) -> tuple[str, ...]:
     if not words:
         raise ValueError("the list is empty. Fill it in, or remove the key")
-    word, count = Counter(words).most_common(1)[0]
+    return words
+
+
+def _each_once(words: tuple[str, ...]) -> tuple[str, ...]:
+    word, count = Counter(map(fold, _filled(words))).most_common(1)[0]
     if count > 1:
         raise ValueError(f'"{word}" is listed twice. List each once')
     return words
 
 
-def _each_once_folded(words: tuple[str, ...]) -> tuple[str, ...]:
-    _each_once(tuple(map(fold, words)))
-    return words
-
-
 Word = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, pattern=r"^[^\x00]*$")]
-Words = Annotated[tuple[Word, ...], AfterValidator(_each_once_folded)]
+Words = Annotated[tuple[Word, ...], AfterValidator(_each_once)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[float, Field(allow_inf_nan=False, gt=0)]
 Side = Annotated[int, Field(gt=0, le=LONGEST_SIDE)]
@@ -155,7 +154,7 @@ class Spec(_Section):
     test: Word | MasksSpec | None = None
     ignore: Annotated[tuple[int, ...], BeforeValidator(partial(_parsed, parse_ignore))] | None = None
     task: Annotated[Task, AnyCase] | None = None
-    classes: Annotated[tuple[Word, ...], AfterValidator(_each_once)] | None = None
+    classes: Annotated[tuple[Word, ...], AfterValidator(_filled)] | None = None
     images: ImagesSpec = ImagesSpec()
     table: TableSpec = TableSpec()
     text: TextSpec | None = None

@@ -9,10 +9,9 @@ from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.predictions import Labelling
-from ic_tool.tasks.labels import Labels, sum_to_one
+from ic_tool.tasks.labels import NO_LABEL, Labels, sum_to_one
 from ic_tool.tasks.naming import ClassNamer, all_words
 
-NO_LABEL = (-1, -100, 255)  # what training code writes where an entry has none
 _MOST_CLASSES_GUESSED = 100  # with no model to ask, more whole numbers than this may be a quantity
 _FEW = 0.05  # of the rows
 

@@ -13,6 +13,7 @@ from ic_tool.tasks.labels import fold, tidy
 
 UNKNOWN, AMBIGUOUS = -1, -2
 IMAGENET_CLASSES = 1000
+_FEWEST_LETTERS = 3
 _WNID = re.compile(r"n\d{8}\b")
 
 
@@ -26,7 +27,7 @@ def class_places(words: tuple[str, ...], names: tuple[str, ...]) -> NDArray[np.i
     _match(places, words, _loose, ([_loose(name)] for name in names))
     _match(places, words, _loose, (each[:1] for each in synonyms))
     _match(places, words, _loose, synonyms)
-    if (places == UNKNOWN).any() and _are_imagenet(synonyms):
+    if (places == UNKNOWN).any() and _in_imagenet_order(names):
         _match(
             places,
             words,
@@ -37,6 +38,33 @@ def class_places(words: tuple[str, ...], names: tuple[str, ...]) -> NDArray[np.i
         places[:] = [int(word) for word in words]
     places.flags.writeable = False
     return places
+
+
+def numbered_places(words: tuple[str, ...], names: tuple[str, ...]) -> NDArray[np.int64] | None:
+    """For data that numbers and names its classes: where each stands among a model's. None: at its own number.
+
+    Numbers decide only where no name says otherwise.
+    """
+    places = class_places(words, names)
+    is_found = places >= 0
+    is_partial = len(np.unique(places[is_found])) < len(words) == len(names)
+    is_in_place = (places == np.arange(len(words)))[is_found].all()
+    if is_partial and (is_in_place or all(map(_in_imagenet_order, (words, names)))):
+        return None
+    return places if is_found.any() else None
+
+
+def abbreviated_places(words: Sequence[str], names: Sequence[str]) -> dict[int, int]:
+    """By a word's place, that of the one name which starts like it, as NEGATIVE does like neg."""
+    starts = defaultdict(list)
+    for place, name in enumerate(map(_loose, names)):
+        starts[name[:_FEWEST_LETTERS]].append((place, name))
+    found = {}
+    for index, word in enumerate(map(_loose, words)):
+        alike = [at for at, name in starts[word[:_FEWEST_LETTERS]] if name.startswith(word) or word.startswith(name)]
+        if len(alike) == 1 and len(word) >= _FEWEST_LETTERS:
+            found[index] = alike[0]
+    return found
 
 
 def are_numbers(words: Iterable[str], count: int) -> bool:
@@ -73,11 +101,12 @@ def _wnid_or_name(word: str) -> str:
     return wnid[0] if (wnid := _WNID.match(_loose(word))) else _loose(word)
 
 
-def _are_imagenet(synonyms: Sequence[Sequence[str]]) -> bool:
-    """Libraries spell a few of the names in their own way."""
-    if len(synonyms) != IMAGENET_CLASSES:
+def _in_imagenet_order(names: Sequence[str]) -> bool:
+    """Libraries spell a few of the names in their own way, and give two classes the name "crane"."""
+    if len(names) != IMAGENET_CLASSES:
         return False
-    alike = sum(own[0] in map(_loose, theirs) for own, theirs in zip(synonyms, _imagenet(), strict=True))
+    firsts = (_loose(name.split(",")[0]) for name in names)
+    alike = sum(own in map(_loose, theirs) for own, theirs in zip(firsts, _imagenet(), strict=True))
     return alike >= 0.9 * IMAGENET_CLASSES
 
 

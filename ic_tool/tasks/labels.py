@@ -15,6 +15,8 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, hash_numbers, hash_texts, hash_words
 
 MOST_MEMBERSHIPS = 2**31
+NO_LABEL = (-1, -100, 255)  # what training code writes where an entry has none
+NO_CLASS_LABEL = -1  # what `datasets` writes in a ClassLabel
 NO_WORD = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "?")  # how a missing one is written
 YES_AND_NO = {"false": 0, "no": 0, "true": 1, "yes": 1}
 
@@ -60,6 +62,8 @@ class Labels:
     ordered: bool = False  # the file itself gives the words' order
     sets: bool = False  # each row names any number of classes: `values` has a 0/1 column for each word
     per_position: bool = False  # each row has a mask or tags, and `values` has only a digest of them
+    none: tuple[int, ...] = ()  # numbers that the file's own format keeps for a row with no label
+    set_names: tuple[str, ...] = ()  # of the classes, where `sets` are of their numbers
 
     @staticmethod
     def of_digests(digests: Hashes) -> "Labels":
@@ -97,8 +101,15 @@ class Labels:
     def has_fractions(self) -> bool:
         return not self.words and self.values.dtype.kind == "f" and bool(((self.values > 0) & (self.values < 1)).any())
 
+    def are_named(self, values: NDArray[Any]) -> NDArray[np.bool_]:
+        """Among numbered labels, some may stand for none."""
+        return np.asarray((values >= 0) & (values < len(self.words)))
+
     def word_counts(self) -> dict[str, int]:
-        counts = self.values.sum(axis=0) if self.sets else np.bincount(self.values[:, 0], minlength=len(self.words))
+        if self.sets:
+            counts = self.values.sum(axis=0)
+        else:
+            counts = np.bincount(self.values[self.are_named(self.values)], minlength=len(self.words))
         return dict(zip(self.words, counts.tolist(), strict=True))
 
     def hashes(self, rows: NDArray[np.int64] | slice = slice(None)) -> Hashes:

@@ -9,8 +9,17 @@ import numpy as np
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Doubt, Messages
-from ic_tool.tasks.class_names import IMAGENET_CLASSES, UNKNOWN, are_numbers, class_places, imagenet_names
+from ic_tool.tasks.class_names import (
+    IMAGENET_CLASSES,
+    UNKNOWN,
+    are_numbers,
+    class_places,
+    imagenet_names,
+    numbered_places,
+)
 from ic_tool.tasks.labels import NO_WORD, Labelled, Labels, as_number, distinct, fold, spell, spellings
+from ic_tool.tasks.pairing import describe_columns, describe_numbers, is_reordering
+from ic_tool.tasks.tag_schemes import schemes_of
 
 MOST_CLASSES = 1_000_000
 
@@ -26,11 +35,20 @@ class ClassNamer:
     def names(self, labels: Sequence[Labels], task: Task, outputs: int | None) -> tuple[str, ...]:
         count = 2 if task is Task.BINARY else outputs
         known = self.model_classes if self.model_classes and count in (None, len(self.model_classes)) else None
+        first = labels[0]
         if task is Task.REGRESSION:
-            return _column_names(labels[0], count, "target ") if labels[0].columns or not known else known
+            if known and len(first.columns) > 1:
+                self.messages.add(*describe_columns(self.place, first.columns, known))
+            is_named = known and (not first.columns or is_reordering(first.columns, known))
+            return known if known and is_named else _column_names(first, count, "target ")
         names = self._classes(labels, task, known, count)
-        if labels[0].words:
+        own = first.set_names if first.sets else first.words
+        if first.numbered and own and numbered_places(own, names) is None:
+            self.messages.add(*describe_numbers(self.place, own, names))
+        elif first.words and not (first.numbered and first.sets):
             self._describe_matches(labels, names)
+        elif len(first.columns) > 1:
+            self.messages.add(*describe_columns(self.place, first.columns, names))
         return names
 
     def _classes(
@@ -41,6 +59,9 @@ class ClassNamer:
         first = labels[0]
         if first.words and not (first.numbered and first.sets):
             return self._from_words(labels, known, count)
+        if first.set_names and not known and count in (None, len(first.set_names)):
+            self._describe_order(first, first.set_names)
+            return first.set_names
         if first.values.shape[1] > 1 and not first.sets and task is not Task.BINARY:
             return known or _column_names(first, count, "")
         return known or tuple(map(str, range(count or self._count_numbered(labels))))
@@ -51,8 +72,13 @@ class ClassNamer:
                 f'{self.place}: "classes" lists {len(classes):,}, but the model tells {count:,} apart. '
                 "List every class of the model, in its order."
             )
+        twice = {name for name, times in Counter(classes).items() if times > 1}
+        if twice and np.isfinite([*map(as_number, classes)]).all():
+            raise InputError(
+                f'{self.place}: "classes" lists {min(twice)} twice, so that label would name two outputs. List it once.'
+            )
         for place, (name, theirs) in enumerate(zip(classes, class_places(classes, known or ()), strict=True)):
-            if 0 <= theirs != place and (name in (known or ()) or not name.isdecimal()):
+            if 0 <= theirs != place and name not in twice and (name in (known or ()) or not name.isdecimal()):
                 raise InputError(
                     f'{self.place}: "classes" has "{name}" as class {place}, but the model has it as class '
                     f'{theirs}. Use the model\'s order ({listing(known or ())}), or remove "classes".'
@@ -65,6 +91,9 @@ class ClassNamer:
         words = all_words(labels, count)
         if names := self._subset_of_the_model(words, known, count):
             return names
+        if labels[0].numbered and known and len(known) == len(words) and not are_numbers(known, len(known)):
+            self.messages.add(*describe_numbers(self.place, words, known))
+            return words
         if labels[0].numbered and count not in (None, len(words)):
             self.messages.doubt(
                 Doubt.LABELS,
@@ -73,6 +102,9 @@ class ClassNamer:
                 "with --classes.",
             )
             return known or tuple(map(str, range(count or 0)))
+        if labels[0].numbered:
+            self._describe_order(labels[0], words)
+            return words
         self._check_missing_marks(labels, words, count)
         spelt = Counter(map(fold, words))
         if twins := [word for word in words if spelt[fold(word)] > 1]:
@@ -87,25 +119,33 @@ class ClassNamer:
                 f"tells {count:,} apart. Check that this is the model's data; if some classes have no rows, list them "
                 "all with --classes, in the model's order."
             )
-        if known and not labels[0].numbered and known != tuple(map(str, range(len(known)))):
+        if known and known != tuple(map(str, range(len(known)))):
             self.messages.doubt(
                 Doubt.LABELS,
                 f"The data's classes ({listing(words, 4)}) are not named like the model's ({listing(known, 4)}), so "
                 "they are paired in that order. Pass --classes to confirm or change that.",
             )
-        elif labels[0].ordered:
-            self.messages.note(f"The classes are in the order that the file stores ({listing(words, 4)}).")
+        else:
+            self._describe_order(labels[0], words)
+        return words
+
+    def _describe_order(self, labels: Labels, words: tuple[str, ...]) -> None:
+        """Where the model has no names to match."""
+        if words in (tuple(map(str, range(len(words)))), ("false", "true")):
+            return
+        order, remedy = listing(words, 4), "If the model has another order, pass --classes."
+        if labels.ordered or labels.numbered:
+            self.messages.note(f"The classes are in the order that the data stores ({order}). {remedy}")
         elif all(word.isdecimal() for word in words) and list(words) != sorted(words, key=int):
             self.messages.note(
-                f"The classes are in text order ({listing(words, 4)}), as torchvision sorts folders. If the model "
-                "counts them as numbers, pass --classes."
+                f"The classes are in text order ({order}), as torchvision sorts folders. If the model counts them as "
+                "numbers, pass --classes."
             )
-        elif not labels[0].numbered and list(words) != sorted(words, key=fold):
+        else:
+            capitals = " with capital letters first" * (list(words) != sorted(words, key=fold))
             self.messages.note(
-                f"The classes are sorted with capital letters first ({listing(words, 4)}), as torchvision and "
-                "scikit-learn sort them. If the model has another order, pass --classes."
+                f"The classes are sorted{capitals} ({order}), as torchvision and scikit-learn sort them. {remedy}"
             )
-        return words
 
     def _subset_of_the_model(
         self, words: tuple[str, ...], known: tuple[str, ...] | None, count: int | None
@@ -132,7 +172,8 @@ class ClassNamer:
                 classes[place].append(word)
         if merged := [" and ".join(f'"{word}"' for word in each) for each in classes.values() if len(each) > 1]:
             self.messages.note(f"{self.place}: these spellings are read as one class each: {listing(merged, 4)}.")
-        if len(classes) < len(names) and sum(map(len, classes.values())) == len(words):
+        are_spans = bool(schemes_of(names))  # their tags differ from scheme to scheme
+        if len(classes) < len(names) and not are_spans and sum(map(len, classes.values())) == len(words):
             pairs = [f'"{each[0]}" is output {place}' for place, each in classes.items()]
             self.messages.note(
                 f"{self.place}: has {len(classes):,} of the model's {len(names):,} classes ({listing(pairs, 5)}). "
@@ -196,7 +237,9 @@ def all_words(labels: Sequence[Labels], count: int | None = None) -> tuple[str, 
     """Spellings that differ in letter case are one class, unless the model has an output for each: `count` in all."""
     counts = _word_counts(labels)
     merged = distinct(counts)
-    if all(each.words == labels[0].words for each in labels) and len(counts) in (len(merged), count):
+    if all(each.words == labels[0].words for each in labels) and (
+        labels[0].numbered or len(counts) in (len(merged), count)
+    ):
         return labels[0].words
     if stored := next((each.words for each in labels if each.ordered and len(each.words) == len(merged)), None):
         return stored

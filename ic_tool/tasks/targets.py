@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.predictions import Labelling
-from ic_tool.tasks.choose_task import NO_LABEL
-from ic_tool.tasks.class_names import AMBIGUOUS, class_places
-from ic_tool.tasks.labels import YES_AND_NO, Labelled, Labels, as_number, fold, spell
+from ic_tool.tasks.class_names import AMBIGUOUS, class_places, numbered_places
+from ic_tool.tasks.labels import NO_LABEL, YES_AND_NO, Labelled, Labels, as_number, fold, spell
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +66,20 @@ def classes(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
             lambda _: "the row does not have exactly one class. If rows may have several, pass --task multilabel.",
         )
         return np.asarray(present.argmax(axis=1), dtype=np.int64)
-    if _matched_by_name(rows.labels, labelling.names):
-        places = class_places(rows.labels.words, labelling.names)[rows.values]
-        rows.refuse(places < 0, lambda code: unknown_label(rows.labels.words[code], labelling))
-        return np.asarray(places[:, 0], dtype=np.int64)
-    return _classes_of_numbers(rows, labelling)
+    words = rows.labels.words
+    by_name = (numbered_places if rows.labels.numbered else class_places)(words, labelling.names) if words else None
+    if by_name is None:
+        return _classes_of_numbers(rows, labelling)
+    rows.refuse(
+        ~rows.labels.are_named(rows.values),
+        lambda value: (
+            f"label {value} is not one of the data's own classes (0 to {len(words) - 1}: {listing(words)}). If it "
+            f"marks a missing label, pass --ignore {value}."
+        ),
+    )
+    places = by_name[rows.values]
+    rows.refuse(places < 0, lambda code: unknown_label(words[code], labelling))
+    return np.asarray(places[:, 0], dtype=np.int64)
 
 
 def _classes_of_numbers(rows: LabelledRows, labelling: Labelling) -> NDArray[np.int64]:
@@ -96,9 +104,12 @@ def _classes_of_numbers(rows: LabelledRows, labelling: Labelling) -> NDArray[np.
 def memberships(rows: LabelledRows, labelling: Labelling) -> NDArray[np.float64]:
     present = np.zeros((len(rows.values), len(labelling.names)))
     if rows.labels.sets:
+        words, own = rows.labels.words, rows.labels.set_names
         names = tuple(map(str, range(len(labelling.names)))) if rows.labels.numbered else labelling.names
-        places = class_places(rows.labels.words, names)
-        for word, place, has in zip(rows.labels.words, places, rows.values.T != 0, strict=True):
+        places = class_places(words, names)
+        if own and (by_name := numbered_places(own, labelling.names)) is not None:
+            words, places = tuple(own[int(word)] for word in words), by_name[[*map(int, words)]]
+        for word, place, has in zip(words, places, rows.values.T != 0, strict=True):
             if place < 0 and has.any():
                 raise InputError(f"{rows.source.place(int(rows.positions[has][0]))}: {unknown_label(word, labelling)}")
             present[has, place] = 1
@@ -132,10 +143,6 @@ def in_model_order(values: NDArray[np.float64], labels: Labels, labelling: Label
     return np.ascontiguousarray(values[:, places]) if is_complete else values
 
 
-def _matched_by_name(labels: Labels, names: tuple[str, ...]) -> bool:
-    return bool(labels.words) and not (labels.numbered and (class_places(labels.words, names) < 0).any())
-
-
 def class_numbers(names: Sequence[str]) -> NDArray[np.float64]:
     numbers = np.array([as_number(name) for name in names])
     by_value = np.isfinite(numbers).all() and not any(fold(name) in YES_AND_NO for name in names)
@@ -158,8 +165,8 @@ def _remedy_for(value: float, labelling: Labelling) -> str:
 
 def unknown_label(word: str, labelling: Labelling) -> str:
     if class_places((word,), labelling.names)[0] == AMBIGUOUS:
-        return f'label "{word}" names several of the model\'s classes. Use their numbers or wnids, or pass --classes.'
+        return f'label "{word}" names several of the model\'s classes. Label the rows by number, or by wnid.'
     return (
         f'label "{word}" is not among the model\'s classes ({listing(labelling.names)}). '
-        "Fix the label, or pass --classes."
+        "Fix the label, or pass --classes with the data's names in the model's order."
     )

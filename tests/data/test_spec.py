@@ -57,7 +57,7 @@ def spec(text, encoding="utf-8"):
         ("test: a\nimages:\n  mean: 0\n  std: [0]", 'line 4: "images.std[0]" should be greater than 0'),
         ("test: a\nimages: {mean: 0.5}", "give both mean and std"),
         ("test: a\nimages: {resize: 100000}", "less than or equal to 8192"),
-        ("test: a\nclasses: [a, b, a]", '"a" is listed twice'),
+        ("test: a\ntable: {features: [a, b, A]}", '"a" is listed twice'),
         ("test: a\ntable: {target: y, features: [x, Y]}", '"Y" is both a target and a feature'),
         ("test: a\ntable: {file_encoding: rot13}", '"rot13" is unknown'),
         ("", "names no data"),

@@ -60,9 +60,9 @@ class TableSource(Source):
 
     @cached_property
     def tags(self) -> Labels | None:
-        are_words = self.has_label_maps and self._tags.values.dtype.kind == "U"
-        stored = self._cells.table.named_classes(self._tables.roles.targets[0])
-        return Labels.of_words(self._tags.values.tolist(), stored) if are_words else None
+        if not self.has_label_maps:
+            return None
+        return self._tags.named(ordered=bool(self._cells.table.named_classes(self._tables.roles.targets[0])))
 
     @cached_property
     def _words(self) -> list[list[str]]:
@@ -70,7 +70,7 @@ class TableSource(Source):
 
     @cached_property
     def _tags(self) -> Tags:
-        return Tags.read(self._cells.table, self._tables.roles.targets[0], self._words)
+        return Tags.read(self._cells.table, self._tables.roles.targets[0], self._words, self.ignored)
 
     @property
     def reading(self) -> str:
@@ -155,7 +155,8 @@ class TableSource(Source):
         return self._cells.numbers(name, "Fix the cell.")
 
     def column(self, name: str, positions: Positions) -> Sequence[str]:
-        words = self._cells.words(name).rows()
+        names = {str(number): word for number, word in enumerate(self._cells.table.named_classes(name))}
+        words = [names.get(word, word) for word in self._cells.words(name).rows()]
         spellings = {fold(word): word for word in distinct(words)}
         return [spellings[fold(words[position])] for position in positions.tolist()]
 

@@ -4,7 +4,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
 from itertools import islice
@@ -25,12 +25,12 @@ from ic_tool.core.progress import Progress
 from ic_tool.core.signature import Signature
 from ic_tool.core.user_code import load_callable
 from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_steps, to_pixels, uses_16_bits
-from ic_tool.data.source import ImageShape, Kind, Positions, Source
+from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import is_label_map, labels_of_array, require_size_of_image
 from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts, with_blank_label
 from ic_tool.data.sources.masked_images import grey_mask
-from ic_tool.tasks.labels import Labels, name_key
+from ic_tool.tasks.labels import NO_CLASS_LABEL, NO_LABEL, Labels, name_key
 
 _LABELS_COMPARED = 64
 MOST_STREAMED_ROWS = 10_000_000
@@ -43,6 +43,7 @@ class _Items:
     indices: Sequence[int]
     collate: Callable[[list[Any]], Any]
     classes: tuple[str, ...]
+    none: tuple[int, ...]  # as in Labels
 
 
 class _Row(NamedTuple):
@@ -190,7 +191,7 @@ class UserDataset(Source):
                         f"{self.name}: the DataLoader has batch_size=None. Return a Dataset of single rows."
                     )
                 dataset, collate = made.dataset, made.collate_fn
-            classes = getattr(dataset, "classes", None)
+            names, none = _class_names(dataset)
             if isinstance(dataset, data.IterableDataset | Iterator):
                 dataset = self._drained(dataset)
             if isinstance(dataset, Mapping | str) or not hasattr(dataset, "__getitem__") or not len(dataset):
@@ -198,16 +199,16 @@ class UserDataset(Source):
                     f"{self.name}: is a {type(made).__name__}, with no rows to read. Give a torch Dataset or "
                     "DataLoader; a spec can name one callable for each split."
                 )
-            names = tuple(map(str, classes)) if isinstance(classes, list | tuple) else ()
-            return _Items(dataset, _subset(made) or range(len(dataset)), collate, names)
+            return _Items(dataset, _subset(made) or range(len(dataset)), collate, names, none)
 
     @cached_property
     def _survey(self) -> tuple[Labels, Hashes]:
         """One pass over every row, for its label and its hash."""
         labels, classes = self._labels_of(range(len(self))), self._items.classes
         hashes = np.array([row.stored_hash for row in self._rows(range(len(self)))], dtype=np.uint64)
-        if not labels.words and labels.values.shape[1] == 1 and np.isin(labels.values, range(len(classes))).all():
-            labels = replace(labels, values=labels.values.astype(np.int64), words=classes, numbered=True)
+        numbers = (*range(len(classes)), *NO_LABEL, *self.ignored)
+        if classes and not labels.words and labels.values.shape[1] == 1 and np.isin(labels.values, numbers).all():
+            labels = Labels(labels.values.astype(np.int64), classes, numbered=True, none=self._items.none)
         return labels, hashes
 
     def _item(self, position: int) -> Any:
@@ -326,6 +327,18 @@ class UserDataset(Source):
                 f"{place}: reading raised {type(error).__name__}: {first_line(error)}. A callable takes no "
                 'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
             ) from error
+
+
+def _class_names(dataset: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """As torchvision or `datasets` names the labels' numbers, and any number that stands for none."""
+    while isinstance(dataset, data.Subset) and not hasattr(dataset, "classes"):
+        dataset = dataset.dataset
+    if isinstance(features := getattr(dataset, "features", None), Mapping):
+        for name in LABEL_NAMES:
+            if names := getattr(features.get(name), "names", None):
+                return tuple(map(str, names)), (NO_CLASS_LABEL,)
+    classes = getattr(dataset, "classes", None)
+    return tuple(map(str, classes)) if isinstance(classes, list | tuple) else (), ()
 
 
 def _digest(label: np.ndarray | int) -> int:

@@ -91,9 +91,11 @@ class EncoderBuilder:
                 )
         if self.training is None:
             example = json.dumps(words if len(words) <= 12 else [*words[:3], "..."], ensure_ascii=False)
-            raise without_training(
+            error = without_training(
                 self.place, f'the categories of "{name}"', f"categories: {{{name}: {example}}}", "in the model's order"
             )
+            is_named = self.spec.features or self.spec.inputs
+            raise error if is_named else InputError(f'{error}. If "{name}" is no input, name those with --features.')
         return words
 
     def _fill(self, feature: Feature, setting: str | None) -> float | None:

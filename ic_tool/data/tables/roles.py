@@ -14,6 +14,7 @@ from ic_tool.data.tables.table import DataTable, holds_lists
 from ic_tool.data.tables.word_lists import USUAL_WORDS
 from ic_tool.tasks.labels import name_key
 
+USUAL_TARGETS = ("label", "labels", "target", "y", "class")
 USUAL_TEXTS = ("text", "sentence")
 _USUAL_PAIRS = (
     *(("text", "text pair"), ("text a", "text b"), ("premise", "hypothesis"), ("question", "sentence")),

@@ -14,14 +14,12 @@ from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
 from ic_tool.data.tables.encoder import Encoder
-from ic_tool.data.tables.roles import Roles, find_roles
+from ic_tool.data.tables.roles import USUAL_TARGETS, Roles, find_roles
 from ic_tool.data.tables.table import DataTable, holds_lists, holds_text
 from ic_tool.data.tables.table_files import read_table
 from ic_tool.data.tables.word_lists import USUAL_TAGS
 from ic_tool.data.text_file import NAME_THE_ENCODING
 from ic_tool.tasks.labels import name_key
-
-_USUAL_TARGETS = ("label", "labels", "target", "y", "class")
 
 
 class TableSet:
@@ -100,7 +98,7 @@ class TableSet:
     def table(self, path: Path) -> DataTable:
         if path not in self._tables:
             is_labelled = path in self.paths.values()
-            wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
+            wanted = (*(self._stated_targets or USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += () if is_labelled else self.roles.inputs
             classes = self.spec.classes or self.model.classes
             self._tables[path] = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
@@ -112,7 +110,7 @@ class TableSet:
                 f"{table.name}: has no header, so its last column is taken as the target. --target names another."
             )
             return (table.names[-1],)
-        usual = tuple(name.strip() for name in table.names if name_key(name) in _USUAL_TARGETS)
+        usual = tuple(name.strip() for name in table.names if name_key(name) in USUAL_TARGETS)
         lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
         if len(usual) != 1:

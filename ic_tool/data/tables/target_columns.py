@@ -12,8 +12,7 @@ from ic_tool.core.errors import InputError
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.cells import Cells, describe_gap, looks_missing, texts
 from ic_tool.data.tables.encoder import category_key
-from ic_tool.tasks.choose_task import NO_LABEL
-from ic_tool.tasks.labels import Labels, as_number, spell
+from ic_tool.tasks.labels import NO_CLASS_LABEL, NO_LABEL, Labels, as_number, spell
 
 _REMEDY = "Fix the cell; if the labels are words, list them with --classes."
 
@@ -28,10 +27,8 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: S
     (name,) = names
     if pa.types.is_nested(cells.table.cells(name).type):
         return _lists(cells, name)
-    if (classes := cells.table.named_classes(name)) and np.isin(
-        numbers := _numbers(cells, name), range(len(classes))
-    ).all():
-        return Labels(numbers.astype(np.int64)[:, None], classes, numbered=True, columns=(name,))
+    if classes := cells.table.named_classes(name):
+        return _numbered(cells, name, _numbers(cells, name), classes)
     if {cell.strip().lower() for cell in texts(cells.table, name).unique().to_pylist()} <= {"false", "true"}:
         return Labels(
             _numbers(cells, name).astype(np.int64)[:, None], ("false", "true"), numbered=True, columns=(name,)
@@ -44,6 +41,16 @@ def read_labels(cells: Cells, names: Sequence[str], spec: Spec, model_classes: S
         return Labels(_numbers(cells, name)[:, None], columns=(name,))
     _refuse_gaps(cells, name, np.array([not word for word in words.distinct])[words.codes])
     return replace(Labels.of_words(words.rows(), stored), columns=(name,))
+
+
+def _numbered(cells: Cells, name: str, numbers: np.ndarray, classes: tuple[str, ...]) -> Labels:
+    if (fractions := numbers % 1 != 0).any():
+        row = int(fractions.argmax())
+        raise InputError(
+            f'{cells.table.place(row)}: "{name}" is a ClassLabel, but holds {spell(numbers[row])}. Fix the row, or '
+            "save the column as plain numbers."
+        )
+    return Labels(numbers.astype(np.int64)[:, None], classes, numbered=True, columns=(name,), none=(NO_CLASS_LABEL,))
 
 
 def _spelt_with_care(classes: Sequence[str]) -> Sequence[str]:
@@ -84,12 +91,20 @@ def _lists(cells: Cells, name: str) -> Labels:
             raise InputError(f'{cells.table.place(place)}: "{name}" is not a plain list of labels or numbers. Fix it.')
     if any(isinstance(each, str) for row in rows for each in row):
         return Labels.of_sets(cells.table.name, [list(map(str, filter(None, row))) for row in rows])
-    if len({len(row) for row in rows}) == 1 and rows[0]:
+    classes, lengths = cells.table.named_classes(name), {len(row) for row in rows}
+    if classes and lengths == {1} and [None] not in rows:
+        return _numbered(cells, name, np.array(rows)[:, 0], classes)
+    # A list of classes names each once. One that repeats its numbers has a 0 or a 1 for each output.
+    if len(lengths) == 1 and rows[0] and not (classes and all(len({*row}) == len(row) < len(classes) for row in rows)):
         return Labels(np.array(rows, dtype=np.float64))
-    return replace(
-        Labels.of_sets(cells.table.name, [[spell(each) for each in row if each is not None] for row in rows]),
-        numbered=True,
-    )
+    for place, row in enumerate(rows if classes else ()):
+        if strays := [each for each in row if each is not None and each not in range(len(classes))]:
+            raise InputError(
+                f"{cells.table.place(place)}: label {strays[0]} is not one of the data's own classes (0 to "
+                f"{len(classes) - 1}). Remove it from the list; if the row has no labels, remove the row."
+            )
+    sets = Labels.of_sets(cells.table.name, [[spell(each) for each in row if each is not None] for row in rows])
+    return replace(sets, numbered=True, set_names=classes)
 
 
 def _refuse_gaps(cells: Cells, name: str, gaps: np.ndarray) -> None:
