@@ -18,6 +18,7 @@ from ic_tool.tasks.choose_task import suited_task
 from ic_tool.tasks.class_names import class_places
 from ic_tool.tasks.labels import Labels, spell
 from ic_tool.tasks.naming import ClassNamer
+from ic_tool.tasks.tag_schemes import NO_TAG, converted
 from ic_tool.tasks.targets import class_numbers, unknown_label
 
 IGNORED, _NO_CLASS = -1, -2
@@ -75,6 +76,7 @@ def label_positions(
 
 def position_targets(place: str, values: NDArray[Any], labelling: Labelling) -> Tensor:
     """(labels, *positions): each position's class, or IGNORED. Only a multilabel model has several labels."""
+    values = converted(values, labelling.tag_scheme)
     values, outputs = _without_spare_axes(values, labelling.position_axes), len(labelling.names)
     axis = _class_axis(values, outputs, labelling.classes_last)
     is_multilabel, has_channels = labelling.task is Task.MULTILABEL, values.ndim == labelling.position_axes + 1
@@ -105,6 +107,7 @@ def _classes(place: str, values: NDArray[Any], labelling: Labelling, names: tupl
     if distinct.dtype.kind in "US":
         table = class_places(tuple(distinct.astype(str).tolist()), names).copy()
         table[table < 0] = _NO_CLASS
+        table[distinct.astype(str) == NO_TAG] = IGNORED
     else:
         matches = distinct[:, None] == class_numbers(names) + labelling.first_label
         table = np.where(matches.any(1), matches.argmax(1), _NO_CLASS)
