@@ -18,9 +18,11 @@ from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.image_notation import pinning_flags
+from ic_tool.core.messages import Messages
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
+from ic_tool.data.find_scheme import with_tag_scheme
 from ic_tool.data.rows import Rows
 from ic_tool.features.capture import Capturer
 from ic_tool.pipeline.checks.inputs import check_feeding
@@ -120,6 +122,10 @@ def _labelling(run: Run, capturer: Capturer, calibration: Calibration | None = N
     task, model = Task(run.settings.task) if run.settings.task else run.dataset.task or recorded, network.model
     if network.layout.position_axes:
         labelling = run.dataset.position_labelling(network.facts, network.head.outputs, network.activation, task)
+        quiet = replace(capturer, messages=Messages())
+        labelling = with_tag_scheme(
+            run.dataset, labelling, lambda rows, own: PositionPredictor(quiet, own).word_logits(rows)
+        )
         run.messages.add(*model.mask_labels.messages)
         ignored = (*labelling.ignored, *model.mask_labels.ignored)
         return replace(labelling, ignored=ignored, first_label=model.mask_labels.first)

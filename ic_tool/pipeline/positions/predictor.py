@@ -73,6 +73,15 @@ class PositionPredictor(Predictor):
         chances = predictions.weights * min(len(predictions), _MOST_CHECKED) / predictions.weights.sum()
         return replace(predictions.take(systematic_sample(chances, self.seed)), weights=None)
 
+    def word_logits(self, rows: Rows) -> list[Tensor]:
+        """For each row (outputs, words), with NaN for a word that counts for nothing."""
+
+        def whole(outputs: PositionOutputs, batch: Numbered) -> Iterator[Tensor]:
+            for (_, row), logits in zip(batch, outputs.logits(), strict=False):
+                yield self.logits_of(row, logits).where(row.targets >= 0, torch.nan)
+
+        return [each for own in ranks.gather(list(self.by_row(rows, None, whole))) for each in own]
+
     def row_losses(self, rows: Rows, description: str, features: Features | None = None) -> Tensor:
         def sampled(outputs: PositionOutputs, batch: Numbered) -> Iterator[Tensor]:
             for (number, row), logits in zip(batch, outputs.logits().cpu(), strict=False):
