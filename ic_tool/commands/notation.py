@@ -47,7 +47,8 @@ def parse_names(flag: str, given: object) -> tuple[str, ...] | None:
     names = tuple(str(each).strip() for each in parts)
     if not names or not all(names):
         raise InputError(f'{flag} "{given}": has an empty name. Write the names with commas between them, as in a,b.')
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    # Two classes may share a name, as ImageNet's cranes do.
+    if flag != "--classes" and (twice := [name for name, count in Counter(names).items() if count > 1]):
         raise InputError(f'{flag}: "{twice[0]}" is listed twice. List each once.')
     if flag == "--text" and len(names) > 2:
         raise InputError(f"--text: names {len(names)} columns. Give one, or the two of a sentence pair.")
