@@ -3,7 +3,6 @@
 import calendar
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from datetime import date, datetime, timedelta, timezone
 from functools import lru_cache
 from itertools import pairwise
@@ -16,7 +15,6 @@ _DATES = (
     re.compile(r"^(\d\d)(\d\d)(\d\d)(?!\d)"),
 )
 _ORDERS = {"day": (2, 1, 0), "month": (2, 0, 1), "year": (0, 1, 2)}  # by what is first: where year, month and day are
-_ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:?\d\d)?)?")
 _PERIODS = (
     re.compile(r"(?P<year>\d{4}|\d\d)[ /-]?(?P<unit>[QHMW])(?P<part>\d{1,2})(-(?P<day>[1-7]))?", re.IGNORECASE),
     re.compile(r"(?P<unit>[QHMW])(?P<part>\d{1,2})[ /'-]+(?P<year>\d{4}|\d\d)", re.IGNORECASE),
@@ -109,10 +107,6 @@ def moment(text: str) -> tuple[datetime, str]:
 
     A name such as CST means several zones, so it compares only with itself and with its own summer time.
     """
-    if _ISO.fullmatch(text):
-        with suppress(ValueError):  # Python 3.10 takes fewer forms
-            found = datetime.fromisoformat(text.replace("Z", "+00:00"))
-            return (found, "UTC") if found.tzinfo else (found.replace(tzinfo=timezone.utc), "")
     clock = place[1] if (place := _PLACE.search(text)) else ""
 
     def zone(name: str | None, offset: int | None) -> timezone:

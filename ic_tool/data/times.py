@@ -7,6 +7,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from ic_tool.core.errors import InputError
@@ -60,6 +61,9 @@ def _as_text(cells: NDArray[Any]) -> NDArray[Any]:
 
 
 def _read(texts: Sequence[str], place: Place) -> Ranks:
+    for zone in (None, "UTC"):  # ISO 8601, with a zone in all cells or in none, needs no loop over the cells
+        with suppress(pa.ArrowException, UnicodeError):
+            return _ranks(pa.array(texts, pa.string()).cast(pa.timestamp("ns", zone)).to_numpy())
     if missing := [index for index, text in enumerate(texts) if text.lower() in (*NO_WORD, "nat", "none")]:
         raise InputError(f"{place(missing[0])} is missing. Fill it in.")
     if all(months := [_MONTH_DOT_YEAR.fullmatch(text) for text in texts]):

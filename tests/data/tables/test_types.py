@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 import torch
 from pyarrow import parquet
@@ -31,7 +32,7 @@ NUMBERS = {
     "binary view": pa.array([each.encode() for each in TEXTS], pa.binary_view()),
     "dictionary": pa.array(TEXTS).dictionary_encode(),
     "dictionary of numbers": pa.array(VALUES).dictionary_encode(),
-    "runs": pa.RunEndEncodedArray.from_arrays(pa.array([1, 2, 3, 4], pa.int32()), pa.array(VALUES)),
+    "runs": pc.run_end_encode(pa.array(VALUES)),
 }
 OTHERS = {
     "duration": pa.array(LABELS, pa.duration("ms")),
