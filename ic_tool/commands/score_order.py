@@ -28,6 +28,12 @@ def own_classes(source: Source) -> tuple[str, ...] | None:
     columns, labels = source.input_names(0), source.labels
     if named := classes_named_by(columns, labels.words or (stems(labels.columns) if labels.columns[1:] else ())):
         return named
+    if (
+        columns[1:]
+        and labels.words
+        and 2 * (class_places(labels.words, stems(columns)) >= 0).sum() >= len(labels.words)
+    ):
+        return stems(columns)  # and the labels that no column is named after are refused
     if len(columns) < 2 or labels.words or not all(each.isdecimal() for each in stems(columns)):
         return None
     ranks = torch.tensor([int(each) % 2**62 for each in stems(columns)]).argsort().argsort().tolist()

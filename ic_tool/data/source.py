@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ic_tool.core.deployment import RowColumns
+from ic_tool.core.deployment import ALWAYS_IGNORED, RowColumns
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
@@ -22,6 +22,7 @@ ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio")
 DATASET_STATE = "state.json"  # marks a split that Hugging Face's `datasets` has saved
+DATASET_DICT = "dataset_dict.json"  # and a folder of those
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 _HASHED_LABELS = 2**21  # at once
@@ -37,6 +38,7 @@ class Source(ABC):
     is_labelled = True
     group_was_found = False  # and not named by the user
     has_masks = False  # its inputs are logits, and may be minus infinity
+    ignored: tuple[int, ...] = (ALWAYS_IGNORED,)
 
     @property
     @abstractmethod

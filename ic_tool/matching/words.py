@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from ic_tool.core import ranks
@@ -10,6 +11,7 @@ from ic_tool.core.errors import listing
 from ic_tool.core.preprocessing import FIRST_PIECES, Inputs, by_key
 from ic_tool.data.rows import Rows
 from ic_tool.matching.labelled_row import LabelledRow
+from ic_tool.matching.matcher import Request
 from ic_tool.matching.positions import Batch, PositionMatcher
 from ic_tool.tasks.position_labels import IGNORED
 
@@ -39,6 +41,12 @@ class WordMatcher(PositionMatcher):
                 cut += [row.place] * int((row.first_pieces < 0).sum())
             yield batch
         self._note_cut_words([each for own in ranks.gather(cut) for each in own])
+
+    def word_logits(self, rows: Rows) -> list[Tensor]:
+        """For each row (outputs, words), with NaN for a word that counts for nothing."""
+        blocks = self.blocks(rows, [Request()], "", keep=False)
+        own = [each.outputs[0].T.where(each.labelled, torch.nan) for each in blocks if each.labelled is not None]
+        return [each for part in ranks.gather(own) for each in part]
 
     def _note_cut_words(self, places: Sequence[str]) -> None:
         if places and (tokenizer := self.capturer.preprocessing.tokenizer):

@@ -215,3 +215,9 @@ def test_answers_that_leave_some_probability_are_divided_by_their_sum(ictool):
 )
 def test_no_value_of_a_flag_is_dropped(ictool, flags):
     assert "is given 2 times" in ictool("calibrate", "--scores", "logits", "--data", "val.npz", *flags).refusal
+
+
+def test_a_label_that_no_column_is_named_after_is_refused(ictool):
+    p, _, words = pets(100)
+    save("val.csv", p_dog=p[:, 0], p_cat=p[:, 1], p_fowl=p[:, 2], label=words)
+    assert '"bird"' in run(ictool, "evaluate", "probabilities", "val.csv").refusal
