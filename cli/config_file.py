@@ -6,13 +6,13 @@ from typing import Any
 
 import typer
 
-from ic_tool.commands.settings import Settings
+from ic_tool.commands.settings import COLUMN_NAMES, SETTINGS, Settings
 from ic_tool.core.errors import InputError
 from ic_tool.core.hub_names import is_hub_name
 
 DEFAULT_PATH = Path("ictool.yaml")
 WAS_NAMED = "ictool.config_was_named"
-_PATH_KEYS = ("model", "baseline", "cache_dir", "report", "predictions", "curves", "changes")
+_PATH_KEYS = ("model", *(name for name, each in SETTINGS.items() if each.value in ("FILE", "FOLDER", "MODEL")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,12 +55,11 @@ def load_config(context: typer.Context, path: Path | None) -> Path | None:
 
 def _as_typed(name: str, value: Any, folder: Path) -> Any:
     """As it would be written on the command line, with a path made relative to the file."""
-    if name in ("mc_dropout", "prior", "ignore") and isinstance(value, tuple):
-        return ",".join(map(str, value))
-    if name in ("target", "features", "text", "classes"):
+    if name in COLUMN_NAMES:
         return ",".join('"{}"'.format(each.replace('"', '""')) for each in value)
     if isinstance(value, tuple):
-        return [_as_typed(name, each, folder) for each in value]
+        is_repeatable = getattr(ConfigFile, name) == ()
+        return [_as_typed(name, each, folder) for each in value] if is_repeatable else ",".join(map(str, value))
     if name in ("model", "baseline") and is_hub_name(str(value), folder):
         return str(value)
     if name in _PATH_KEYS or (name == "tokenizer" and (folder / Path(value).expanduser()).is_dir()):

@@ -32,13 +32,11 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
-# What --help shows of the commands that have many flags.
-_FOR_ANY_RUN = "arch scores data target features text classes normalize resize crop group prior accept report as_json"
-_MOST_NEEDED = {
-    "calibrate": f"{_FOR_ANY_RUN} mode threshold require output force".split(),
-    "evaluate": f"{_FOR_ANY_RUN} threshold require strict baseline by".split(),
-    "reliability": f"{_FOR_ANY_RUN} baseline bins output".split(),
-}
+_WITH_MANY_FLAGS = ("calibrate", "evaluate", "reliability")
+_MOST_NEEDED = (  # that their --help shows
+    "arch scores data target features text classes normalize resize crop group prior threshold mode require baseline "
+    "accept report as_json output force help help_all"
+)
 
 
 class _Command(TyperCommand):
@@ -56,15 +54,9 @@ class _Command(TyperCommand):
         for each in parameters:
             if isinstance(each, TyperArgument) or each.is_flag:
                 vars(each)["display_type_rich"] = lambda ctx: None
-            if (
-                not isinstance(each, TyperArgument)
-                and self.name in _MOST_NEEDED
-                and each.name not in ("help", "help_all")
-            ):
-                each.hidden = (
-                    not ctx.meta.get(ALL_FLAGS)
-                    and not ctx.resilient_parsing
-                    and each.name not in _MOST_NEEDED[self.name]
+            if not isinstance(each, TyperArgument) and self.name in _WITH_MANY_FLAGS:
+                each.hidden = not (
+                    each.name in _MOST_NEEDED.split() or ctx.meta.get(ALL_FLAGS) or ctx.resilient_parsing
                 )
         return parameters
 

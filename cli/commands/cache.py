@@ -8,13 +8,13 @@ from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..results import show_facts
-from .shared_flags import CACHE, with_settings
+from .shared_flags import with_settings
 
 app = typer.Typer(help="List or clear the cached features.")
 
 
 @app.command("list")
-@with_settings(CACHE)
+@with_settings("cache")
 def list_entries(settings: Settings, as_json: o.Json = False) -> None:
     """Show what is cached, most recently used first."""
     from ic_tool.commands.resources import feature_cache
@@ -31,7 +31,7 @@ def list_entries(settings: Settings, as_json: o.Json = False) -> None:
 
 
 @app.command()
-@with_settings(CACHE)
+@with_settings("cache")
 def clear(settings: Settings, as_json: o.Json = False) -> None:
     """Remove every cached feature, and nothing else in the folder."""
     from ic_tool.commands.resources import feature_cache

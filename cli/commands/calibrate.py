@@ -5,7 +5,7 @@ from ic_tool.commands.settings import Settings
 from .. import options as o
 from ..file_settings import with_all_gates
 from ..results import progress_for, show_report, unless_stopped
-from .shared_flags import FITTING, GATES, RUN, with_settings
+from .shared_flags import with_settings
 
 EXAMPLES = """Examples:
 
@@ -17,7 +17,7 @@ ictool calibrate --scores logits --data val.npz -o map.ictool
 """
 
 
-@with_settings(FITTING, GATES, RUN)
+@with_settings("calibrate")
 def calibrate(
     context: typer.Context,
     settings: Settings,

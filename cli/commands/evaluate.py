@@ -5,7 +5,7 @@ from ic_tool.commands.settings import Settings
 from .. import options as o
 from ..file_settings import uncalibrated_models, with_all_gates
 from ..results import progress_for, show_report
-from .shared_flags import GATES, PREDICTORS, RUN, with_settings
+from .shared_flags import with_settings
 
 EXAMPLES = """Examples:
 
@@ -23,7 +23,7 @@ ictool reliability model.pt model.calibrated.pt --data cifar10 -o plot.pdf
 """
 
 
-@with_settings(GATES, PREDICTORS, RUN)
+@with_settings("evaluate")
 def evaluate(
     context: typer.Context,
     settings: Settings,
@@ -43,7 +43,7 @@ def evaluate(
     show_report(report, as_json, verbose)
 
 
-@with_settings(PREDICTORS, RUN)
+@with_settings("reliability")
 def reliability(
     context: typer.Context,
     settings: Settings,

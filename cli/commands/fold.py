@@ -8,7 +8,7 @@ from ic_tool.commands.settings import Settings
 
 from .. import options as o
 from ..results import show_facts, unless_stopped
-from .shared_flags import HEAD_LOOKUP, with_settings
+from .shared_flags import with_settings
 
 EXAMPLES = """Examples:
 
@@ -18,7 +18,7 @@ ictool fold model.pt --temperature 1.8 -o cooler.pt
 """
 
 
-@with_settings(HEAD_LOOKUP)
+@with_settings("fold")
 def fold(
     settings: Settings,
     checkpoint: o.OneModel,

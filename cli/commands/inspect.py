@@ -11,7 +11,7 @@ from ic_tool.core.messages import note
 from .. import options as o
 from ..file_settings import is_from_a_found_file
 from ..results import show_facts
-from .shared_flags import HEAD_LOOKUP, with_settings
+from .shared_flags import with_settings
 
 if TYPE_CHECKING:
     from ic_tool.commands.inspect import HeadFacts, Inspection
@@ -24,7 +24,7 @@ ictool inspect weights.safetensors --arch timm:resnet18
 """
 
 
-@with_settings(HEAD_LOOKUP)
+@with_settings("inspect")
 def inspect(
     context: typer.Context,
     settings: Settings,

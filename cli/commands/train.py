@@ -30,9 +30,10 @@ def train(
 ) -> None:
     """Train a network. After a kill, the same command resumes."""
     from ic_tool.commands.destinations import side_files
+    from ic_tool.commands.early_checks import check_files
     from ic_tool.commands.reads import watching_reads
     from ic_tool.commands.train import train as run
-    from ic_tool.commands.write_outputs import check_files, report_outputs
+    from ic_tool.commands.write_outputs import report_outputs
     from ic_tool.core.files import write_together
 
     files = Settings(report=tuple(report or ()), curves=curves, accept=tuple(accept or ()))

@@ -6,26 +6,22 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ic_tool.backends.torch.devices import full_precision, joined_job
-from ic_tool.commands.batchnorm import Renormaliser
-from ic_tool.commands.deployment import with_thresholds
+from ic_tool.backends.torch.devices import joined_job
+from ic_tool.commands.batchnorm import check_other_outputs, with_fresh_statistics
+from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import note_older_outputs, side_files
+from ic_tool.commands.early_checks import check_early, check_files, checked_gates
 from ic_tool.commands.fit_options import check_options, check_request, fit_options
 from ic_tool.commands.global_state import keeping_global_state
+from ic_tool.commands.make_report import report_of
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
-from ic_tool.commands.prepare import require_same_labelling
+from ic_tool.commands.prepare import require_same_labelling, tokenizer_folders
 from ic_tool.commands.reads import watching_reads
 from ic_tool.commands.record import record_of
-from ic_tool.commands.run import Run, messages_for, start_run
+from ic_tool.commands.remedies import messages_for
+from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import (
-    check_early,
-    check_files,
-    checked_gates,
-    report_of,
-    tokenizer_folders,
-    write_outputs,
-)
+from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.choices import FitSplit, Split
 from ic_tool.core.errors import stopped
@@ -38,7 +34,8 @@ from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
 from ic_tool.pipeline.seen_rows import with_unseen_test_rows
-from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.record import CalibrationSummary
+from ic_tool.report.report import Report
 
 
 @keeping_global_state()
@@ -85,18 +82,24 @@ def calibrate(
         require_same_labelling([*predictors, *compared])
         reads.add(tokenizer_folders([*predictors, *compared]))
         check_options(run, predictors[0], has_validation=splits.validation is not None)
+        check_prior(run, predictors[0].labelling, movers=predictors)
         gates = checked_gates(settings, predictors[0], has_baseline=True)
         if predictors[0].backend.describe().get("device") in (None, run.device.type):
             cleanup.enter_context(products_on(run.device))
-            cleanup.enter_context(full_precision(run.device))
 
-        renormalise = Renormaliser(run, trust, cleanup) if settings.batchnorm else None
+        given_one, options, old = predictors[0], fit_options(run), next(iter(compared), None)
+        other, statistics = (
+            with_fresh_statistics(run, given_one, splits, trust, cleanup) if settings.batchnorm else (None, ())
+        )
         if settings.ensemble:
-            result = calibrate_ensemble(run, predictors, splits, fit_options(run), next(iter(compared), None))
+            result = calibrate_ensemble(run, predictors, splits, options, old)
         else:
-            start, other = opened.starting_point(predictors[0], rows), next(iter(compared), None)
-            result = pipeline.calibrate(run, start, splits, fit_options(run), renormalise, other, predictors[0])
-        statistics = renormalise.chosen() if renormalise and result.predictors[0] is not predictors[0] else ()
+            start = opened.starting_point(given_one, rows)
+            result = pipeline.calibrate(run, start, splits, options, other=other, baseline=old, unsmoothed=given_one)
+        if other and result.predictors[0] is other.predictor:
+            check_other_outputs(run, given_one)
+        else:
+            statistics = ()
 
         report, fit = (
             report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline),

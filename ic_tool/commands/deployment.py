@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
+from ic_tool.commands.setting import flag_of
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.deployment import (
@@ -11,26 +12,25 @@ from ic_tool.core.deployment import (
     Columns,
     Deployment,
     RowColumns,
-    parse_ignore,
-    parse_loss,
-    parse_prior,
 )
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Doubt, doubt, note
+from ic_tool.core.predictions import Labelling
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.open_dataset import Description
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.tasks.definition import FEWEST_ROWS
 from ic_tool.tasks.table import task_of
 
 
 def stated_description(settings: Settings) -> Description:
-    prior = None if settings.prior is None else parse_prior(settings.prior)
-    loss = settings.loss and str(parse_loss(settings.loss))
-    ignore = None if settings.ignore is None else parse_ignore(settings.ignore)
-    rows = settings.group, settings.time, settings.sample_weight
-    columns = Columns(**{each.name: getattr(settings, each.name) for each in fields(Columns)})
-    return Description(Deployment(*rows, prior, settings.threshold, loss, ignore=ignore), columns)
+    deployment, columns = (
+        {each.name: settings.parsed(each.name) for each in fields(kind)} for kind in (Deployment, Columns)
+    )
+    return Description(
+        replace(Deployment(**deployment), loss=settings.loss and str(deployment["loss"])), Columns(**columns)
+    )
 
 
 def recorded_description(calibrations: Sequence[Calibration | None]) -> Description:
@@ -45,7 +45,7 @@ def settled(dataset: Dataset, stated: Description, recorded: Description) -> Dat
     """Says what is taken from the record, and drops the recorded columns that this data does not have."""
     deployment, taken = dataset.deployment, []
     for name in (each.name for each in fields(Deployment) if each.name != "threshold"):
-        value, flag = getattr(recorded.deployment, name), f"--{name.replace('_', '-')}"
+        value, flag = getattr(recorded.deployment, name), flag_of(name)
         if value is None or getattr(stated.deployment, name) is not None or getattr(deployment, name) != value:
             continue
         if hasattr(RowColumns, name) and (name, value) != ("group", NO_GROUP) and not dataset.has_column(value):
@@ -86,3 +86,28 @@ def with_thresholds(
             )
         found.append(replace(predictor, threshold=own))
     return found
+
+
+def check_prior(context: Context, labelling: Labelling, movers: Sequence[Predictor] = ()) -> None:
+    """Refuse what can be told before the model runs. The movers need a bias."""
+    prior, task = context.prior, task_of(labelling)
+    if prior is None:
+        return
+    if not task.one_class_a_row:
+        raise InputError(f"--prior: is for one class a row, and the task is {labelling.task}. Leave it out.")
+    if prior != ESTIMATE and len(prior) != len(labelling.names):
+        raise InputError(
+            f"--prior: has shares for {len(prior):,} classes, but the model has {len(labelling.names):,} "
+            f"({listing(labelling.names)}). Give one for each, in that order."
+        )
+    if prior == ESTIMATE and len(unlabeled := context.dataset.unlabeled_rows()) < FEWEST_ROWS:
+        raise InputError(
+            f"{unlabeled.sources[0].name}: {len(unlabeled):,} rows are too few to estimate the classes' shares from. "
+            f"Give {FEWEST_ROWS} or more."
+        )
+    for predictor in movers:
+        if (why := predictor.backend.limit) or predictor.backend.head.bias is None:
+            raise InputError(
+                f"{predictor.name}: --prior moves the last layer's bias, and {why or 'it has none'}. Leave --prior "
+                "out; `ictool evaluate --prior` still gives the figures for those shares."
+            )

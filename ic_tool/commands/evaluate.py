@@ -5,21 +5,24 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import joined_job
-from ic_tool.commands.deployment import with_thresholds
+from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import side_files
+from ic_tool.commands.early_checks import check_early, checked_gates
 from ic_tool.commands.global_state import keeping_global_state
+from ic_tool.commands.make_report import report_of
 from ic_tool.commands.models import Given, as_list, files_among, open_models
-from ic_tool.commands.notation import parse_passes
+from ic_tool.commands.prepare import tokenizer_folders
 from ic_tool.commands.reads import watching_reads
-from ic_tool.commands.run import messages_for, start_run
+from ic_tool.commands.remedies import messages_for
+from ic_tool.commands.run import start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_outputs import check_early, checked_gates, report_of, tokenizer_folders, write_outputs
+from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message
 from ic_tool.core.progress import Progress, silent
 from ic_tool.pipeline import evaluate as pipeline
-from ic_tool.pipeline.prior import check_drift
+from ic_tool.pipeline.checks.prior import check_drift
 from ic_tool.pipeline.scored_rows import RowRequest, ScoredRows
 from ic_tool.report.report import Report
 
@@ -66,7 +69,7 @@ def _score(
 ) -> Report:
     messages = messages_for(settings, said)
     given, baselines = as_list(models, settings), as_list(settings.baseline, settings) if settings.baseline else []
-    passes = () if settings.mc_dropout is None else parse_passes(settings.mc_dropout)
+    passes = settings.parsed("mc_dropout") or ()
     files = files_among([*baselines, *given])
     _check_request(settings, len(given), len(passes))
     check_early(settings, has_baseline=bool(baselines), figure=figure)
@@ -84,6 +87,7 @@ def _score(
         predictors = with_thresholds(run, predictors, opened.calibrations)
         reads.add(tokenizer_folders(predictors))
         gates = checked_gates(settings, predictors[0], bool(baselines))
+        check_prior(run, predictors[-1].labelling)
         scored.check_copies()
         compared = predictors[: len(baselines)], predictors[len(baselines) :]
         measured = pipeline.evaluate(

@@ -18,7 +18,7 @@ def fit_options(run: Run) -> FitOptions:
     settings = run.settings
     return FitOptions(
         mode=settings.mode,
-        l2=None if settings.l2 == "auto" else float(settings.l2),
+        l2=settings.parsed("l2"),
         temperature=not settings.no_temperature,
         solver=Solver(settings.solver),
         epochs=settings.epochs,

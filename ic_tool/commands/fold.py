@@ -30,7 +30,8 @@ from ic_tool.commands.fold_record import (
 )
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
-from ic_tool.commands.run import code_files, messages_for, model_options
+from ic_tool.commands.remedies import messages_for
+from ic_tool.commands.run import code_files, model_options
 from ic_tool.commands.score_order import in_order_of
 from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_model import (
@@ -257,6 +258,7 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
         images=known.images,
         guessed=known.guessed,
         text=known.text,
+        align_corners=known.align_corners,
         deployment=replace(known.deployment, threshold=None),
         provenance={**known.provenance, "chosen": "given to fold"},
         others=known.others,

@@ -15,7 +15,8 @@ from ic_tool.checkpoints.calibration_file import read_calibration
 from ic_tool.commands.destinations import model_path
 from ic_tool.commands.head_lookup import Lookup, look_up
 from ic_tool.commands.history import calibration_of
-from ic_tool.commands.run import messages_for, model_options
+from ic_tool.commands.remedies import messages_for
+from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task

@@ -76,6 +76,13 @@ def parse_passes(text: int | str | tuple[int, ...]) -> tuple[int, ...]:
     return tuple(sorted(set(passes)))
 
 
+def parse_penalty(value: float | str) -> float | None:
+    try:
+        return None if value == "auto" else float(value)
+    except ValueError:
+        raise InputError(f'--l2 "{value}": write "auto" or a number, as in 0 or 1e-3.') from None
+
+
 def parse_bytes(flag: str, text: int | str) -> int:
     if not (match := re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?) ?([kmgt]?)(?:i?b)?", str(text).strip().lower())):
         raise InputError(f'{flag} "{text}": write a size, as in 512MiB or 4GiB.')

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from torch import Tensor
 
@@ -11,6 +12,7 @@ from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
 from ic_tool.backends.torch.outputs import Request
+from ic_tool.commands.corners import with_corners
 from ic_tool.commands.history import made_from
 from ic_tool.commands.preprocess import preprocessed
 from ic_tool.commands.run import Run
@@ -58,7 +60,7 @@ def prepare(
             "between them. Pass those flags to give them all the same."
         )
     require_same_labelling(predictors := [_predictor(run, *pair) for pair in zip(capturers, labellings, strict=True)])
-    return predictors
+    return [with_corners(run, *pair, rows, spare) for pair in zip(predictors, calibrations, strict=True)]
 
 
 def require_same_labelling(predictors: Sequence[Predictor]) -> None:
@@ -155,3 +157,8 @@ def _require_alike(capturers: Sequence[Capturer], traits: Sequence[str | tuple[s
                 f"{capturer.backend.name}: has {other}, but {capturers[0].backend.name} has {first}. "
                 "Models that are compared or averaged must share their task, their classes and the order of those."
             )
+
+
+def tokenizer_folders(predictors: Sequence[Predictor]) -> list[Path]:
+    sources = (tokenizer.source for each in predictors if (tokenizer := each.capturer.preprocessing.tokenizer))
+    return [Path(each) for each in sources if each and Path(each).is_dir()]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ic_tool.commands.make_report import provenance
 from ic_tool.commands.run import Run
-from ic_tool.commands.write_outputs import provenance
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.deployment import CLASSIFIER_LOSSES
 from ic_tool.core.paths import without_outer_folders
@@ -39,6 +39,7 @@ def record_of(run: Run, predictor: Predictor, splits: Splits, result: Calibrated
         used_rows=recorded_ids([splits.validation, splits.left_out, result.train_rows]),
         reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
         provenance={name: shorten(value) for name, value in facts.items()},
+        align_corners=getattr(predictor.matcher, "align_corners", None),
         columns=run.dataset.columns,
         accepted=run.messages.accepted,
         guess_was_tried=fit.mode != "none" and bool(preprocessing.other_readings),

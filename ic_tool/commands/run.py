@@ -1,22 +1,23 @@
 """What one run of a command shares among its models."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import torch
 
 from ic_tool.backends.backend import Backend
-from ic_tool.backends.torch.devices import choose_device
+from ic_tool.backends.torch.devices import choose_device, full_precision
 from ic_tool.commands.deployment import recorded_description, settled, stated_description
 from ic_tool.commands.notation import parse_argument
+from ic_tool.commands.remedies import wording_errors
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
-from ic_tool.commands.settings import Settings
+from ic_tool.commands.settings import SETTINGS, Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.deployment import ESTIMATE, Columns
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Doubt, Message, Messages
+from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
@@ -82,18 +83,14 @@ def start_run(
     dataset = with_found_group(settled(dataset, stated, recorded), settings.by)
     if unlabeled and dataset.deployment.prior != ESTIMATE and not settings.batchnorm:
         messages.note(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
-    shared = (settings.seed, settings.bins, settings.by, settings.allow_mismatch, settings.limit, settings.examples)
-    yield Run(dataset, messages, progress, *shared, settings, device, store)
+    shared = {each.name: getattr(settings, each.name) for each in fields(Context) if each.name in SETTINGS}
+    with wording_errors(), full_precision(device):
+        yield Run(dataset, messages, progress, **shared, settings=settings, device=device, store=store)
 
 
 def code_files(settings: Settings) -> list[Path]:
     code = (settings.arch or "").rpartition(":")[0]
     return [Path(code)] if code.endswith(".py") else []
-
-
-def messages_for(settings: Settings, earlier: Iterable[Message] = ()) -> Messages:
-    mismatches = (Doubt.COLUMNS, Doubt.INPUTS, Doubt.LABELS, Doubt.RETRAINING) if settings.allow_mismatch else ()
-    return Messages(earlier, (*settings.accept, *mismatches))
 
 
 def model_options(settings: Settings, trust: bool) -> ModelOptions:

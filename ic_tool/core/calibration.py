@@ -52,6 +52,7 @@ class Calibration:
     classes: tuple[str, ...] = ()
     score_columns: tuple[str, ...] = ()
     smoothing: float = 0.0
+    align_corners: bool | None = None  # of a model with an output for each pixel
     text: TextSettings = field(default_factory=TextSettings)
     deployment: Deployment = field(default_factory=Deployment)  # with the shares, where they were estimated
     threshold: float | None = None  # decides on the new head as the deployment's did on the old

@@ -10,6 +10,11 @@ class InputError(Exception):
 
     report: Any = None  # what the run found, if it was a doubt that stopped it
 
+    def __init__(self, text: str, about: str = "") -> None:
+        """`about` is as in Message."""
+        super().__init__(text)
+        self.about = about
+
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or else listing them."""

@@ -4,7 +4,7 @@ A note says what was done. A doubt is a sign that the written model may be worse
 It stays open until the data is fixed, a setting states the missing fact, or the user accepts it by its name.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ic_tool.core.choices import StrEnum
@@ -26,43 +26,42 @@ class Doubt(StrEnum):
     SETTINGS = "settings"
 
 
-_ANSWERS = {
-    Doubt.SHARES: "Pass --prior with production's shares, or --prior rows if these rows have them.",
-    Doubt.UNSEEN: "If the model was never trained on them, name their split in a spec, or pass --accept unseen.",
-    Doubt.WORSE: "To go on all the same, pass --accept worse.",
-}
-
-
 @dataclass(frozen=True)
 class Message:
     text: str
     doubt: Doubt | None = None
+    about: str = ""  # the setting that answers it, which the command puts into words
 
 
-def note(text: str) -> Message:
-    return Message(text)
+def note(text: str, about: str = "") -> Message:
+    return Message(text, None, about)
 
 
-def doubt(name: Doubt, text: str) -> Message:
+def doubt(name: Doubt, text: str, about: str = "") -> Message:
     """`text` gives the sign and its likely cause. How to accept it is added."""
-    return Message(text, name)
+    return Message(text, name, about)
 
 
 class Messages:
     """Those of one run, each once, in the order in which they arose."""
 
-    def __init__(self, messages: Iterable[Message] = (), accepted: Iterable[str] = ()) -> None:
-        self._messages = dict.fromkeys(messages)
+    def __init__(
+        self,
+        messages: Iterable[Message] = (),
+        accepted: Iterable[str] = (),
+        remedy: Callable[[Message], str] = lambda _: "",
+    ) -> None:
+        self._messages, self._remedy = dict.fromkeys(messages), remedy
         self._accepted = set(accepted)
 
     def add(self, *messages: Message) -> None:
         self._messages.update(dict.fromkeys(messages))
 
-    def note(self, text: str) -> None:
-        self.add(note(text))
+    def note(self, text: str, about: str = "") -> None:
+        self.add(note(text, about))
 
-    def doubt(self, name: Doubt, text: str) -> None:
-        self.add(doubt(name, text))
+    def doubt(self, name: Doubt, text: str, about: str = "") -> None:
+        self.add(doubt(name, text, about))
 
     def accept(self, names: Iterable[str]) -> None:
         self._accepted.update(names)
@@ -70,7 +69,7 @@ class Messages:
     @property
     def notes(self) -> tuple[str, ...]:
         return tuple(
-            f"Accepted ({each.doubt}): {each.text}" if each.doubt else each.text
+            f"Accepted ({each.doubt}): {each.text}" if each.doubt else f"{each.text} {self._remedy(each)}".strip()
             for each in self._messages
             if not each.doubt or each.doubt in self._accepted
         )
@@ -78,21 +77,17 @@ class Messages:
     @property
     def warnings(self) -> tuple[str, ...]:
         """The text of each open doubt."""
-        return tuple(
-            f"{text} {_ANSWERS.get(name, f'If all is as it should be, pass --accept {name}.')}"
-            for name, text in self._raised(accepted=False)
-        )
+        return tuple(f"{each.text} {self._remedy(each)}".strip() for each in self._raised(accepted=False))
 
     @property
     def doubts(self) -> tuple[str, ...]:
         """The names of those that are open."""
-        return tuple(dict.fromkeys(name.value for name, _ in self._raised(accepted=False)))
+        return tuple(dict.fromkeys(str(each.doubt) for each in self._raised(accepted=False)))
 
     @property
     def accepted(self) -> frozenset[str]:
         """The names of those that arose, and were accepted."""
-        return frozenset(name.value for name, _ in self._raised(accepted=True))
+        return frozenset(str(each.doubt) for each in self._raised(accepted=True))
 
-    def _raised(self, *, accepted: bool) -> list[tuple[Doubt, str]]:
-        doubts = ((each.doubt, each.text) for each in self._messages if each.doubt)
-        return [(name, text) for name, text in doubts if (name in self._accepted) == accepted]
+    def _raised(self, *, accepted: bool) -> list[Message]:
+        return [each for each in self._messages if each.doubt and (each.doubt in self._accepted) == accepted]

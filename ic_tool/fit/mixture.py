@@ -30,7 +30,7 @@ def mixture_temperature(members: Sequence[Predictions], loss: EnsembleLoss) -> t
     octaves = range(centre - _OCTAVES, centre + _OCTAVES + 1)
     losses = [_mean_loss(members, loss, 2.0**octave) for octave in octaves]
     if losses[0] <= min(losses) + 1e-12:
-        raise InputError(Obstacle.CHANCE.value)
+        raise InputError(Obstacle.CHANCE.value, "classes")
     if losses[-1] <= min(losses) + 1e-12:
         return 1.0, (_NO_FINITE_BEST,)
     return 1 / factor_near(members, loss, 2.0 ** octaves[losses.index(min(losses))]), ()

@@ -21,7 +21,7 @@ from ic_tool.fit.temperature import Obstacle, fit_scale
 def temperature_alone(head: Head, rows: FitData, scorer: Scorer) -> Fit:
     scale = fit_scale(rows.loss, rows.table.through(head).held(2 * rows.memory))
     if scale.obstacle is Obstacle.CHANCE:
-        raise InputError(scale.obstacle.value)
+        raise InputError(scale.obstacle.value, "classes")
     if scale.obstacle is Obstacle.SEPARABLE:
         return replace(Fit.unchanged("No finite temperature is best."), messages=(scale.obstacle.message,))
     if scorer.brier:

@@ -86,8 +86,8 @@ def run_sgd(
             heads.append(variables.applied_to(head))
             if table.agree(not heads[-1].weight.abs().max() < 1e15):
                 raise InputError(
-                    f"SGD diverged in epoch {epoch} with a learning rate of {rate:g}. "
-                    "Lower --lr, leave it out to have a stable one chosen, or use --solver exact."
+                    f"SGD diverged in epoch {epoch} with a learning rate of {rate:g}.",
+                    "lr",
                 )
             advance(1)
     affine = variables.factors() if variables.affine else None
@@ -96,11 +96,11 @@ def run_sgd(
     if after - before > _OVERSHOT * rows.loss.size(before) + 1e-6:
         remarks.append(
             f"SGD raised the loss on the {rows.name} from {before:.4g} to {after:.4g}, so its learning rate of "
-            f"{rate:g} is too high. Lower --lr, or use --solver exact."
+            f"{rate:g} is too high."
         )
-    return Refitted(METHODS[mode], heads[-1], penalty, rows.name, affine, messages=tuple(map(note, remarks))), tuple(
-        heads
-    )
+    return Refitted(
+        METHODS[mode], heads[-1], penalty, rows.name, affine, messages=tuple(note(each, "lr") for each in remarks)
+    ), tuple(heads)
 
 
 def _mean_loss(head: Head, rows: FitData) -> float:

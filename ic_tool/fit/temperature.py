@@ -25,12 +25,12 @@ class Obstacle(Enum):
     )
     CHANCE = (
         "On the validation rows the model is at or worse than chance, so no positive temperature is best. "
-        "Check the label order (--classes) and the preprocessing."
+        "Check the preprocessing, and the labels."
     )
 
     @property
     def message(self) -> Message:
-        return doubt(Doubt.LABELS, self.value) if self is Obstacle.CHANCE else note(self.value)
+        return doubt(Doubt.LABELS, self.value, "classes") if self is Obstacle.CHANCE else note(self.value)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """A decision for each pixel, voxel or step. Coarser outputs are enlarged to the labels, which are never resampled."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -9,13 +12,17 @@ from torch.nn import functional as F
 
 from ic_tool.backends.batches import input_tensors
 from ic_tool.core.errors import InputError
+from ic_tool.core.predictions import Predictions
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.data.pixels import cropped_mask
+from ic_tool.data.rows import Rows
 from ic_tool.matching.labelled_row import LabelledRow
 from ic_tool.matching.positions import PositionMatcher
 from ic_tool.matching.worst_rows import pictures_of
+from ic_tool.tasks.table import task_of
 
 _MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+_POINTS_COMPARED = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,3 +92,27 @@ class GridMatcher(PositionMatcher):
         elif images:
             labels = cropped_mask(place, labels, images)
         return Grid(place, labels, self.is_softmax, first, bool(images and images.resize), self.align_corners)
+
+    def enlargement(self, rows: Rows) -> list[tuple[int, int]] | None:
+        """Along each axis of the first row, the numbers of outputs and of labels. None if those are the same."""
+        row, logits = next(self._coarse(rows.take(torch.arange(1))))
+        sizes = list(zip(logits.shape[1:], row.labels.shape[1:], strict=False))
+        return sizes if any(part != whole for part, whole in sizes) else None
+
+    def losses_both_ways(self, rows: Rows) -> Tensor:
+        """(rows, 2): without and with `align_corners`, each at its best temperature."""
+        task, losses = task_of(self.labelling), []
+        for row, logits in self._coarse(rows):
+            points = row.labelled.nonzero()[:: 1 + len(row.labelled) // _POINTS_COMPARED, 0]
+            ways = (replace(row, align_corners=each).at(logits, points).cpu().double() for each in (False, True))
+            made = partial(Predictions, self.labelling.task, targets=row.targets[points], loss=self.labelling.loss)
+            losses += [[float(task.tempered_losses(made(each)).mean()) for each in ways]] if len(points) else []
+        return torch.tensor(losses, dtype=torch.float64).view(-1, 2)
+
+    def _coarse(self, rows: Rows) -> Iterator[tuple[Grid, Tensor]]:
+        for batch in self.batches(rows, "", shared=False):
+            for numbers, outputs in self.capturer.backend.at_positions(batch.inputs):
+                yield from (
+                    (cast(Grid, batch.rows[n]), each)
+                    for n, each in zip(numbers.tolist(), outputs.logits(), strict=False)
+                )

@@ -103,9 +103,9 @@ class PositionMatcher(Matcher):
     ) -> tuple[list[Predictions], tuple[WorstRow, ...]]:
         return tally(rows, blocks, self.labelling, measuring, self.seed)
 
-    def batches(self, rows: Rows, description: str) -> Iterator[Batch]:
-        """This rank's."""
-        mine = ranks.share(len(rows))
+    def batches(self, rows: Rows, description: str, *, shared: bool = True) -> Iterator[Batch]:
+        """This rank's, if the rows are `shared` among the ranks."""
+        mine = ranks.share(len(rows)) if shared else range(len(rows))
         own, start = rows.take(torch.arange(mine.start, mine.stop)), mine.start
         labels: Iterator[tuple[str, Tensor | None]] = ((own.place(each), None) for each in range(len(own)))
         if rows.sources[0].is_labelled:

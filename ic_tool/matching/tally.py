@@ -75,7 +75,7 @@ def tally(
 def require_labels(rows: Rows, positions: int) -> None:
     if not positions:
         raise InputError(
-            f"{rows.sources[0].name}: every label of {len(rows):,} rows is ignored. Check the labels, and --ignore."
+            f"{rows.sources[0].name}: every label of {len(rows):,} rows is ignored. Check the labels.", "ignore"
         )
 
 

@@ -33,9 +33,9 @@ class WordMatcher(PositionMatcher):
         labels = 0 * pieces[None] if labels is None else labels
         return Sentence(place, labels.where(pieces >= 0, IGNORED), self.is_softmax, pieces)
 
-    def batches(self, rows: Rows, description: str) -> Iterator[Batch]:
+    def batches(self, rows: Rows, description: str, *, shared: bool = True) -> Iterator[Batch]:
         cut: list[str] = []  # the place of each word that is
-        for batch in super().batches(rows, description):
+        for batch in super().batches(rows, description, shared=shared):
             for row in batch.rows if rows.sources[0].is_labelled else ():
                 assert isinstance(row, Sentence)
                 cut += [row.place] * int((row.first_pieces < 0).sum())
@@ -52,6 +52,6 @@ class WordMatcher(PositionMatcher):
         if places and (tokenizer := self.capturer.preprocessing.tokenizer):
             self.capturer.messages.note(
                 f"{listing([*dict.fromkeys(places)], 2)}: {len(places):,} words lie past the maximum length of "
-                f"{tokenizer.max_length:,} tokens, or have no token, and are left out. Split those sentences, or "
-                "raise --max-length."
+                f"{tokenizer.max_length:,} tokens, or have no token, and are left out. Split those sentences.",
+                "max_length",
             )

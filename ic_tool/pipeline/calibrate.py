@@ -1,20 +1,18 @@
 """The method: capture, check, fit, select, measure."""
 
-from dataclasses import replace
-
 from ic_tool.core import ranks
 from ic_tool.core.head import Head
 from ic_tool.data.splits import Splits
 from ic_tool.fit.calibrate_head import calibrate_head
 from ic_tool.fit.options import FitOptions
-from ic_tool.pipeline.batchnorm import Renormalise, Selected, with_batchnorm
 from ic_tool.pipeline.capture_splits import capture_for_fitting
 from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.conformal import set_rows_aside, with_conformal_offset
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import curve_of
+from ic_tool.pipeline.other_features import OtherFeatures, Selected, better_of
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.prior import check_prior, with_prior
+from ic_tool.pipeline.prior import with_prior
 from ic_tool.pipeline.threshold import moved_threshold
 from ic_tool.pipeline.variants import Member, Variant
 
@@ -24,13 +22,14 @@ def calibrate(
     given: Predictor,
     splits: Splits,
     options: FitOptions,
-    renormalise: Renormalise | None = None,
+    *,
+    other: OtherFeatures | None = None,
     baseline: Predictor | None = None,
     unsmoothed: Predictor | None = None,
 ) -> Calibrated:
+    """`unsmoothed` is the original, where `given` has a smoothing before its head."""
     labelling, original, test = given.labelling, given.backend.head, splits.test
     scale_only = given.backend.limit is not None
-    check_prior(context, labelling, movers=[given])
     splits, conformal_rows = set_rows_aside(context, given, splits)
 
     # Capture the head's inputs, and check that the rows suit the model.
@@ -40,11 +39,11 @@ def calibrate(
     fit = calibrate_head(
         labelling, original, train, validation, options, scale_only=scale_only, progress=context.progress
     )
-    selected = plain = Selected(given, validation, ranks.agree(fit))
-    if renormalise:
-        selected = with_batchnorm(context, plain, splits, train_rows, options, renormalise)
+    selected = plain = Selected(given, ranks.agree(fit))
+    if other and splits.validation:
+        selected = better_of(context, plain, other, splits.validation, train_rows, options)
     if is_smoothed := unsmoothed not in (None, given):
-        selected = replace(selected, fit=selected.fit.after("smoothing", original, "smoothing"))
+        selected = selected._replace(fit=selected.fit.after("smoothing", original, "smoothing"))
     context.messages.add(*selected.fit.messages)
 
     # Move the bias to production's class shares, or to the intervals' coverage, and the threshold with it.

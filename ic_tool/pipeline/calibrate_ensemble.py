@@ -18,10 +18,11 @@ from ic_tool.fit.options import FitOptions
 from ic_tool.fit.result import Fit
 from ic_tool.pipeline.checks.leaks import check_overlap
 from ic_tool.pipeline.checks.predictions import check_predictions
+from ic_tool.pipeline.checks.prior import check_classes
 from ic_tool.pipeline.conclude import Calibrated, Choice, conclude
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.prior import MOVED, check_classes, check_prior, find_prior, moved_to
+from ic_tool.pipeline.prior import MOVED, find_prior, moved_to
 from ic_tool.pipeline.threshold import moved_threshold
 from ic_tool.pipeline.variants import Member, Variant, one_by_one
 from ic_tool.tasks.classification import Classification
@@ -32,7 +33,6 @@ def calibrate_ensemble(
     context: Context, members: Sequence[Predictor], splits: Splits, options: FitOptions, baseline: Predictor | None
 ) -> Calibrated:
     assert splits.validation is not None
-    check_prior(context, members[0].labelling, movers=members)
     held_out = _predictions(context, members, splits.validation)
     for member, predictions in zip(members, held_out, strict=True):
         check_predictions(context, member, splits.validation, predictions, fitting=True)
@@ -89,8 +89,9 @@ def _suggest_brier(context: Context, members: Sequence[Predictions], temperature
         ece = task.ece_and_floor(mixture(factor_near(members, EnsembleLoss.BRIER, 1 / temperature)))[0]
         if ece < own - (floor.high - floor.mean):
             context.messages.note(
-                f"With --loss brier, ECE on the validation rows would be {ece:.3f} in place of {own:.3f}, at a "
-                "somewhat higher loss."
+                f"At the Brier score's temperature, ECE on the validation rows would be {ece:.3f} in place "
+                f"of {own:.3f}, at a somewhat higher loss.",
+                "loss",
             )
 
 

@@ -53,7 +53,8 @@ def capture_for_fitting(
     ):
         context.messages.note(
             f"The network errs far less on {len(sampled):,} training rows than on held-out ones, as if it had "
-            "memorised them, so the rest were not run. --use-training-rows runs them."
+            "memorised them, so the rest were not run.",
+            "use_training_rows",
         )
         if options.mode == "auto":
             check_overlap(context, splits)

@@ -15,13 +15,13 @@ from ic_tool.fit.result import Fit
 from ic_tool.metrics.results import Results
 from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.predictions import check_predictions
+from ic_tool.pipeline.checks.prior import check_classes
 from ic_tool.pipeline.checks.readings import Written, check_readings
 from ic_tool.pipeline.checks.result import check_confidence, check_gain, check_harm, note_higher_ece
 from ic_tool.pipeline.checks.suitability import check_suitability
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry, Measured, measure
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.prior import check_classes
 from ic_tool.pipeline.variants import Variant, score
 
 

@@ -38,7 +38,7 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
     if worth < fewest - 1e-6:
         unit = "rows" if rows.group_ids is None else "groups"
         raise InputError(
-            f"{context.dataset.name}: too few {unit} for --loss {predictor.labelling.loss}. Its levels need "
+            f"{context.dataset.name}: too few {unit} for the loss {predictor.labelling.loss}. Its levels need "
             f"{fewest:,} {unit} of equal weight, and half of the validation rows count as "
             f"{int(worth):,}. Give more, or use levels nearer to 0.5."
         )

@@ -7,12 +7,13 @@ from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.pipeline.checks.predictions import check_predictions
+from ic_tool.pipeline.checks.prior import check_classes
 from ic_tool.pipeline.checks.readings import check_readings
 from ic_tool.pipeline.checks.suitability import check_suitability
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Measured, curve_of, measure
 from ic_tool.pipeline.predictor import Predictor
-from ic_tool.pipeline.prior import check_classes, check_prior, find_prior
+from ic_tool.pipeline.prior import find_prior
 from ic_tool.pipeline.variants import Member, Variant, score
 
 
@@ -27,7 +28,6 @@ def evaluate(
     passes: Sequence[int],
 ) -> Measured:
     """`passes` are the counts of MC Dropout passes to score, in rising order."""
-    check_prior(context, models[-1].labelling)
     for each in (*baselines, *models):
         check_readings(context, each, rows, None)
     judges = models if ensemble else models[-1:]

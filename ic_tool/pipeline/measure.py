@@ -135,7 +135,7 @@ def curve_of(
 def _check_outputs(entry: Entry) -> None:
     outputs = (entry.predictions.one_by_one or entry.predictions).outputs
     if not len(outputs):
-        raise InputError(f"{entry.name}: there are no rows to report on. Give more rows, or a larger --limit.")
+        raise InputError(f"{entry.name}: there are no rows to report on. Give more rows.")
     if not outputs.sum().isfinite() and not (usable := task_of(entry.predictions).usable(outputs)).all():
         raise InputError(
             f"{entry.name}: its output is not a finite number on row {int((~usable).nonzero()[0]):,} of those reported "

@@ -99,5 +99,7 @@ class ScoredRows:
                 )
             return rows
         self._spared = rows.take(seen) if count >= SPARED_ROWS * _SPARED_SHARE else None
-        self._remarks.append(f"Left out {count:,} that a calibration was fitted or selected on; --all-rows keeps them.")
+        self._context.messages.note(
+            f"Left out {count:,} rows that a calibration was fitted or selected on.", "all_rows"
+        )
         return rows.take(~seen)

@@ -1,4 +1,4 @@
-"""`--threshold`: the probability at which a calibrated model decides as the original did."""
+"""The probability at which a calibrated model decides as the original did."""
 
 import numpy as np
 from scipy.special import expit
@@ -33,7 +33,7 @@ def moved_threshold(before: Predictions, after: Predictions, messages: Messages)
     missed = np.array([weights @ ~called / weights.sum()])
     messages.note(
         "This calibration changes the ranking, so no threshold makes the same decisions as before. The new one has "
-        "the same recall on the validation rows. For one model, --mode auto, vector and T keep the ranking."
+        "the same recall on the validation rows. For one model, the modes auto, vector and T keep the ranking."
     )
     return _as_probability(float(weighted_quantiles(new, missed, weights)[0]) - _ROUNDING)
 

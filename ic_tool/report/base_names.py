@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any, cast
 
 from ic_tool.core.choices import StrEnum
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 
-def with_base_names(report: Report) -> Report:
+def with_base_names(report: Record) -> Record:
     """An output keeps a relative path, by which a pipeline finds it."""
     outputs = report.calibration.outputs if report.calibration else ()
     shorten = base_namer(report.paths, kept=[each for each in outputs if not Path(each).is_absolute()])
-    return cast(Report, _in_each_text(shorten, report))
+    return cast(Record, _in_each_text(shorten, report))
 
 
 def base_namer(paths: Iterable[Path], kept: Iterable[str] = ()) -> Callable[[str], str]:

@@ -7,13 +7,13 @@ from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.verdicts import Status
-from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.record import CalibrationSummary, Record
 from ic_tool.report.text import counted
 
 _LOSSES = {"nll": "loss", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
 
 
-def conclusion(report: Report) -> str:
+def conclusion(report: Record) -> str:
     return _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
 
 
@@ -21,7 +21,7 @@ def stopped_by(doubts: Sequence[str]) -> str:
     return f"Stopped: {_open(doubts)}, so no model was written."
 
 
-def _of_calibration(report: Report, summary: CalibrationSummary) -> str:
+def _of_calibration(report: Record, summary: CalibrationSummary) -> str:
     if report.verdict == "stopped":
         return stopped_by(report.doubts) if report.doubts else f"Stopped: {_unmet(report)}, so no model was written."
     before, after = report.results[0], report.results[-1]
@@ -34,7 +34,7 @@ def _of_calibration(report: Report, summary: CalibrationSummary) -> str:
     return f"{start}: {_loss(after)} from {_figure(report, before)} to {_figure(report, after)} on {rows}{wrote}."
 
 
-def _of_evaluation(report: Report) -> str:
+def _of_evaluation(report: Record) -> str:
     result, rows = report.subjects[-1], counted(report.rows, "fitted row" if report.in_sample else "row")
     if report.doubts:
         return (
@@ -58,7 +58,7 @@ def _open(doubts: Sequence[str]) -> str:
     return f"{'a doubt is' if len(doubts) == 1 else 'doubts are'} open ({', '.join(doubts)})"
 
 
-def _unmet(report: Report) -> str:
+def _unmet(report: Record) -> str:
     blocking = [each for each in report.gates if report.blocks(each)]
     failed = [each.gate for each in blocking if each.status is Status.FAILED]
     gates = [*dict.fromkeys(failed or (each.gate for each in blocking))]
@@ -69,6 +69,6 @@ def _loss(result: Result) -> str:
     return _LOSSES[next(iter(result.metrics))]
 
 
-def _figure(report: Report, result: Result) -> str:
+def _figure(report: Record, result: Result) -> str:
     name = next(iter(result.metrics))
     return figure_text(METRICS[name], result.metrics[name], like=report.reference.metrics.get("rmse"))

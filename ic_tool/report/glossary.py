@@ -1,6 +1,6 @@
 """The terms that a report uses, for a reader who is new to them."""
 
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 _METHODS = {
     "BatchNorm": "BatchNorm means that the network's normalisation statistics were estimated afresh.",
@@ -18,7 +18,7 @@ _ECE = "ECE, the expected calibration error, is the mean gap between a model's c
 _POSITIVE_ECE = "ECE, the expected calibration error, is the mean gap between the probability of a yes and its rate."
 
 
-def glossary(report: Report) -> str:
+def glossary(report: Record) -> str:
     used = report.calibration.chosen.split(" + ") if report.calibration else []
     metrics = report.reference.metrics
     terms = [_POSITIVE_ECE if "base_rate" in metrics else _ECE] * ("ece" in metrics)

@@ -9,12 +9,13 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from ic_tool.report import sentences
+from ic_tool.report.conclusion import conclusion
 from ic_tool.report.figures.changes import draw_changes
 from ic_tool.report.figures.curves import curve_panels, draw_curves
 from ic_tool.report.figures.reliability import draw_reliability
 from ic_tool.report.figures.style import encode, house_style
 from ic_tool.report.glossary import glossary
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 from ic_tool.report.tables import candidates_table, class_tables, further_table, slices_table, summary_table
 from ic_tool.report.text import visible
 from ic_tool.version import VERSION
@@ -28,11 +29,11 @@ class Picture:
     address: str  # a data: URL
 
 
-def to_notebook(report: Report) -> str:
+def to_notebook(report: Record) -> str:
     return _render("notebook", report.before_and_after())
 
 
-def to_html(report: Report) -> str:
+def to_html(report: Record) -> str:
     title, report = sentences.title(report), report.before_and_after()
     with house_style():
         changes = [
@@ -66,7 +67,7 @@ def to_html(report: Report) -> str:
     )
 
 
-def _render(template: str, report: Report, **more: object) -> str:
+def _render(template: str, report: Record, **more: object) -> str:
     # A picture for each panel, so that they stack on a narrow screen instead of shrinking.
     with house_style():
         diagrams = [_picture(f"Diagram of {each.name}", draw_reliability(report, [each])) for each in report.results]
@@ -81,7 +82,7 @@ def _render(template: str, report: Report, **more: object) -> str:
     return environment.get_template(f"{template}.html.jinja").render(
         report=report,
         positive=class_tables(report),
-        opening=report.conclusion,
+        opening=conclusion(report),
         summary=summary_table(report),
         diagrams=diagrams,
         **more,

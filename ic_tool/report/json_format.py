@@ -7,16 +7,17 @@ from dataclasses import asdict
 
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Measurement
-from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.conclusion import conclusion
+from ic_tool.report.record import CalibrationSummary, Record
 from ic_tool.version import SCHEMA_VERSION, VERSION
 
 
-def to_json(report: Report) -> str:
+def to_json(report: Record) -> str:
     document: dict[str, object] = {
         "schema_version": SCHEMA_VERSION,
         "ictool_version": VERSION,
         "command": report.command,
-        "conclusion": report.conclusion,
+        "conclusion": conclusion(report),
         **({"verdict": report.verdict} if report.calibration else {}),
         "task": report.task,
         "rows": report.rows,
@@ -50,7 +51,7 @@ def to_json(report: Report) -> str:
     return json.dumps(_finite(document), indent=2, allow_nan=False)
 
 
-def _result(report: Report, result: Result, measurement: Measurement) -> dict[str, object]:
+def _result(report: Record, result: Result, measurement: Measurement) -> dict[str, object]:
     floor, comparison = measurement.noise_floor, measurement.comparison
     return {
         "name": result.name,

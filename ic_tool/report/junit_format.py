@@ -4,11 +4,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report import sentences
-from ic_tool.report.report import Report
+from ic_tool.report.conclusion import conclusion
+from ic_tool.report.record import Record
 from ic_tool.report.text import visible
 
 
-def to_junit(report: Report) -> str:
+def to_junit(report: Record) -> str:
     failures = sum(report.blocks(verdict) for verdict in report.gates) + report.fails_on_doubt
     skipped = sum(each.status is Status.UNDECIDED and not report.blocks(each) for each in report.gates)
     judges_doubts = bool(report.calibration or report.fail_on_warning or report.fails_on_doubt)
@@ -17,7 +18,7 @@ def to_junit(report: Report) -> str:
     suites = Element("testsuites", counts, name="ictool")
     suite = SubElement(suites, "testsuite", counts, name=visible(sentences.title(report)), skipped=str(skipped))
     properties = SubElement(suite, "properties")
-    SubElement(properties, "property", name="conclusion", value=visible(report.conclusion))
+    SubElement(properties, "property", name="conclusion", value=visible(conclusion(report)))
     SubElement(properties, "property", name="rows", value=str(report.rows))
     for result in report.results:
         for name, value in result.metrics.items():
@@ -41,9 +42,9 @@ def to_junit(report: Report) -> str:
             name="--fail-on-warning" if report.fail_on_warning else "no open doubt",
         )
         if report.warnings:
-            message = visible(report.conclusion)
+            message = visible(conclusion(report))
             SubElement(case, "failure", message=message, type="warning").text = "\n".join(map(visible, report.warnings))
-    said = [report.conclusion, sentences.scope(report), *sentences.findings(report), *report.notes]
+    said = [conclusion(report), sentences.scope(report), *sentences.findings(report), *report.notes]
     SubElement(suite, "system-out").text = "\n".join(map(visible, said))
     SubElement(suite, "system-err").text = "\n".join(map(visible, report.warnings))
     indent(suites)

@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterable
 
 from ic_tool.report import sentences
+from ic_tool.report.conclusion import conclusion
 from ic_tool.report.glossary import glossary
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 from ic_tool.report.tables import (
     Cell,
     ReportTable,
@@ -24,8 +25,8 @@ _LIST_MARK = re.compile(r"^(\d*)([-+]|[.)](?=\s|$))")
 _MARKS = {"passed": "✅", "failed": "❌", "undecided": "⚠️"}
 
 
-def to_markdown(report: Report) -> str:
-    parts = [f"## {_text(sentences.title(report))}", f"**{_text(report.conclusion)}**"]
+def to_markdown(report: Record) -> str:
+    parts = [f"## {_text(sentences.title(report))}", f"**{_text(conclusion(report))}**"]
     report = report.before_and_after()
     if report.warnings:
         parts += ["### Doubts", _bullets(report.warnings), "### Results"]
@@ -52,7 +53,7 @@ def to_markdown(report: Report) -> str:
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
-def _gates_table(report: Report) -> ReportTable:
+def _gates_table(report: Record) -> ReportTable:
     rows = tuple(
         Row(each.gate, (Cell(each.model), Cell(f"{_MARKS[each.status]} {each.status}"), Cell(each.message)))
         for each in report.gates

@@ -1,115 +1,17 @@
-"""What a run found. It holds plain numbers only, yet enough to write every format and draw every figure."""
+"""What a command returns: the record, with the ways to show it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from ic_tool.core.messages import Messages
-from ic_tool.metrics.gates import Gate
-from ic_tool.metrics.results import Results
-from ic_tool.metrics.verdicts import Status, Verdict, judge, overruled
-
-if TYPE_CHECKING:
-    from ic_tool.fit.result import Candidate
+from ic_tool.report.conclusion import conclusion
+from ic_tool.report.json_format import to_json
+from ic_tool.report.record import Record
 
 
-@dataclass(frozen=True)
-class CalibrationSummary:
-    mode: str
-    chosen: str
-    reason: str
-    temperature: float
-    penalty: float | None
-    candidates: tuple["Candidate", ...]
-    outputs: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Report(Results):
-    command: str
-    gates: tuple[Verdict, ...] = ()
-    strict: bool = False
-    fail_on_warning: bool = False
-    calibration: CalibrationSummary | None = None
-    doubts: tuple[str, ...] = ()  # the names of those that are open
-    warnings: tuple[str, ...] = ()  # their text
-    notes: tuple[str, ...] = ()
-    provenance: Mapping[str, str] = field(default_factory=dict)
-    paths: tuple[Path, ...] = field(default=(), repr=False, compare=False)  # that were read or written
-    model: Any = field(default=None, repr=False, compare=False)  # the calibrated copy of a module; a list, of several
-
-    @property
-    def passed(self) -> bool:
-        return not self.fails_on_doubt and not any(self.blocks(verdict) for verdict in self.gates)
-
-    @property
-    def fails_on_doubt(self) -> bool:
-        """A run that writes no model and has no gate decides nothing."""
-        return bool(self.doubts) and bool(self.calibration or self.gates or self.fail_on_warning)
-
-    @property
-    def verdict(self) -> str | None:
-        """Of a calibration."""
-        if self.calibration is None:
-            return None
-        if not self.passed:
-            return "stopped"
-        if self.calibration.mode == "none":
-            return "unchanged"
-        before, after = (next(iter(each.metrics.values())) for each in (self.results[0], self.results[-1]))
-        return "improved" if after < before and not self.in_sample else "changed"
-
+class Report(Record):
     @property
     def conclusion(self) -> str:
         """The verdict, in one sentence."""
-        from ic_tool.report.conclusion import conclusion
-
         return conclusion(self)
 
-    def with_gates(self, gates: Sequence[Gate], judged: Results | None = None) -> "Report":
-        own = judged or self
-        verdicts = [
-            judge(gate, each.name, each, own.reference, own.rows, self.strict or self.fail_on_warning)
-            for each in own.subjects
-            for gate in gates
-        ]
-        if self.in_sample:
-            verdicts = [
-                overruled(each, "The model was fitted on these rows, so they cannot pass it. Give rows that are new.")
-                for each in verdicts
-            ]
-        if self.doubts:
-            verdicts = [
-                overruled(each, f"That may be wrong while a doubt is open ({', '.join(self.doubts)}).")
-                for each in verdicts
-            ]
-        return replace(self, gates=tuple(verdicts))
-
-    def with_messages(self, messages: Messages) -> "Report":
-        return replace(self, doubts=messages.doubts, warnings=messages.warnings, notes=messages.notes)
-
-    def blocks(self, verdict: Verdict) -> bool:
-        is_unsure = verdict.within_noise or verdict.status is Status.UNDECIDED
-        return verdict.status is Status.FAILED or (is_unsure and (self.strict or self.fail_on_warning))
-
-    def before_and_after(self, *, stages: bool = False) -> "Report":
-        """A calibration's results as people read them."""
-        if self.calibration is None:
-            return self
-        last, names = len(self.results) - 1, {"original": "before", "final": "after"}
-        places = range(last + 1) if stages else (0, last)
-        results = (
-            replace(each, name=names.get(each.role, each.name)) for each in map(self.results.__getitem__, places)
-        )
-        slices = (
-            replace(each, measurements=tuple(each.measurements[place] for place in places)) for each in self.slices
-        )
-        return replace(self, results=tuple(results), slices=tuple(slices))
-
     def to_json(self) -> str:
-        from ic_tool.report.json_format import to_json
-
         return to_json(self)
 
     def __str__(self) -> str:

@@ -6,17 +6,17 @@ from ic_tool.core.errors import listing
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Prior
 from ic_tool.metrics.verdicts import Status
-from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.record import CalibrationSummary, Record
 from ic_tool.report.text import counted
 
 
-def title(report: Report) -> str:
+def title(report: Record) -> str:
     first = report.reference if report.calibration else report.subjects[-1]
     several = len(report.subjects) > 1
     return f"ictool {report.command}: {counted(len(report.subjects), 'model') if several else first.name}"
 
 
-def scope(report: Report) -> str:
+def scope(report: Record) -> str:
     groups = f" in {counted(report.groups, 'group')}" if report.groups else ""
     weighted = ", weighted to the class shares of production" * (report.prior is not None)
     positions = f" with {counted(report.positions, 'labelled position')}" if report.positions else ""
@@ -24,7 +24,7 @@ def scope(report: Report) -> str:
     return f"{sentence}. In-sample: new rows may score worse." if report.in_sample else f"{sentence}."
 
 
-def findings(report: Report) -> list[str]:
+def findings(report: Record) -> list[str]:
     """How to read the table: what the changes are from, ECE's noise floor, the decisions that changed."""
     lines, subjects = [], report.subjects
     if any(each.comparison for each in subjects) and report.reference.role != "original":
@@ -49,7 +49,7 @@ def findings(report: Report) -> list[str]:
     return lines + _about_the_prior(report.prior)
 
 
-def _about_the_positive_class(report: Report, result: Result) -> Iterator[str]:
+def _about_the_positive_class(report: Record, result: Result) -> Iterator[str]:
     if report.positive_class is None:
         return
     claimed, rate = result.metrics["mean_probability"], result.metrics["base_rate"]
@@ -84,7 +84,7 @@ def method(summary: CalibrationSummary) -> str:
     return summary.reason if summary.mode == "none" else f"Method: {chosen}."
 
 
-def gate_tally(report: Report) -> str:
+def gate_tally(report: Record) -> str:
     counts = {status: sum(each.status is status for each in report.gates) for status in Status}
     tally = ", ".join(f"{count} {status}" for status, count in counts.items() if count)
     flag = "--strict" if report.strict else "--fail-on-warning"

@@ -9,7 +9,7 @@ from ic_tool.metrics.numbers import figure_text, interval_text
 from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
-from ic_tool.report.report import CalibrationSummary, Report
+from ic_tool.report.record import CalibrationSummary, Record
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class ReportTable:
     words_last: bool = False  # the last column holds prose
 
 
-def summary_table(report: Report) -> ReportTable:
+def summary_table(report: Record) -> ReportTable:
     return _results_table("Results", report, _headline(report))
 
 
-def class_tables(report: Report) -> list[ReportTable]:
+def class_tables(report: Record) -> list[ReportTable]:
     """Of the positive class, or of each class of pixels or tokens."""
     threshold, metrics = report.reference.threshold, _metrics(report)
     decisions = [*AT_THRESHOLD[:2], AT_THRESHOLD[2] if threshold else METRICS["accuracy"], RANKING[0]]
@@ -52,7 +52,7 @@ def class_tables(report: Report) -> list[ReportTable]:
     return [*tables, _per_class_table(report)] if report.positions else tables
 
 
-def _per_class_table(report: Report) -> ReportTable:
+def _per_class_table(report: Record) -> ReportTable:
     """The last main's figures, after the reference's where there is one."""
     results, rows = list({id(each): each for each in (report.reference, report.subjects[-1])}.values()), []
     for figures in zip(*(each.per_class for each in results), strict=True):
@@ -63,13 +63,13 @@ def _per_class_table(report: Report) -> ReportTable:
     return ReportTable(title, ("", "Share", "IoU", "Dice", "ECE"), tuple(rows))
 
 
-def further_table(report: Report) -> ReportTable:
+def further_table(report: Record) -> ReportTable:
     shown = {column for table in (summary_table(report), *class_tables(report)) for column in table.columns}
     metrics = [each for each in _metrics(report) if each.label not in shown]
     return _results_table("Further figures", report, metrics)
 
 
-def slices_table(report: Report, most: int | None = None) -> ReportTable:
+def slices_table(report: Record, most: int | None = None) -> ReportTable:
     """The last main's figures in each slice, with the change in its loss."""
     index = main_places([result.role for result in report.results])[-1]
     main = report.results[index]
@@ -96,7 +96,7 @@ def candidates_table(summary: CalibrationSummary) -> ReportTable:
                 Cell(each.fitted_on or "-"),
                 Cell("-" if each.penalty is None else f"{each.penalty:.2g}"),
                 Cell("-" if each.loss is None else f"{each.loss:,.4f}" if each.loss >= 0.01 else f"{each.loss:.3g}"),
-                Cell(each.verdict),
+                Cell(f"weight {each.weight:.2f}" if each.weight else each.verdict),
             ),
         )
         for each in summary.candidates
@@ -104,7 +104,7 @@ def candidates_table(summary: CalibrationSummary) -> ReportTable:
     return ReportTable("Candidates", ("", "Fitted on", "Penalty", "Held-out loss", "Verdict"), rows, words_last=True)
 
 
-def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> ReportTable:
+def _results_table(title: str, report: Record, metrics: Sequence[Metric]) -> ReportTable:
     rows, places, scale = [], main_places([result.role for result in report.results]), report.reference
     for place, result in enumerate(report.results):
         main = place in places
@@ -115,11 +115,11 @@ def _results_table(title: str, report: Report, metrics: Sequence[Metric]) -> Rep
     return ReportTable(title, ("", *(metric.label for metric in metrics)), tuple(rows))
 
 
-def _metrics(report: Report) -> list[Metric]:
+def _metrics(report: Record) -> list[Metric]:
     return [METRICS[name] for name in report.reference.metrics]
 
 
-def _headline(report: Report) -> list[Metric]:
+def _headline(report: Record) -> list[Metric]:
     """The loss, and the task's main figures."""
     loss, *others = _metrics(report)
     if RATES[0] in others:

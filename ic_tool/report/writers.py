@@ -10,22 +10,23 @@ from pathlib import Path
 
 from ic_tool.core.files import Addition, Output
 from ic_tool.pipeline.measure import Measured
+from ic_tool.report.json_format import to_json
 from ic_tool.report.junit_format import to_junit
 from ic_tool.report.markdown_format import to_markdown
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 
-def _to_html(report: Report) -> str:
+def _to_html(report: Record) -> str:
     from ic_tool.report.html_format import to_html
 
     return to_html(report)
 
 
-_REPORT_FORMATS = {".html": _to_html, ".json": Report.to_json, ".md": to_markdown, ".xml": to_junit}
+_REPORT_FORMATS = {".html": _to_html, ".json": to_json, ".md": to_markdown, ".xml": to_junit}
 SUFFIXES = {"report": (*_REPORT_FORMATS,), "figure": (".png", ".svg", ".pdf"), "predictions file": (".csv", ".parquet")}
 
 
-def report_output(report: Callable[[], Report], path: Path) -> Output | Addition:
+def report_output(report: Callable[[], Record], path: Path) -> Output | Addition:
     """A name with no suffix, as $GITHUB_STEP_SUMMARY has, gets Markdown added to its end."""
     if not path.suffix:
         return Addition(path, lambda: f"\n{to_markdown(report())}".encode())
@@ -33,7 +34,7 @@ def report_output(report: Callable[[], Report], path: Path) -> Output | Addition
     return Output(path, lambda draft: draft.write_bytes(render(report()).rstrip("\n").encode() + b"\n"))
 
 
-def figure_output(report: Report, path: Path, kind: str = "reliability") -> Output:
+def figure_output(report: Record, path: Path, kind: str = "reliability") -> Output:
     """`kind` is reliability, curves or changes."""
     from ic_tool.report.figures.kinds import draw
     from ic_tool.report.figures.style import encode, house_style

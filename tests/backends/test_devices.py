@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -49,16 +49,13 @@ def test_each_librarys_words_for_no_memory_are_known(text):
 
 
 @pytest.mark.parametrize(("mebibytes", "most"), [(1, 18), (100, 4), (1000, 3)])
-def test_large_batches_are_not_read_as_far_ahead(mebibytes, most):
-    started = []
+def test_large_batches_are_not_read_as_far_ahead(monkeypatch, mebibytes, most):
+    asked, submit = [], ThreadPoolExecutor.submit
+    monkeypatch.setattr(ThreadPoolExecutor, "submit", lambda *each: asked.append(each) or submit(*each))
+    batch = torch.empty(1, dtype=torch.uint8).expand(mebibytes * 2**20)
 
-    def read(positions):
-        started.append(positions)
-        return torch.empty(1, dtype=torch.uint8).expand(mebibytes * 2**20)
-
-    batches = prefetched(read, [np.arange(1)] * 40, workers=8)
+    batches = prefetched(lambda _: batch, [np.arange(1)] * 40, workers=8)
     next(batches), next(batches)
-    time.sleep(0.1)
 
-    assert 2 < len(started) <= most
+    assert 1 + len(asked) == most
     assert len(list(batches)) == 38

@@ -89,6 +89,6 @@ def joined_job() -> Iterator[None]:
     try:
         yield
     finally:
-        # gloo's threads need the GIL to free their last tensors, and torch 2.6 holds it while it joins them.
-        time.sleep(0.25)
+        if torch.__version__ < "2.7":  # gloo's threads need the GIL, which it holds while it joins them
+            time.sleep(0.25)
         distributed.destroy_process_group()

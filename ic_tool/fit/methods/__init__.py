@@ -1,4 +1,4 @@
-"""One file a refit, each with a function `problem`. This table is free of torch, so that `--help` can list it."""
+"""One file a refit, each with a function `problem`. This table is free of torch, for the command line."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ AUTO, TEMPERATURE = "auto", "T"
 
 @dataclass(frozen=True)
 class Method:
-    mode: str  # as --mode takes it
+    mode: str  # as the user names it
     label: str  # in reports
     file: str
     on_training_rows: bool = True  # else on the validation rows, by cross-validation

@@ -195,7 +195,7 @@ def _describe(share: float, repair: _Repair, rows: Rows, name_argument: bool) ->
             "a refit learns to do without it: fill in its real values."
         )
     change, remedy = {
-        "swap": (f"{' and '.join(columns)}{place} swapped", "Give the columns in the order of training (--features)"),
+        "swap": (f"{' and '.join(columns)}{place} swapped", "Give the columns in the order of training"),
         "standardise": (
             f"{columns[0] if len(columns) == 1 else 'the columns'}{place} standardised",
             "Give the columns in the units of training, and standardise them as it did",

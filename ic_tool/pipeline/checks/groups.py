@@ -24,8 +24,8 @@ def check_group_count(context: Context, rows: Rows) -> None:
     if rows.group_ids is not None and (count := rows.count_groups()) < _FEW_GROUPS:
         context.messages.doubt(
             Doubt.ROWS,
-            f"These figures rest on {count} groups, so even their intervals are unsure. Give {_FEW_GROUPS} or more; or "
-            "if production sees these same groups, pass --group none.",
+            f"These figures rest on {count} groups, so even their intervals are unsure. Give {_FEW_GROUPS} or more.",
+            "group",
         )
 
 
@@ -37,11 +37,12 @@ def without_validation_groups(context: Context, splits: Splits) -> Splits:
     ):
         return splits
     fact = f"{int(shared.sum()):,} of the {len(shared):,} test rows are in groups of the validation rows"
-    remedy = "Split the rows by group; or if production sees these same groups, pass --group none."
     if shared.all():
-        context.messages.doubt(Doubt.LEAK, f"{fact}, so the figures do not hold for new groups. {remedy}")
+        context.messages.doubt(
+            Doubt.LEAK, f"{fact}, so the figures do not hold for new groups. Split the rows by group.", "group"
+        )
         return replace(splits, in_sample=True)
-    context.messages.note(f"{fact}, and are left out of the figures. {remedy}")
+    context.messages.note(f"{fact}, and are left out of the figures. Split the rows by group.", "group")
     return replace(splits, test=splits.test.take(~shared))
 
 
@@ -53,6 +54,7 @@ def check_training_groups(context: Context, train: Rows, held_out: Rows) -> bool
         Doubt.LEAK,
         f"{count:,} of the {len(held_out):,} held-out rows are in groups that the training rows have too. The model "
         "is too sure of groups that it has seen, so neither a calibration nor the figures hold for new ones. Hold "
-        "out whole groups; or if production sees these same groups, pass --group none.",
+        "out whole groups.",
+        "group",
     )
     return True

@@ -1,7 +1,6 @@
 """Checks that the model gets its rows as it does in production."""
 
 import re
-import shlex
 from dataclasses import replace
 
 import torch
@@ -41,8 +40,8 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
         Doubt.MODEL,
         f"{capturer.backend.name}: its output for a row depends on the other rows of the batch, and on its size. "
         "The usual causes are a recurrent or attention layer without batch_first=True, padding that is not masked, "
-        "and statistics taken over the batch, as in dynamic quantisation. Fix that, or pass --batch-size 1 if rows "
-        "come one at a time.",
+        "and statistics taken over the batch, as in dynamic quantisation. Fix that.",
+        "batch_size",
     )
     return replace(capturer, cache=None)
 
@@ -58,13 +57,15 @@ def list_unused(context: Context, rows: Rows) -> None:
         context.messages.doubt(
             Doubt.ROWS,
             f'{context.dataset.name}: "{name}" is not used, so every row counts the same. If your own loss weighs the '
-            f"rows, these figures and a refit do not hold for it: pass --sample-weight {shlex.quote(name)}.",
+            "rows, these figures and a refit do not hold for it.",
+            "sample_weight",
         )
     if inputs := [name for name, is_input in unused.items() if is_input]:
         context.messages.doubt(
             Doubt.INPUTS,
             f"{context.dataset.name}: the model is not given {listing(inputs)}. If that is an input, name it as the "
-            "model's argument, or for a sentence pair give both columns to --text; if not, remove it.",
+            "model's argument; if not, remove it.",
+            "text" * bool(rows.sources[0].kind == "text"),
         )
     if others := [name for name, is_input in unused.items() if not is_input]:
         context.messages.note(f"{context.dataset.name}: not used: {listing(others, 12)}.")
@@ -106,12 +107,13 @@ def _features_alone(capturer: Capturer, row: Inputs) -> Tensor:
 
 
 def _count_cut_texts(context: Context, capturer: Capturer, rows: Rows) -> None:
-    if (tokenizer := capturer.preprocessing.tokenizer) and not rows.sources[0].has_label_maps:
+    if tokenizer := capturer.preprocessing.tokenizer:
         measured = sample(rows, _TEXTS_MEASURED, context.seed)
-        if count := sum(map(tokenizer.count_cut, measured.texts())):
+        whole = (each for each in measured.texts() if isinstance(each[0][0], str))  # tagged words are counted singly
+        if count := sum(map(tokenizer.count_cut, whole)):
             context.messages.note(
-                f"{count:,} of {len(measured):,} texts checked are cut to {tokenizer.max_length:,} tokens. "
-                "--max-length sets that."
+                f"{count:,} of {len(measured):,} texts checked are cut to {tokenizer.max_length:,} tokens.",
+                "max_length",
             )
 
 
@@ -125,5 +127,6 @@ def _check_unknown_tokens(context: Context, capturer: Capturer, rows: Rows) -> N
         context.messages.doubt(
             Doubt.INPUTS,
             f"{context.dataset.name}: {share:.0%} of its tokens are unknown to the tokenizer of "
-            f"{capturer.backend.name}. Check the texts' language, letter case and encoding, and --tokenizer.",
+            f"{capturer.backend.name}. Check the texts' language, letter case and encoding.",
+            "tokenizer",
         )

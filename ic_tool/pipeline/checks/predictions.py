@@ -22,7 +22,7 @@ def check_predictions(
     if mismatch := task.mismatch(predictions, predictor.labelling):
         message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
         if fitting and not context.allow_mismatch:
-            raise InputError(f"{message} To calibrate all the same, pass --allow-mismatch.")
+            raise InputError(message, "allow_mismatch")
         context.messages.doubt(Doubt.LABELS, message)
     elif doubts and (order := task.better_order(predictions.thinned(_MOST_ROWS), predictor.labelling.names)):
         context.messages.doubt(Doubt.LABELS, f"{predictor.name} on {context.dataset.name}: {order}")

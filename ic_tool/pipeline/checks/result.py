@@ -43,8 +43,8 @@ def note_higher_ece(context: Context, before: Result, after: Result) -> None:
     if after.noise_floor and after.metrics["ece"] - before.metrics["ece"] > after.noise_floor.mean:
         old, new = (figure_text(METRICS["ece"], each.metrics["ece"]) for each in (before, after))
         context.messages.note(
-            f"ECE rose on the test rows by more than its noise floor, from {old} to {new}. If ECE matters more to you "
-            "than the loss, try --loss brier, or --require 'ece<=baseline'."
+            f"ECE rose on the test rows by more than its noise floor, from {old} to {new}.",
+            "loss",
         )
 
 

@@ -23,7 +23,9 @@ def check_suitability(
         _check_loss(context, predictor, predictions)
         return
     if fault := find_misfed_columns(predictor, rows, context.seed, written):
-        context.messages.doubt(Doubt.COLUMNS, f"{predictor.name} on {context.dataset.name}: {fault}")
+        context.messages.doubt(
+            Doubt.COLUMNS, f"{predictor.name} on {context.dataset.name}: {fault}", "features" * ("swapped" in fault)
+        )
     if fault := find_slipped_labels(rows, predictions):
         context.messages.doubt(Doubt.LABELS, f"{predictor.name}: {fault}")
     check_shares(context, predictor.name, predictor.labelling, predictions, rows.copies)

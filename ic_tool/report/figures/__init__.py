@@ -1,1 +1,1 @@
-"""Figures fit for a paper, drawn from a Report."""
+"""Figures fit for a paper, drawn from a Record."""

@@ -7,10 +7,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ic_tool.metrics.results import Result
 from ic_tool.report.figures.style import GREY, PALE_BLUE, RED, panels, short_name, tick_format
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 
-def draw_changes(report: Report, results: Sequence[Result]) -> Figure:
+def draw_changes(report: Record, results: Sequence[Result]) -> Figure:
     figure, places = panels(len(results), height=2.6)
     what = "prediction" if report.is_quantity else "confidence"
     for place, result in zip(places, results, strict=True):

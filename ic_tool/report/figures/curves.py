@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from ic_tool.core.curves import Curve
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.report.figures.style import PALETTE, panels, percent_ticks, short_name, tick_format
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 _AXIS_LABELS = {"epoch": "Epoch", "passes": "Forward passes", "members": "Ensemble size"}
 
@@ -21,13 +21,13 @@ class Panel(NamedTuple):
     metric: str
 
 
-def curve_panels(report: Report) -> list[Panel]:
+def curve_panels(report: Record) -> list[Panel]:
     return list(
         dict.fromkeys(Panel(curve.axis, name) for curve in report.curves if curve.steps for name in curve.metrics)
     )
 
 
-def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
+def draw_curves(report: Record, shown: Sequence[Panel]) -> Figure:
     figure, places = panels(len(shown), height=2.5, most_across=3)
     kept_epoch = _kept_epoch(report)
     for place, panel in zip(places, shown, strict=True):
@@ -36,7 +36,7 @@ def draw_curves(report: Report, shown: Sequence[Panel]) -> Figure:
     return figure
 
 
-def _kept_epoch(report: Report) -> int | None:
+def _kept_epoch(report: Record) -> int | None:
     """The one whose weights a training run wrote."""
     if report.command != "train":
         return None

@@ -8,10 +8,10 @@ from ic_tool.core.errors import InputError
 from ic_tool.report.figures.changes import draw_changes
 from ic_tool.report.figures.curves import curve_panels, draw_curves
 from ic_tool.report.figures.reliability import draw_reliability
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 
-def draw(report: Report, kind: str, destination: Path) -> Figure:
+def draw(report: Record, kind: str, destination: Path) -> Figure:
     match kind:
         case "reliability":
             return draw_reliability(report, report.results)

@@ -11,13 +11,13 @@ from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Interval
 from ic_tool.report.figures.style import BLUE, GREY, annotate, panels, percent_ticks, short_name
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 _RARE = 0.1  # a class below this share gets logarithmic axes
 _LOWEST = 1e-6
 
 
-def draw_positive_class(report: Report, results: Sequence[Result]) -> Figure:
+def draw_positive_class(report: Record, results: Sequence[Result]) -> Figure:
     figure, places = panels(len(results), height=3.2)
     name, least = short_name(report.positive_class or "yes", 16), 0.0
     if report.reference.metrics["base_rate"] < _RARE:
@@ -31,7 +31,7 @@ def draw_positive_class(report: Report, results: Sequence[Result]) -> Figure:
     return figure
 
 
-def draw_coverage(report: Report, results: Sequence[Result]) -> Figure:
+def draw_coverage(report: Record, results: Sequence[Result]) -> Figure:
     figure, places = panels(len(results), height=3.2)
     for place, result in zip(places, results, strict=True):
         axes = figure.add_subplot(place)
@@ -43,7 +43,7 @@ def draw_coverage(report: Report, results: Sequence[Result]) -> Figure:
 
 
 def _draw_rates(
-    axes: Axes, report: Report, result: Result, points: Sequence[tuple[float, float, Interval]], least: float
+    axes: Axes, report: Record, result: Result, points: Sequence[tuple[float, float, Interval]], least: float
 ) -> None:
     """What falls below logarithmic axes is drawn on their edge."""
     claimed, seen, low, high = (

@@ -24,13 +24,13 @@ from ic_tool.report.figures.style import (
     short_name,
     tick_format,
 )
-from ic_tool.report.report import Report
+from ic_tool.report.record import Record
 
 _OVER, _UNDER = "#f2b58a", BLUE
 _FEW_ROWS = 10  # a bin with fewer is mostly noise, and is drawn faint
 
 
-def draw_reliability(report: Report, results: Sequence[Result]) -> Figure:
+def draw_reliability(report: Record, results: Sequence[Result]) -> Figure:
     """`results` side by side, on axes that would suit any of the report's."""
     if report.reference.positive_reliability:
         return draw_positive_class(report, results)
@@ -115,7 +115,7 @@ def _shares(result: Result) -> list[float]:
     return [each.rows / total for each in result.reliability]
 
 
-def _value_range(report: Report) -> tuple[float, float]:
+def _value_range(report: Record) -> tuple[float, float]:
     """Every target, and all but the wildest predictions."""
     scatters = [result.scatter for result in report.results if result.scatter]
     ends = [np.quantile(each.predicted, [0.002, 0.998], method="nearest") for each in scatters]
