@@ -69,7 +69,7 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "mode": calibration.mode,
         "temperature": calibration.temperature,
         "penalty": calibration.penalty,
-        "images": None if calibration.images is None else asdict(calibration.images),
+        "images": None if calibration.images is None else calibration.images.as_stored(),
         "guessed": sorted(calibration.guessed),
         "scores": calibration.scores,
         "text": asdict(calibration.text),
@@ -138,7 +138,7 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         penalty=None if description["penalty"] is None else float(description["penalty"]),
         feature_scale=tensors.get("d"),
         feature_offset=tensors.get("b"),
-        images=None if description["images"] is None else ImagePreprocessing(**_with_tuples(description["images"])),
+        images=None if description["images"] is None else ImagePreprocessing.from_stored(description["images"]),
         guessed=frozenset(map(str, description.get("guessed", ()))),  # older versions lack the keys with defaults
         scores=description.get("scores"),
         text=TextSettings(**description.get("text", {})),

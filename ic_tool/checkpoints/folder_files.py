@@ -15,6 +15,7 @@ DESCRIPTIONS = (
     *(f"{part}_config.json" for part in ("adapter", "generation", "*processor", "sentence_*")),
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*", "*vocab*", "merges.txt"),
     *("*.model", "*.spm", "*.tiktoken", "bpe.codes", "dict.txt", "tekken.json", "normalizer.json", "emoji.json"),
+    *("*.tokenizer", "byte_maps.json", "word_pronunciation.json", "word_shape.json"),
     *("label*.json", "label*.txt", "class*.json", "class*.txt"),
 )
 PAPERS = ("README*", "LICEN[CS]E*", "NOTICE*", "USE_POLICY*")

@@ -1,6 +1,5 @@
 """A TrainingRecord as plain values and tensors, which `weights_only=True` can load."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -21,7 +20,7 @@ def encode_record(record: TrainingRecord) -> dict[str, object]:
         "architecture_arguments": dict(record.architecture_arguments),
         "task": record.task.value,
         "classes": record.classes,
-        "images": None if record.images is None else asdict(record.images),
+        "images": None if record.images is None else record.images.as_stored(),
         "validation_rows": record.validation_rows.clone(),
     }
 
@@ -39,7 +38,7 @@ def decode_record(stored: object, path: Path) -> TrainingRecord:
             architecture_arguments=dict(stored["architecture_arguments"]),
             task=Task(stored["task"]),
             classes=None if stored["classes"] is None else tuple(map(str, stored["classes"])),
-            images=None if stored["images"] is None else ImagePreprocessing(**stored["images"]),
+            images=None if stored["images"] is None else ImagePreprocessing.from_stored(stored["images"]),
             validation_rows=stored["validation_rows"].flatten().clone(),
             labelled_ids=stored["version"] < 2,
         )

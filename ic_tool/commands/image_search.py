@@ -38,6 +38,7 @@ def image_capturer(
     losses: RowLosses,
     *,
     is_tried: bool,
+    exif: str | None,
 ) -> Capturer:
     """`is_tried`: whatever is a guess in `inherited` has been shown not to matter."""
     shape = rows.image_shape()
@@ -45,7 +46,7 @@ def image_capturer(
     native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
     if rows.sources[0].has_label_maps:  # a segmentation network takes images at their own size, unless told otherwise
         native_size = usual_size = native_size or (1, 1)
-    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
+    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size, model.images, exif)
     grey = (usual or shape or (3,))[0] == 1
     starts = _running_geometries(run, study, choices, (1, 3, 4) if grey else (3, 1, 4))
     if len(starts) == len(choices.normalisations) == 1:
@@ -78,11 +79,11 @@ def image_capturer(
             f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
             "Give what production uses: --normalize (none, for pixels from 0 to 1), and any --resize and --crop."
         )
-    sized, *other_sizes = _narrow_down(starts, pool, run.settings.seed, losses)
+    sized, *other_sizes = narrow_down(starts, pool, run.settings.seed, losses)
     images = _images(sized)
     geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
     options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
-    best, *tied = _narrow_down(
+    best, *tied = narrow_down(
         [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
     )
     images = _images(best)
@@ -131,7 +132,7 @@ def _running_geometries(run: Run, study: Study, choices: ImageChoices, channel_c
     raise refusals[0] if refusals else InputError(f"{run.dataset.name}: images take 1, 3 or 4 values of mean and std.")
 
 
-def _narrow_down(candidates: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
+def narrow_down(candidates: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
     """Rounds of more rows and fewer candidates. The winner comes first, then all that never did clearly worse."""
     crowded_out: list[Capturer] = []
     for count, places in _ROUNDS:

@@ -1,7 +1,8 @@
 """Which image preprocessing a model gets: the user's, else the model's own, else the best of the usual ones."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from math import isclose
 
 from ic_tool.commands.notation import parse_normalisation, parse_size
 from ic_tool.commands.settings import Settings
@@ -36,6 +37,8 @@ def image_choices(
     inherited: Preprocessing,
     native: Size | None,
     usual: Size | None,
+    models_own: ImagePreprocessing | None,
+    exif: str | None,
 ) -> ImageChoices:
     """`native` is the images' (height, width) if they agree; `usual` is the model's, if it has one."""
     own, stated = inherited.images, _stated_normalisation(settings, spec)
@@ -58,10 +61,20 @@ def image_choices(
     def build(geometry: Geometry, normalisation: Normalisation, channels: int) -> ImagePreprocessing:
         mean, std = (side * channels if len(side) == 1 else side for side in normalisation)
         interpolation = settings.interpolation or spec.interpolation or (own and own.interpolation) or "bilinear"
-        return ImagePreprocessing(mean, std, geometry.resize, geometry.crop, str(interpolation))
+        steps = ImagePreprocessing(mean, std, geometry.resize, geometry.crop, str(interpolation))
+        # Flags that only say what the model's processor does leave the work to it.
+        is_own = models_own and models_own.processor and not guessed and same_steps(steps, models_own)
+        return replace(models_own if models_own and is_own else steps, exif=exif)
 
     normalisations = (normalisation,) if normalisation else tuple(NORMALISATIONS.values())
     return ImageChoices(tuple(geometries), normalisations, build, frozenset(guessed))
+
+
+def same_steps(one: ImagePreprocessing, other: ImagePreprocessing) -> bool:
+    """The plain ones, to the digits that people copy."""
+    numbers = zip((*one.mean, *one.std), (*other.mean, *other.std), strict=True)
+    sizes, others = ((each.resize, each.crop, each.interpolation, len(each.mean)) for each in (one, other))
+    return sizes == others and all(isclose(*pair, rel_tol=1e-5, abs_tol=1e-6) for pair in numbers)
 
 
 def _overridden(own: ImagePreprocessing | None, resize: Size | None, crop: Size | None) -> Geometry:

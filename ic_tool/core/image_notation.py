@@ -35,4 +35,5 @@ def pinning_flags(images: "ImagePreprocessing") -> str:
         f"{flag} {show_size(size)}" for flag, size in (("--resize", images.resize), ("--crop", images.crop)) if size
     ]
     interpolation = [f"--interpolation {images.interpolation}"] * (images.interpolation != "bilinear")
-    return " ".join([f"--normalize {names[0] if names else numbers}", *sizes, *interpolation])
+    exif = [f"--exif {images.exif}"] * bool(images.exif)
+    return " ".join([f"--normalize {names[0] if names else numbers}", *sizes, *interpolation, *exif])

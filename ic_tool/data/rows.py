@@ -17,9 +17,9 @@ from torch.nn import functional as F
 from ic_tool.core.calibration import TrainingRecord
 from ic_tool.core.hashing import Hashes, combine, repeated
 from ic_tool.core.predictions import Labelling
-from ic_tool.core.preprocessing import Inputs, Preprocessing, Texts, by_key
+from ic_tool.core.preprocessing import ImagePreprocessing, Inputs, Preprocessing, Texts, by_key
 from ic_tool.data.copies import agree_by_chance, among, first_copies
-from ic_tool.data.pixels import IMAGES_SAMPLED
+from ic_tool.data.pixels import IMAGES_SAMPLED, processed
 from ic_tool.data.prefetch import prefetched
 from ic_tool.data.source import ImageShape, Positions, Source
 from ic_tool.metrics.bins import equal_mass
@@ -54,16 +54,18 @@ class Rows:
     def batches(self, size: int, preprocessing: Preprocessing, workers: int = 0) -> Iterator[Inputs]:
         """In order. A batch is short at the end of a source, or of a size. Workers decode ahead of the consumer."""
         for source, positions in self._runs():
-            step = 1 if source.kind != "text" and source.has_label_maps else size  # its rows may differ in size
+            differ_in_size = preprocessing.by_row or (source.kind != "text" and source.has_label_maps)
+            step = 1 if differ_in_size else size
             pieces = [positions[start : start + step] for start in range(0, len(positions), step)]
-            read = partial(source.read, preprocessing=preprocessing)
+            read = partial(_read, source, preprocessing)
             batches = prefetched(read, pieces, workers if source.kind == "images" and source.thread_safe else 0)
             yield from batches if step == size else _joined_by_shape(batches, size)
 
-    def label_maps(self) -> Iterator[tuple[str, NDArray[Any]]]:
-        """Each row's, with the place that it comes from."""
+    def label_maps(self, images: ImagePreprocessing | None = None) -> Iterator[tuple[str, NDArray[Any]]]:
+        """Each row's, with the place that it comes from. A mask is turned as `images` turns its photo."""
         for source, positions in self._runs():
-            yield from ((source.label_place(each), source.label_map(each)) for each in positions.tolist())
+            read = partial(source.masks.read, exif=images.exif) if source.masks and images else source.label_map
+            yield from ((source.label_place(each), read(each)) for each in positions.tolist())
 
     def targets(self, labelling: Labelling) -> Tensor:
         """As in Predictions, with regression in the data's own units."""
@@ -212,6 +214,11 @@ class Rows:
         cuts = np.flatnonzero(np.diff(owners)) + 1
         for owner, positions in zip(owners[np.append(0, cuts)], np.split(self.positions, cuts), strict=True):
             yield self.sources[owner], positions - starts[owner]
+
+
+def _read(source: Source, preprocessing: Preprocessing, positions: Positions) -> Inputs:
+    batch, processor = source.read(positions, preprocessing), preprocessing.images and preprocessing.images.processor
+    return processed(source.place(int(positions[0])), batch, processor) if processor else batch
 
 
 def _joined_by_shape(rows: Iterator[Inputs], most: int) -> Iterator[Inputs]:

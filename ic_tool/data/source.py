@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,9 @@ from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
 from ic_tool.data.row_columns import checked_weights, group_ids
 from ic_tool.tasks.labels import Labels, as_number, name_key, spell
+
+if TYPE_CHECKING:
+    from ic_tool.data.sources.masks import Masks
 
 Kind: TypeAlias = Literal["images", "text", "tensors"]
 Positions: TypeAlias = NDArray[np.int64]
@@ -101,6 +104,16 @@ class Source(ABC):
     def label_map(self, position: int) -> NDArray[Any]:
         """A row's label at each position, as it is stored: numbers or text."""
         return np.asarray(self.labels.values[position])
+
+    @property
+    def masks(self) -> "Masks | None":
+        """If the labels are image files."""
+        return None
+
+    @property
+    def exif(self) -> str | None:
+        """Whether its photos are meant to be turned, where its format or its masks say."""
+        return None
 
     def label_place(self, position: int) -> str:
         return self.place(position)

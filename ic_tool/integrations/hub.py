@@ -13,6 +13,7 @@ _WEIGHTS = (["model*.safetensors", "adapter_model.safetensors"], ["pytorch_model
 
 def download(name: str) -> Path:
     """The model's folder in the hub's cache, with its weights in one format. Nothing in it is run."""
+    repository, _, revision = name.partition("@")
     needed_for = f"{name} is no file or folder, and as a name on the Hugging Face hub"
     hub, utils, constants = (
         import_extra(f"huggingface_hub{part}", needed_for) for part in ("", ".utils", ".constants")
@@ -21,7 +22,8 @@ def download(name: str) -> Path:
     utils.disable_progress_bars()
     try:
         for weights in _WEIGHTS:
-            folder = Path(hub.snapshot_download(name, allow_patterns=_DESCRIPTIONS + weights, ignore_patterns="*/*"))
+            files = {"allow_patterns": _DESCRIPTIONS + weights, "ignore_patterns": "*/*"}
+            folder = Path(hub.snapshot_download(repository, revision=revision or None, **files))
             if any(any(folder.glob(pattern)) for pattern in weights):
                 break
     except Exception as error:  # its own kinds, and those of its HTTP library
@@ -32,8 +34,8 @@ def download(name: str) -> Path:
             ) from error
         raise InputError(
             f"{name}: is no file or folder, and neither the Hugging Face hub nor its cache gave a model of that name "
-            f"({shorten(first_line(error), 120)}). Check the path or the name, and the connection; for a private "
-            "model, set HF_TOKEN."
+            f"({shorten(first_line(error), 120)}). Check the path or the name, any revision, and the connection; for "
+            "a private model, set HF_TOKEN."
         ) from error
     finally:
         if had_bars:

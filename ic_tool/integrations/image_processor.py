@@ -1,82 +1,54 @@
-"""Reading a transformers image processor as a resize, a crop and a normalisation.
+"""A transformers image processor, and the plain steps that come nearest to it.
 
-Each processor reads its settings in its own way, so every reading is tried on a picture, against the processor itself.
+The processor does the work. The steps are what `inspect` shows, what a flag changes a part of, and what a record keeps
+for a copy of the model that has no processor, such as its ONNX export.
 """
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from importlib import import_module
 from typing import Any
 
-import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 
-from ic_tool.core.preprocessing import ImagePreprocessing, Size
+from ic_tool.core.preprocessing import IMAGE_MODES, ImagePreprocessing, ImageProcessor, Size
 
-_INTERPOLATIONS: dict[int, str] = {
-    0: "nearest",
-    1: "lanczos",
-    2: "bilinear",
-    3: "bicubic",
-}
-_TOLERANCE = 1.0  # mean difference, in levels of 255: resizers round differently
+_INTERPOLATIONS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_UNCROPPED_FROM = 384  # ConvNeXt's processor squeezes images to such a size
 
 
-def equivalent_preprocessing(processor: Any, channels: int) -> ImagePreprocessing | None:
-    """None if the processor does something else too, such as swapping the channels."""
-    noise = np.random.default_rng(0).integers(0, 256, (30, 40, 3), dtype=np.uint8)
-    picture = (
-        Image.fromarray(noise).resize((400, 300), Image.Resampling.BICUBIC).convert("L" if channels == 1 else "RGB")
-    )
-    expected = _process(processor, picture)
-    mean, std = _normalisation(processor, picture.mode)
-    levels = (expected * torch.tensor(std)[:, None, None] + torch.tensor(mean)[:, None, None]) * 255
-    interpolation = _INTERPOLATIONS.get(int(getattr(processor, "resample", None) or 0), "bilinear")
-    errors = {}
-    for resize, crop in _geometries(processor, (expected.shape[1], expected.shape[2])):
-        candidate = ImagePreprocessing(mean, std, resize, crop, interpolation)
-        actual = _apply(candidate, picture)
-        if actual.shape == levels.shape:
-            errors[candidate] = float((actual - levels).abs().mean())
-    return min((each for each in errors if errors[each] < _TOLERANCE), key=errors.__getitem__, default=None)
+def with_processor(processor: Any, channels: int) -> ImagePreprocessing:
+    def process(image: Image.Image) -> dict[str, Tensor]:
+        outputs = processor(images=image, return_tensors="pt")
+        return {name: each for name, each in outputs.items() if isinstance(each, Tensor)}
 
-
-def _process(processor: Any, picture: Image.Image) -> Tensor:
-    pixels: Tensor = processor(images=picture, return_tensors="pt")["pixel_values"][0]
-    return pixels.float()
-
-
-def _normalisation(processor: Any, mode: str) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """Measured, from what becomes of black and of white."""
-    black, white = (_process(processor, Image.new(mode, (64, 64), shade)) for shade in ("black", "white"))
-    row, column = black.shape[1] // 2, black.shape[2] // 2
-    low, high = black[:, row, column].double(), white[:, row, column].double()
-    std = 1 / (high - low)
-    return _tidied(-low * std), _tidied(std)
+    name = type(processor).__name__
+    own = ImageProcessor(name, f"{import_module('transformers').__version__} {processor.to_json_string()}", process)
+    black, white = (own.pixels(Image.new(IMAGE_MODES[channels], (64, 64), shade)) for shade in ("black", "white"))
+    if black.ndim != 3 or len(black) != channels:  # patches, or tokens
+        return ImagePreprocessing((0.0,) * channels, (1.0,) * channels, processor=own)
+    # Processors scale and shift in several ways, so the sum of those is measured.
+    low, high = (each[:, each.shape[1] // 2, each.shape[2] // 2].double() for each in (black, white))
+    std, settings = 1 / (high - low), processor.to_dict()
+    interpolation = _INTERPOLATIONS.get(settings.get("resample"), "bilinear")
+    resize, crop = _sizes(name, settings, (black.shape[1], black.shape[2]))
+    return ImagePreprocessing(_tidied(-low * std), _tidied(std), resize, crop, interpolation, processor=own)
 
 
 def _tidied(values: Tensor) -> tuple[float, ...]:
     return tuple(float(f"{value:.6g}") + 0.0 for value in values.tolist())
 
 
-def _geometries(processor: Any, output: tuple[int, int]) -> Iterator[tuple[Size | None, Size | None]]:
-    crop: Size = output[0] if output[0] == output[1] else output
-    yield from ((None, None), (None, crop), (output, None), (min(output), None))
-    size = dict(getattr(processor, "size", None) or {})
-    if size.get("height") and size.get("width"):
-        yield (size["height"], size["width"]), crop
-    side = size.get("shortest_edge") or size.get("height") or min(output)
-    for share in (1.0, getattr(processor, "crop_pct", None) or 1.0, 224 / 256):
-        yield int(side / share), crop
-        yield (int(side / share), int(side / share)), crop
-
-
-def _apply(preprocessing: ImagePreprocessing, picture: Image.Image) -> Tensor:
-    from torchvision.transforms import InterpolationMode, functional
-
-    if preprocessing.resize is not None:
-        picture = functional.resize(picture, preprocessing.resize, InterpolationMode(preprocessing.interpolation))
-    if preprocessing.crop is not None:
-        picture = functional.center_crop(picture, preprocessing.crop)
-    pixels: Tensor = functional.pil_to_tensor(picture)
-    return pixels.float()
+def _sizes(name: str, settings: Mapping[str, Any], output: tuple[int, int]) -> tuple[Size | None, Size | None]:
+    whole: Size = output[0] if output[0] == output[1] else output
+    crop = whole if settings.get("do_center_crop") else None
+    if not settings.get("do_resize", True):
+        return None, crop
+    size = settings["size"] if isinstance(settings.get("size"), Mapping) else {}
+    share = settings.get("crop_pct") or (224 / 256 if name.startswith("Levit") else 1.0)
+    if not (side := size.get("shortest_edge")):
+        sides = (int(size["height"] / share), int(size["width"] / share)) if size.get("height") and crop else output
+        return sides, None if sides == output else crop
+    if name.startswith("ConvNext"):
+        return (int(side / share), whole) if side < _UNCROPPED_FROM else (output, None)
+    return int(side / share), crop

@@ -15,10 +15,18 @@ from ic_tool.checkpoints.folder import ADAPTER, CONFIGURATION, read_json
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.hub_names import is_hub_name
+from ic_tool.core.messages import Doubt, Message, doubt
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.hub import download
 from ic_tool.integrations.tokenizing import has_tokenizer
-from ic_tool.integrations.transformers_folder import as_model, class_name, from_pretrained, quietly, with_preprocessing
+from ic_tool.integrations.transformers_folder import (
+    PROCESSOR_FILES,
+    as_model,
+    class_name,
+    from_pretrained,
+    quietly,
+    with_preprocessing,
+)
 
 _PREFIX, _SAVED = "base_model.model.", ".modules_to_save.default"
 _TASKS = {"SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING", "TOKEN_CLS": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"}
@@ -30,7 +38,7 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
     folder, arguments = checkpoint.path, dict(arguments)
     transformers, peft = (import_extra(each, checkpoint.name) for each in ("transformers", "peft"))
     adapter = read_json(folder / ADAPTER)
-    base = _base_folder(checkpoint, arguments.pop("base", None) or adapter.get("base_model_name_or_path"))
+    base = _base_folder(checkpoint, adapter, arguments.pop("base", None))
     with quietly(transformers, checkpoint.name, "Check that PeftModel.from_pretrained can."):
         described = folder if (folder / CONFIGURATION).exists() else base
         settings = transformers.AutoConfig.from_pretrained(described, trust_remote_code=trust, local_files_only=True)
@@ -38,12 +46,13 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         kind = _class_of(transformers, adapter, settings, checkpoint)
         if (classes := _saved_classes(kind, settings, checkpoint)) and classes != settings.num_labels:
             settings.num_labels = classes
-        module, unfilled = from_pretrained(kind, base, torch.float32, config=settings, local_files_only=True)
+        module, unfilled = from_pretrained(kind, base, torch.float32, config=settings)
         if unfilled := [name for name in unfilled if _PREFIX + name not in checkpoint.stored]:
             raise InputError(
                 f"{checkpoint.name}: neither it nor its base has weights for {listing(unfilled, 4)}, so they would be "
                 f"random. {_SAVE_THE_HEAD}."
             )
+        messages = _grow_vocabulary(transformers, module, checkpoint, trust)
         wrapped = peft.PeftModel.from_pretrained(module, folder, torch_device="cpu").eval().requires_grad_(False)
         if wrapped.active_peft_config.is_prompt_learning:
             raise InputError(
@@ -54,20 +63,50 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         attributes = {name: path for name, path in saved.items() if name in checkpoint.stored}
         below = f"{open_checkpoint(base, trust=trust).digest()} {json.dumps(adapter, sort_keys=True)}"
         model = replace(as_model(checkpoint, module, attributes, torch.float32, below), base=base)
-        is_own = has_tokenizer(folder) or (folder / "preprocessor_config.json").exists()
+        model = replace(model, messages=(*model.messages, *messages))
+        is_own = has_tokenizer(folder) or any((folder / name).exists() for name in PROCESSOR_FILES)
         model = with_preprocessing(model, transformers, folder if is_own else base, trust)
     return model if classes else replace(model, why_no_head=f"the adapter has no saved head. {_SAVE_THE_HEAD}")
 
 
-def _base_folder(checkpoint: Checkpoint, reference: object) -> Path:
-    remedy = "Give it with --arch-arg base=NAME_OR_FOLDER."
+def _grow_vocabulary(transformers: Any, module: Any, checkpoint: Checkpoint, trust: bool) -> list[Message]:
+    """For tokens that were added in training, as AutoPeftModel does; or to the size of the saved embeddings."""
+    if module.main_input_name != "input_ids" or not getattr(module.config.get_text_config(), "vocab_size", None):
+        return []
+    table, tokenizer = module.get_input_embeddings(), None
+    if not isinstance(table, torch.nn.Embedding):
+        return []
+    if has_tokenizer(checkpoint.path):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.path, trust_remote_code=trust)
+    path, known = next(name for name, layer in module.named_modules() if layer is table), table.num_embeddings
+    names = [f"{_PREFIX}{path}.{name}" for name in ("weight", "base_layer.weight")]
+    saved = next((checkpoint.shapes[name][0] for name in names if name in checkpoint.stored), None)
+    if (size := saved or max(known, len(tokenizer or ()))) != known:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            module.resize_token_embeddings(size)
+    # No text has the padding token.
+    added = [] if saved or not tokenizer else [each for each in range(known, size) if each != tokenizer.pad_token_id]
+    if not (tokenizer and added) or any("trainable_tokens" in name for name in checkpoint.stored):
+        return []
+    text = (
+        f"{checkpoint.name}: its tokenizer adds {listing(tokenizer.convert_ids_to_tokens(added), 4)}, but it has saved "
+        "no embeddings, so those get new random ones at each load. Save it with save_embedding_layers=True."
+    )
+    return [doubt(Doubt.MODEL, text)]
+
+
+def _base_folder(checkpoint: Checkpoint, adapter: Mapping[str, Any], stated: object) -> Path:
+    own, remedy = adapter.get("base_model_name_or_path"), "Give it with --arch-arg base=NAME_OR_FOLDER."
+    reference = stated or own
+    revision = f"@{adapter['revision']}" if adapter.get("revision") and reference == own else ""
     if not reference:
         raise InputError(f"{checkpoint.name}: does not name its base model. {remedy}")
     if Path(name := str(reference)).is_dir():
         return Path(name)
     try:
         if is_hub_name(name if "/" in name else f"owner/{name}"):  # the oldest models have no owner
-            return download(name)
+            return download(name + revision)
     except InputError as error:
         raise InputError(f"{checkpoint.name}: its base model was not found. {remedy}\n{error}") from error
     raise InputError(f"{checkpoint.name}: its base model, {name}, is no folder here. {remedy}")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from math import floor
 from typing import Any
 
@@ -12,8 +13,7 @@ from ic_tool.backends.torch.state import assemble
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.core.choices import Interpolation
 from ic_tool.core.errors import InputError
-from ic_tool.core.messages import Doubt, doubt
-from ic_tool.core.preprocessing import ImagePreprocessing, Size
+from ic_tool.core.preprocessing import ImagePreprocessing, ImageProcessor, Size
 from ic_tool.core.user_code import import_extra
 
 TIMM_PREFIX = "timm:"
@@ -40,28 +40,20 @@ def with_timm_settings(model: Model) -> Model:
     try:
         settings["input_size"] = (channels, *size)
         images = _preprocessing(settings) if len(settings["mean"]) == channels else None
-    except (ArithmeticError, TypeError, ValueError) as error:
+    except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError) as error:
         raise InputError(f'{path}: its "pretrained_cfg" is damaged ({error}). Fix it.') from error
-    unrepeated = doubt(
-        Doubt.PREPROCESSING,
-        f"{path}: timm pads or resamples its images in a way that ictool cannot repeat. "
-        "For exact figures give that transform's output as the data: an .npz file of floats, or file.py:callable.",
-    )
-    unusual = images is None and len(settings["mean"]) == channels
-    return replace(model, input_shape=settings["input_size"], images=images, image_messages=(unrepeated,) * unusual)
+    return replace(model, input_shape=settings["input_size"], images=images)
 
 
-def _preprocessing(settings: Mapping[str, Any]) -> ImagePreprocessing | None:
-    """timm's evaluation transform, unless it pads the image or resamples it in a rare way."""
+def _preprocessing(settings: Mapping[str, Any]) -> ImagePreprocessing:
+    """timm's evaluation transform, with the plain steps that come nearest to it."""
+    transform = import_module("timm.data").create_transform(**settings)
+    digest = f"{import_module('timm').__version__} {sorted(settings.items())}"
+    processor = ImageProcessor("timm transform", digest, lambda image: {"pixel_values": transform(image)[None]})
     _, height, width = settings["input_size"]
     scaled = (floor(height / settings["crop_pct"]), floor(width / settings["crop_pct"]))
-    is_squashed = settings["crop_mode"] == "squash"
-    if settings["interpolation"] not in tuple(Interpolation):
-        return None
-    if not is_squashed and (settings["crop_mode"] != "center" or height != width):
-        return None
-    resize: Size = scaled if is_squashed else scaled[0]
+    resize: Size = scaled if settings["crop_mode"] == "squash" else max(scaled)
     mean, std = (tuple(map(float, settings[key])) for key in ("mean", "std"))
-    return ImagePreprocessing(
-        mean, std, resize, height if height == width else (height, width), settings["interpolation"]
-    )
+    interpolation = settings["interpolation"] if settings["interpolation"] in tuple(Interpolation) else "bilinear"
+    crop: Size = height if height == width else (height, width)
+    return ImagePreprocessing(mean, std, resize, crop, interpolation, processor=processor)

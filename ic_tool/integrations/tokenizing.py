@@ -2,8 +2,12 @@
 
 import hashlib
 import json
+from bisect import bisect_left
 from collections.abc import Sequence
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib import import_module
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +15,27 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.model import Model
-from ic_tool.core.errors import InputError
+from ic_tool.checkpoints.folder import read_json
+from ic_tool.core.errors import InputError, first_line
 from ic_tool.core.preprocessing import FIRST_PIECES, TOKEN_COUNTS, Key, Texts, TextSettings, Tokenizer
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.transformers_folder import quietly
 
-_FILES = ("tokenizer.json", "vocab*", "merges.txt", "*.model")
+_FILES = ("tokenizer.json", "tekken.json", "*vocab*", "merges.txt", "*.model", "*.tiktoken")
+_OF_CHARACTERS = ("ByT5Tokenizer", "CanineTokenizer", "PerceiverTokenizer")  # these need no file
 _NO_LIMIT = 2**20
 
 
 def has_tokenizer(folder: Path) -> bool:
     """Without these files transformers would make an empty vocabulary."""
-    return any(file.is_file() for pattern in _FILES for file in folder.glob(pattern))
+    if any(file.is_file() for pattern in _FILES for file in folder.glob(pattern)):
+        return True
+    settings = folder / "tokenizer_config.json"
+    return settings.is_file() and read_json(settings).get("tokenizer_class") in _OF_CHARACTERS
 
 
 def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) -> Tokenizer:
-    """With `by_word`, each text is a list of words."""
+    """With `by_word`, each text is a list of words. They get the tokens of running text, as in a pipeline."""
     name, limits = model.checkpoint.path, model.text_limits
     source = settings.tokenizer or str(limits.home or name)
     if not (has_tokenizer(Path(source)) if Path(source).exists() else settings.tokenizer):
@@ -35,18 +44,14 @@ def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) 
             "--tokenizer NAME_OR_FOLDER, or give token ids as arrays."
         )
     transformers = import_extra("transformers", f"the tokenizer {source}")
+    place, _, revision = (source, "", "") if Path(source).exists() else source.partition("@")
     with quietly(transformers, source, "Give --tokenizer a folder or a hub name that AutoTokenizer can load."):
-        load = partial(transformers.AutoTokenizer.from_pretrained, source, trust_remote_code=limits.trusted)
-        tokenizer = load()
-        if by_word and getattr(tokenizer, "add_prefix_space", None) is False:  # or the words would be run together
-            tokenizer = load(add_prefix_space=True)
-    if by_word and not tokenizer.is_fast:
-        raise InputError(
-            f"{source}: cannot say which tokens make a word. Give token ids as arrays, with -100 for later pieces."
-        )
+        load = transformers.AutoTokenizer.from_pretrained
+        tokenizer = load(place, trust_remote_code=limits.trusted, **{"revision": revision} if revision else {})
+        least = tokenizer.num_special_tokens_to_add(pair=True) + 1
     longest = limits.fixed_length or limits.longest or _NO_LIMIT
-    length = settings.max_length or min(tokenizer.model_max_length, longest)
-    least = tokenizer.num_special_tokens_to_add(pair=True) + 1
+    own = int(tokenizer.model_max_length) if tokenizer.model_max_length < _NO_LIMIT else limits.usual or _NO_LIMIT
+    length = settings.max_length or min(own, longest)
     if not least <= length <= longest:
         raise InputError(f"--max-length {length}: {name} takes from {least} to {longest:,} tokens. Give production's.")
     if limits.vocabulary and tokenizer.vocab_size > limits.vocabulary:
@@ -55,37 +60,88 @@ def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) 
             "Give --tokenizer the one that the model was trained with."
         )
     filler = next(each for each in (limits.pad_id, tokenizer.pad_token_id, 0) if each is not None)
+    encoder = _Encoder(tokenizer, source, length, limits.fixed_length, filler, by_word)
+    unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
+    result = Tokenizer(
+        encoder.encode, encoder.count_cut, settings.tokenizer, length, _digest(tokenizer, length), unknown
+    )
+    if not (by_word and _runs_words_together(tokenizer)):
+        return result
+    unspaced = replace(result, encode=replace(encoder, as_list=True).encode, digest=f"{result.digest} as a list")
+    return replace(result, run_together=unspaced)
 
-    def encode(texts: Texts) -> dict[Key, Tensor]:
-        tokens = _tokenize(tokenizer, texts, length)
+
+@dataclass(frozen=True)
+class _Encoder:
+    tokenizer: Any
+    source: str
+    length: int
+    fixed_length: int | None
+    filler: int
+    by_word: bool
+    as_list: bool = False  # words go to the tokenizer under is_split_into_words
+
+    def encode(self, texts: Texts) -> dict[Key, Tensor]:
+        tokens = self._tokenize(texts, self.length)
         counts = torch.tensor([len(row) for row in tokens["input_ids"]])
-        width, left = (
-            limits.fixed_length or int(counts.max()),
-            bool(limits.fixed_length) and tokenizer.padding_side == "left",
-        )
+        width = self.fixed_length or int(counts.max())
+        left = bool(self.fixed_length) and self.tokenizer.padding_side == "left"
         batch: dict[Key, Tensor] = {
-            key: _padded(rows, width, filler if key == "input_ids" else 0, left) for key, rows in tokens.items()
+            key: _padded(rows, width, self.filler if key == "input_ids" else 0, left)
+            for key, rows in tokens.items()
+            if key != "special_tokens_mask"
         }
-        if by_word:
+        if self.by_word:
             pieces = [
-                _first_pieces(tokens.word_ids(row), len(words), width if left else 0)
+                _first_pieces(self._owners(tokens, row, words), len(words), width if left else 0)
                 for row, words in enumerate(texts[0])
             ]
             batch[FIRST_PIECES] = _padded(pieces, max(map(len, pieces)), -1, left=False)
-        return batch if limits.fixed_length else {**batch, TOKEN_COUNTS: counts}
+        return batch if self.fixed_length else {**batch, TOKEN_COUNTS: counts}
 
-    def count_cut(texts: Texts) -> int:
-        return sum(len(row) > length for row in _tokenize(tokenizer, texts, length + 1)["input_ids"])
+    def count_cut(self, texts: Texts) -> int:
+        return sum(len(row) > self.length for row in self._tokenize(texts, self.length + 1)["input_ids"])
 
-    unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
-    return Tokenizer(
-        encode, count_cut, settings.tokenizer, length, _digest(tokenizer, length, transformers.__version__), unknown
-    )
+    def _tokenize(self, texts: Texts, length: int) -> Any:
+        columns: list[list[Any]] = [*map(list, texts)]
+        options = {"is_split_into_words": True} if self.as_list else {}
+        if self.by_word and not self.as_list:
+            columns, options = [[" ".join(words) for words in texts[0]]], {"return_special_tokens_mask": True}
+        try:
+            return self.tokenizer(*columns, padding=False, truncation=True, max_length=length, **options)
+        except Exception as error:  # some want a table, a web page, or a box for each word
+            raise InputError(
+                f"{self.source}: its {type(self.tokenizer).__name__} does not take plain text ({first_line(error)}). "
+                "Give its output as arrays, each under the name of the model's argument."
+            ) from error
+
+    def _owners(self, tokens: Any, row: int, words: Sequence[str]) -> Sequence[int | None]:
+        """The word of each token. The space before a word belongs to it."""
+        if self.as_list:
+            return list(tokens.word_ids(row))
+        is_added = tokens["special_tokens_mask"][row]
+        if self.tokenizer.is_fast:
+            ends = [end - 1 for end in accumulate(len(word) + 1 for word in words)]
+            spans = tokens.encodings[row].offsets
+            return [None if added else bisect_left(ends, end) for added, (_, end) in zip(is_added, spans, strict=True)]
+        # It gives no offsets, so each word is tokenized again.
+        pieces = [self.tokenizer.tokenize(" " * bool(place) + word) for place, word in enumerate(words)]
+        if [piece for each in pieces for piece in each] != self.tokenizer.tokenize(" ".join(words)):
+            raise InputError(
+                f'{self.source}: cannot say which tokens make each word of "{" ".join(words):.60}". '
+                "Give token ids as arrays, with -100 for later pieces."
+            )
+        owners = [place for place, each in enumerate(pieces) for _ in each]
+        kept = iter(owners[-is_added.count(0) :] if self.tokenizer.truncation_side == "left" else owners)
+        return [None if added else next(kept) for added in is_added]
 
 
-def _tokenize(tokenizer: Any, texts: Texts, length: int) -> Any:
-    by_word = {"is_split_into_words": True} if isinstance(texts[0][0], list) else {}
-    return tokenizer(*map(list, texts), padding=False, truncation=True, max_length=length, **by_word)
+def _runs_words_together(tokenizer: Any) -> bool:
+    """As ModernBERT's does: in a list, no word gets the space that it has in a text."""
+    with suppress(Exception):  # older versions refuse such a list
+        listed = tokenizer(["a", "the"], is_split_into_words=True)["input_ids"]
+        return bool(tokenizer.is_fast and listed != tokenizer("a the")["input_ids"])
+    return False
 
 
 def _first_pieces(owners: Sequence[int | None], words: int, padded_to: int) -> list[int]:
@@ -99,11 +155,16 @@ def _padded(rows: Sequence[list[int]], width: int, filler: int, left: bool) -> T
     return torch.tensor([gap + row if left else row + gap for row, gap in zip(rows, gaps, strict=True)])
 
 
-def _digest(tokenizer: Any, length: int, version: str) -> str:
+def _digest(tokenizer: Any, length: int) -> str:
     """Of what the tokenizer does, wherever it was loaded from."""
-    backend = getattr(tokenizer, "backend_tokenizer", None)
+    backend, version = getattr(tokenizer, "backend_tokenizer", None), import_module("transformers").__version__
     options = {key: each for key, each in tokenizer.init_kwargs.items() if isinstance(each, bool | int)}
-    content = backend.to_str() if backend else json.dumps(tokenizer.get_vocab(), sort_keys=True)
+    if backend:
+        content = backend.to_str()
+    elif type(tokenizer).__name__ in _OF_CHARACTERS:
+        content = ""
+    else:
+        content = json.dumps([sorted(tokenizer.get_vocab().items()), [*getattr(tokenizer, "bpe_ranks", ())]])
     sides = tokenizer.truncation_side, tokenizer.padding_side, tokenizer.model_input_names
     return hashlib.sha256(
         repr((version, type(tokenizer).__name__, length, sides, options, content)).encode()

@@ -2,9 +2,11 @@
 
 import json
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from difflib import get_close_matches
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -16,13 +18,13 @@ from torch.torch_version import TorchVersion
 from ic_tool.backends.torch.code_digest import code_digest
 from ic_tool.backends.torch.model import MaskLabels, Model, TextLimits, named_tensors, running_dtype
 from ic_tool.backends.torch.signatures import eager_signature
-from ic_tool.backends.torch.state import locate, running_tensors
 from ic_tool.checkpoints.checkpoint import Checkpoint
-from ic_tool.core.choices import Task
+from ic_tool.checkpoints.folder import read_json
+from ic_tool.core.choices import Exif, Task
 from ic_tool.core.errors import InputError, first_line, listing
 from ic_tool.core.messages import Doubt, doubt, note
 from ic_tool.core.user_code import import_extra
-from ic_tool.integrations.image_processor import equivalent_preprocessing
+from ic_tool.integrations.image_processor import with_processor
 
 _TASKS = {
     "single_label_classification": Task.MULTICLASS,
@@ -31,6 +33,9 @@ _TASKS = {
 }
 _FOR_TEXT = ("ForSequenceClassification", "ForTokenClassification")
 _CLASSIFIERS = ("ForImageClassification", *_FOR_TEXT, "ForSemanticSegmentation")
+PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
+_POSITION_TABLES = ("position_embeddings", "embed_positions", "positions_embed", "pos_encoding", "wpe")
+_ENDS = 256  # values at each end of a tensor, which tell it from the others without reading it all
 
 
 def load_transformers(
@@ -63,10 +68,10 @@ def with_preprocessing(model: Model, transformers: Any, folder: Path, trust: boo
     return _with_images(model, transformers, folder, trust)
 
 
-def from_pretrained(kind: Any, folder: Path | None, dtype: torch.dtype, **arguments: object) -> tuple[Any, list[str]]:
+def from_pretrained(kind: Any, folder: Path, dtype: torch.dtype, **arguments: object) -> tuple[Any, list[str]]:
     """The module, and the tensors that transformers has filled at random, for want of weights of their shape."""
     is_old = TorchVersion(import_module("transformers").__version__) < "4.56"
-    arguments |= {"torch_dtype" if is_old else "dtype": dtype}
+    arguments |= {"torch_dtype" if is_old else "dtype": dtype, "local_files_only": True}
     module, outcome = kind.from_pretrained(folder, ignore_mismatched_sizes=True, output_loading_info=True, **arguments)
     misshapen = (each if isinstance(each, str) else each[0] for each in outcome["mismatched_keys"])
     return module, sorted([*outcome["missing_keys"], *misshapen])
@@ -89,18 +94,35 @@ def _remote_class(reference: str, folder: Path) -> Any:
 
 
 def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
-    tensors, dtype = running_tensors(checkpoint), running_dtype(checkpoint)
-    module, unfilled = from_pretrained(kind, None, dtype, config=settings, state_dict=dict(tensors))
+    dtype = running_dtype(checkpoint)
+    module, unfilled = from_pretrained(kind, checkpoint.path, dtype, config=settings)
     if unfilled:
         raise InputError(
             f"{checkpoint.path}: has no weights for {listing(unfilled, 4)} in the shapes that config.json gives. "
             "Save the model again with save_pretrained."
         )
     module.eval().requires_grad_(False)
-    live = named_tensors(module)
-    # transformers renames, and sometimes splits or joins, tensors as it loads them.
-    attributes = {key: path for key, path in locate(module, tensors).items() if _same(live[path], tensors[key])}
-    return as_model(checkpoint, module, attributes, dtype)
+    return as_model(checkpoint, module, _located(module, checkpoint, dtype), dtype)
+
+
+def _located(module: torch.nn.Module, checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, str]:
+    """Where each stored tensor went. transformers renames some as it loads them, and splits or joins others."""
+
+    def ends(tensor: Tensor) -> tuple[object, ...]:
+        flat = tensor.detach().flatten()
+        return tensor.shape, torch.cat([flat[:_ENDS], flat[-_ENDS:]]).to(dtype).numpy().tobytes()
+
+    live = {path: ends(tensor) for path, tensor in named_tensors(module).items()}
+    stored = {name: ends(tensor.view()) for name, tensor in checkpoint.stored.items()}
+    found = {name: name for name in stored if live.get(name) == stored[name]}
+    free = defaultdict(list)
+    for path in sorted(live.keys() - found.keys()):
+        free[live[path]].append(path)
+    for name in stored:
+        if name not in found and (paths := free[stored[name]]):
+            found[name] = get_close_matches(name, paths, 1, 0)[0]
+            paths.remove(found[name])
+    return found
 
 
 def as_model(
@@ -127,49 +149,62 @@ def as_model(
     )
 
 
-def _same(live: Tensor, given: Tensor) -> bool:
-    return live.shape == given.shape and (live.data_ptr() == given.data_ptr() or torch.equal(live, given))
-
-
 def _with_images(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
     settings: Any = model.module.config
-    size = getattr(settings, "image_size", 224)
+    size = getattr(settings, "image_size", None) or 224
     shape = (getattr(settings, "num_channels", 3), *(size if isinstance(size, Sequence) else (size, size)))
     void = getattr(settings, "semantic_loss_ignore_index", None)
-    model = replace(
-        model, input_shape=shape, mask_labels=MaskLabels((void,) if void and settings.num_labels > 2 else ())
-    )
-    if not any((folder / name).exists() for name in ("preprocessor_config.json", "processor_config.json")):
+    ignored = (void,) if void and settings.num_labels > 2 else ()
+    # Its pipelines turn each photo, and so does `datasets`, which such models are trained from.
+    model = replace(model, input_shape=shape, mask_labels=MaskLabels(ignored), exif=Exif.TURN)
+    if not (files := [folder / name for name in PROCESSOR_FILES if (folder / name).exists()]):
         return model
-    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=trust, local_files_only=True)
-    if getattr(processor, "do_reduce_labels", False):
-        said = note(f"{folder}: as its processor says, 0 in a mask is no label, and 1 is the first class.")
-        model = replace(model, mask_labels=MaskLabels((255,), 1, (said,)))
-    if images := equivalent_preprocessing(processor, channels=shape[0]):
-        return replace(model, images=images)
-    notice = (
-        f"{type(processor).__name__} does more than resize, crop and normalise, so ictool cannot repeat it. "
-        "For exact figures give its output as the data: an .npz file of floats, or file.py:callable."
-    )
-    return replace(model, image_messages=(doubt(Doubt.PREPROCESSING, notice),))
+    try:
+        load = transformers.AutoImageProcessor.from_pretrained
+        processor = load(folder, trust_remote_code=trust, local_files_only=True)
+        images = with_processor(processor, shape[0])
+    except Exception as error:  # it is not needed for data that is preprocessed already
+        remedy = "add --trust" if "trust_remote_code" in str(error) else "fix that, or give its output as the data"
+        text = f"{files[0]}: is not used, since it fails ({first_line(error)}). If production uses it, {remedy}."
+        return replace(model, image_messages=(doubt(Doubt.PREPROCESSING, text),))
+    return replace(model, images=images, mask_labels=_mask_labels(processor, files[0]) or model.mask_labels)
+
+
+def _mask_labels(processor: Any, file: Path) -> MaskLabels | None:
+    """transformers 5 passes over the key "reduce_labels", under which the published SegFormers were trained."""
+    written = read_json(file)
+    if written.get("reduce_labels") and written.get("do_reduce_labels") is False:
+        text = (
+            f'{file}: has "reduce_labels": true and "do_reduce_labels": false, and masks are read by the second. '
+            "Keep only the one that the model was trained under: if true, 0 in its masks was no label."
+        )
+        return MaskLabels((255,), 0, (doubt(Doubt.LABELS, text),))
+    if written.get("reduce_labels") or getattr(processor, "do_reduce_labels", False):
+        said = note(f"{file.parent}: as its processor says, 0 in a mask is no label, and 1 is the first class.")
+        return MaskLabels((255,), 1, (said,))
+    return None
 
 
 def _with_text_limits(model: Model, folder: Path, trust: bool) -> Model:
-    settings: Any = model.module.config
-    pad_id, vocabulary = (getattr(settings, name, None) for name in ("pad_token_id", "vocab_size"))
-    limits = TextLimits(_longest_input(model.module, settings), None, vocabulary, pad_id, trust, folder)
+    whole: Any = model.module.config
+    settings = whole.get_text_config()
+    pad_id, vocabulary, positions = (
+        getattr(settings, name, None) for name in ("pad_token_id", "vocab_size", "max_position_embeddings")
+    )
+    usual = positions if isinstance(positions, int) and positions > 0 else None
+    limits = TextLimits(usual and _longest_input(model.module, usual), None, vocabulary, pad_id, trust, folder, usual)
     # With no padding token, as GPT-2 has by default, transformers refuses a batch of several rows.
     return replace(model, text_limits=limits, fixed_batch=1 if pad_id is None else None)
 
 
-def _longest_input(module: torch.nn.Module, settings: Any) -> int | None:
-    positions = getattr(settings, "max_position_embeddings", None)
-    if not isinstance(positions, int) or positions < 1:
-        return None
-    # RoBERTa and its kin number positions from just past the padding index.
-    tables = [layer for name, layer in module.named_modules() if name.endswith("position_embeddings")]
-    padding = getattr(tables[0], "padding_idx", None) if tables else None
-    return positions if padding is None else positions - int(padding) - 1
+def _longest_input(module: torch.nn.Module, positions: int) -> int | None:
+    """None for a model with no table of positions: DeBERTa-v3's are relative, and Llama's rotary."""
+    for name, layer in module.named_modules():
+        if name.endswith(_POSITION_TABLES):
+            # RoBERTa and its kin number positions from just past the padding index.
+            padding = getattr(layer, "padding_idx", None) if name.endswith("position_embeddings") else None
+            return positions if padding is None else positions - int(padding) - 1
+    return positions if any(name.endswith(_POSITION_TABLES) for name in named_tensors(module)) else None
 
 
 @contextmanager

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import torch
 
 from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
+from ic_tool.backends.batches import cycled
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
 from ic_tool.backends.torch.outputs import Request
 from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs, TextSettings
+from ic_tool.data.pixels import processed
 from ic_tool.integrations.tokenizing import has_tokenizer, load_tokenizer
 
 _IMAGE_SIDES = (32, 28, 224, 64, 96, 128, 256, 299, 384)
@@ -39,6 +41,9 @@ def _guesses(model: Model, stated: tuple[int, ...] | None) -> Iterator[Inputs]:
     if not stated and model.text_limits.vocabulary and has_tokenizer(model.text_limits.home or model.checkpoint.path):
         texts = ["One row.", "Another, which is a little longer.", "A third"]
         yield load_tokenizer(model, TextSettings()).encode([texts])
+    if not stated and model.images and (processor := model.images.processor):
+        noise = torch.randint(256, (1, 224, 224, len(model.images.mean)), generator=generator, dtype=torch.uint8)
+        yield cycled(processed(model.checkpoint.name, noise, processor), PROBE_ROWS)
     for shape in [stated] if stated else dict.fromkeys(_shapes(model)):
         yield torch.randn(PROBE_ROWS, *shape, generator=generator)
     if not stated or len(stated) == 1:

@@ -125,11 +125,24 @@ def _no_class(strays: NDArray[Any], labelling: Labelling, names: tuple[str, ...]
     remedy = f"If it marks positions with no label, pass --ignore {spell(value)}. " * (len(strays) == 1) + (
         "If each class has a grey level, list those in the model's order in a spec, as `classes: [0, 128, 255]`."
     )
+    is_next = names == labelling.names and numbers[0] == 0 and strays[0] == numbers[-1] + 1
+    if is_next and set(strays[1:]) <= {_WHITE}:
+        value, remedy = strays[0], _counting_from_one(len(names), (*labelling.ignored, *strays[1:]))
     if (strays % 1).any():
         remedy = "Give each position a class's number, not divided by 255. Soft labels and quantities are not taken."
     elif len(strays) > len(names):
         remedy = "Smooth resizing and JPEG leave such values. Save the mask again from its source, as PNG."
     return f"has the label {spell(value)}, which is not one of the model's classes ({expected}). {remedy}"
+
+
+def _counting_from_one(count: int, void: Sequence[float]) -> str:
+    """A label just past the last class is the last class itself in some sets (ADE20K), and void in others (CamVid)."""
+    classes = ",".join(map(str, range(1, count + 1)))
+    others = "".join(f",{spell(each)}" for each in void if each > 0)
+    return (
+        f"If the masks count the classes from 1, pass --classes {classes} --ignore 0{others}. "
+        f"Only if {count} is no class, and marks positions with no label, pass --ignore {count}{others}."
+    )
 
 
 def _takes_white(labelling: Labelling) -> bool:

@@ -84,8 +84,14 @@ def image_preprocessing(dataset: Dataset, rows: Rows) -> ImagePreprocessing | No
         return None
     shape, given = rows.image_shape(), dataset.images
     mean, std = (GREY_MEAN, GREY_STD) if shape is not None and shape[0] == 1 else (IMAGENET_MEAN, IMAGENET_STD)
+    exif = given.exif or rows.sources[0].exif
     return ImagePreprocessing(
-        given.mean or mean, given.std or std, given.resize, given.crop, given.interpolation or "bilinear"
+        given.mean or mean,
+        given.std or std,
+        given.resize,
+        given.crop,
+        given.interpolation or "bilinear",
+        exif and str(exif),
     )
 
 

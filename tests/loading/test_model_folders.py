@@ -9,7 +9,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from ic_tool.core.preprocessing import ImagePreprocessing
-from ic_tool.integrations.image_processor import equivalent_preprocessing
+from ic_tool.integrations.image_processor import with_processor
 from ic_tool.loading.load_model import ModelOptions, load_model
 from tests.contract import enliven, pictures
 from tests.reference import word_pieces
@@ -59,7 +59,7 @@ def test_a_transformers_folder_gives_its_labels_and_preprocessing(ictool, vit, p
     processor.save_pretrained("model")
     images, labels = photographs
     expected = loss(vit(**processor(images, return_tensors="pt")).logits, labels)
-    assert ictool("evaluate", "model", "--data", "photos", "--json").metrics["nll"] == pytest.approx(expected, rel=0.01)
+    assert ictool("evaluate", "model", "--data", "photos", "--json").metrics["nll"] == pytest.approx(expected, rel=1e-4)
 
 
 def test_a_timm_folder_gives_its_labels_and_preprocessing(ictool, photographs):
@@ -103,11 +103,10 @@ def test_a_text_classifier_uses_its_own_tokenizer_and_truncates_long_texts(ictoo
         ("ConvNextImageProcessor", {"resample": 3}, ImagePreprocessing(HALF, HALF, (384, 384), None, "bicubic")),
         ("DeiTImageProcessor", {}, ImagePreprocessing(HALF, HALF, (256, 256), 224, "bicubic")),
         ("ViTImageProcessor", {"do_normalize": False}, ImagePreprocessing((0, 0, 0), (1, 1, 1), (224, 224))),
-        ("MobileViTImageProcessor", {}, None),  # it swaps red and blue
     ],
 )
 def test_an_image_processor_is_read_as_what_it_does(name, settings, expected):
-    assert equivalent_preprocessing(getattr(transformers, name)(**settings), channels=3) == expected
+    assert with_processor(getattr(transformers, name)(**settings), channels=3) == expected
 
 
 def test_placeholder_labels_are_no_classes(vit):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import TrainingRecord
-from ic_tool.core.choices import Task
+from ic_tool.core.choices import Exif, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Message
 from ic_tool.core.preprocessing import ImagePreprocessing
@@ -28,12 +28,13 @@ class UnknownArchitectureError(InputError):
 class TextLimits:
     """What a model says about the tokens that it takes."""
 
-    longest: int | None = None
+    longest: int | None = None  # for which it has a position
     fixed_length: int | None = None  # of an exported program, which takes no other
     vocabulary: int | None = None
     pad_id: int | None = None
     trusted: bool = False  # its tokenizer may run code of its own
-    home: Path | None = None  # of its tokenizer, where that is not its own folder
+    home: Path | None = None  # of its tokenizer, if it is a model of transformers
+    usual: int | None = None  # that it was built for, though relative positions let it take more
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class Model:
     classes: tuple[str, ...] | None = None
     task: Task | None = None
     images: ImagePreprocessing | None = None
+    exif: Exif | None = None  # what its library does with a photo's turn
     text_limits: TextLimits = TextLimits()
     mask_labels: MaskLabels = MaskLabels()
     training: TrainingRecord | None = None

@@ -14,6 +14,8 @@ from ic_tool.core.messages import Messages
 from ic_tool.data.source import Positions
 from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.sources.image_folder import ImageFolder, entries, files_below, is_image
+from ic_tool.data.sources.mask_names import MASK_ENDING, pairing_names
+from ic_tool.data.sources.masks import Masks
 from ic_tool.tasks.labels import Labels
 
 _IMAGES, _MASKS = ("images", "image", "imgs", "img"), ("masks", "mask", "labels", "label", "annotations")
@@ -37,41 +39,57 @@ class MaskedImages(ImageFolder):
         return Labels.of_digests(self.label_hashes(np.arange(len(self))))
 
     def label_hashes(self, positions: Positions) -> Hashes:
-        return self._masks.hashes(positions)
+        return self.masks.files.hashes(positions)
 
     def label_place(self, position: int) -> str:
         return self._pairs[1][position]
 
     def label_map(self, position: int) -> NDArray[Any]:
-        """A palette's places are the classes, whatever its colours."""
-        with self._masks.opened(position) as mask:
-            values, size = np.asarray(mask), mask.size
-        with self._files.opened(position) as image:
-            own = image.size
-        if size != own:
-            raise InputError(
-                f"{self.label_place(position)}: is {size[0]} × {size[1]}, but its image is {own[0]} × {own[1]}. "
-                "Give each mask the size of its image."
-            )
-        return grey_mask(self.label_place(position), values)
+        return self.masks.read(position)
+
+    @property
+    def exif(self) -> str | None:
+        return self.masks.exif
 
     @cached_property
-    def _masks(self) -> ImageFiles:
-        return ImageFiles(str(self._mask_folder), self._pairs[1], self.label_place, self._messages)
+    def masks(self) -> Masks:
+        files = ImageFiles(str(self._mask_folder), self._pairs[1], self.label_place, self._messages)
+        return Masks(self._files, files, self._messages)
 
     @cached_property
     def _pairs(self) -> tuple[list[str], list[str]]:
-        images, masks = self._by_stem(Path(self.name)), self._by_stem(self._mask_folder)
+        image_paths, mask_paths = self._by_stem(Path(self.name)), self._by_stem(self._mask_folder)
+        if self._mask_folder.samefile(self.name):
+            image_paths, mask_paths = self._told_apart(image_paths)
+        images, masks = (
+            {name: paths[stem] for name, stem in names.items()}
+            for names, paths in zip(
+                pairing_names([*image_paths], [*mask_paths]), (image_paths, mask_paths), strict=True
+            )
+        )
         for own, others, fault in (
             (masks, images, f"is a mask with no image in {self.name}"),
             (images, masks, f"has no mask in {self._mask_folder}"),
         ):
-            if lone := [path for stem, path in own.items() if stem not in others]:
+            if lone := [path for name, path in own.items() if name not in others]:
                 more = f" Nor have {len(lone) - 1:,} others." * (len(lone) > 1)
                 raise InputError(
-                    f"{lone[0]}: {fault}.{more} An image and its mask need one name, whatever their file extensions."
+                    f"{lone[0]}: {fault}.{more} An image and its mask need one name, whatever their file extensions; "
+                    "all masks may add an ending such as _mask."
                 )
-        return list(images.values()), [masks[stem] for stem in images]
+        pairs = list(images.values()), [masks[name] for name in images]
+        if image_paths.keys() != mask_paths.keys():
+            self._messages.note(f"Images are paired with masks as {pairs[0][0]} is with {pairs[1][0]}.")
+        return pairs
+
+    def _told_apart(self, paths: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        masks = {stem: path for stem, path in paths.items() if MASK_ENDING.search(stem)}
+        if not 0 < len(masks) < len(paths):
+            raise InputError(
+                f"{self.name}: is given for both the images and the masks, and their names do not tell which is which. "
+                "End each mask's name in _mask, or move the masks to a folder of their own."
+            )
+        return {stem: path for stem, path in paths.items() if stem not in masks}, masks
 
     def _by_stem(self, folder: Path) -> dict[str, str]:
         found: dict[str, str] = {}
@@ -85,19 +103,6 @@ class MaskedImages(ImageFolder):
         if others := [path for path in paths if not is_image(path) and Path(path).name != "metadata.csv"]:
             self._messages.note(f"{folder}: left out, as not images: {listing(others, 3)}.")
         return found
-
-
-def grey_mask(place: str, pixels: NDArray[Any]) -> NDArray[Any]:
-    """(height, width), from a picture that may have been saved with equal channels."""
-    if pixels.ndim == 2:
-        return pixels
-    colours = pixels[..., : 1 if pixels.shape[2] == 2 else 3]
-    if (coloured := (colours != colours[..., :1]).any(axis=2)).any():
-        raise InputError(
-            f"{place}: has colours for classes, such as {tuple(colours[coloured][0].tolist())}. Save each class's "
-            "number, as a grey or palette PNG."
-        )
-    return pixels[..., 0]
 
 
 def masked_folders(folder: Path) -> tuple[Path, Path] | None:

@@ -29,7 +29,7 @@ from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
 from ic_tool.data.sources.arrays import is_label_map, labels_of_array, require_size_of_image
 from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts, with_blank_label
-from ic_tool.data.sources.masked_images import grey_mask
+from ic_tool.data.sources.masks import grey_mask
 from ic_tool.tasks.labels import Labels, name_key
 
 _LABELS_COMPARED = 64
@@ -288,6 +288,7 @@ class UserDataset(Source):
         if not isinstance(rows[0][key], Image.Image):
             return torch.as_tensor(data.default_collate([row[key] for row in rows]))
         steps = image_steps(self.name, preprocessing)
+        steps = replace(steps, exif=None) if self.has_label_maps else steps  # it has laid each mask over its image
         images = [to_pixels(row[key], steps, self._deep) for row in rows]
         return (OneSize(self.place) if self.has_label_maps else self._sizes[key]).batch(
             images, positions.tolist(), steps
