@@ -104,7 +104,7 @@ class PositionPredictor(Predictor):
         """What `use` makes of each of this rank's rows, in order."""
         mine = ranks.share(len(rows))
         own, done = rows.take(torch.arange(mine.start, mine.stop)), mine.start
-        maps = own.label_maps()
+        maps = own.label_maps(self.capturer.preprocessing.images)
         cut: list[str] = []  # the place of each word that is
         with (self.capturer.progress if description else silent)(description or "", len(own)) as advance:
             for inputs in self.capturer.batches(own):
