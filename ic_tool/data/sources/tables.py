@@ -2,13 +2,11 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -20,8 +18,10 @@ from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
+from ic_tool.data.sources.masks import Masks
+from ic_tool.data.sources.table_images import TableImages
 from ic_tool.data.tables.cells import Cells, texts
-from ic_tool.data.tables.roles import USUAL_TEXTS, holds_images, holds_prose, is_index
+from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
 from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, holds_lists, read_words
@@ -42,6 +42,8 @@ class TableSource(Source):
     def labels(self) -> Labels:
         if not self.is_labelled:
             return Labels.blank(len(self))
+        if self.masks:
+            return Labels.of_digests(self.masks.files.hashes(np.arange(len(self))))
         if self.has_label_maps:
             return self._tags.digests()
         return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.model.classes)
@@ -50,16 +52,18 @@ class TableSource(Source):
     def has_label_maps(self) -> bool:
         table, roles = self._cells.table, self._tables.roles
         if not self.is_labelled or len(roles.texts) != 1:
-            return False
+            return self.masks is not None
         is_named = name_key(roles.texts[0]) in USUAL_WORDS and holds_lists(table.cells(roles.targets[0]))
         return is_named or holds_lists(table.cells(roles.texts[0]))
 
     def label_map(self, position: int) -> NDArray[Any]:
+        if self.masks:
+            return self.masks.read(position)
         return self._tags.of_row(position) if self.has_label_maps else super().label_map(position)
 
     @cached_property
     def tags(self) -> Labels | None:
-        are_words = self.has_label_maps and self._tags.values.dtype.kind == "U"
+        are_words = self.has_label_maps and not self.masks and self._tags.values.dtype.kind == "U"
         stored = self._cells.table.named_classes(self._tables.roles.targets[0])
         return Labels.of_words(self._tags.values.tolist(), stored) if are_words else None
 
@@ -120,7 +124,7 @@ class TableSource(Source):
         ]
 
     def texts(self, positions: Positions) -> Texts:
-        if self.has_label_maps:
+        if self.has_label_maps and not self.masks:
             return [[self._words[row] for row in positions.tolist()]]
         return [[self._texts[name][row] for row in positions.tolist()] for name in self._tables.roles.texts]
 
@@ -231,40 +235,27 @@ class TableSource(Source):
     @cached_property
     def _texts(self) -> dict[str, list[str]]:
         roles = self._tables.roles
-        if self.has_label_maps:
+        if self.has_label_maps and not self.masks:
             return {roles.texts[0]: ["\t".join(words) for words in self._words]}
-        named = [name for name in roles.images if not holds_images(self._cells.table.cells(name))]
-        columns = {name: texts(self._cells.table, name).to_pylist() for name in (*roles.texts, *named)}
+        columns = {name: texts(self._cells.table, name).to_pylist() for name in roles.texts}
         for name, cells in columns.items():
             for position, cell in enumerate(cells):
                 if not cell.strip():
                     raise InputError(f'{self.place(position)}: "{name}" is empty. Fill it in, or remove the row.')
         return columns
 
-    @cached_property
+    @property
+    def masks(self) -> Masks | None:
+        return self._pictures.masks
+
+    @property
+    def exif(self) -> str | None:
+        return self._pictures.exif
+
+    @property
     def _images(self) -> dict[str, ImageFiles]:
-        def files(cells: Sequence[str]) -> ImageFiles:
-            paths = [str(Path(self.name).parent / cell.strip().replace("\\", "/")) for cell in cells]
-            return ImageFiles(self.name, paths, lambda row: f"{self.place(row)}: {paths[row]}", self._tables.messages)
+        return self._pictures.columns
 
-        def embedded(name: str) -> ImageFiles:
-            return ImageFiles(
-                self.name, _EmbeddedFiles(self._cells.table.cells(name)), self.place, self._tables.messages
-            )
-
-        return {
-            name: files(self._texts[name]) if name in self._texts else embedded(name)
-            for name in self._tables.roles.images
-        }
-
-
-@dataclass(frozen=True)
-class _EmbeddedFiles:
-    column: pa.ChunkedArray
-
-    def __len__(self) -> int:
-        return len(self.column)
-
-    def __getitem__(self, row: int) -> str | bytes:
-        cell = self.column[row].as_py() or {}
-        return cell.get("bytes") or cell.get("path") or b""
+    @cached_property
+    def _pictures(self) -> TableImages:
+        return TableImages.of(self._cells.table, self._tables.roles, self.is_labelled, self._tables.messages)

@@ -10,6 +10,7 @@ from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.data.source import CONLL_SUFFIXES
+from ic_tool.data.sources.table_images import mask_columns
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
@@ -101,6 +102,7 @@ class TableSet:
         usual = tuple(name.strip() for name in table.names if name_key(name) in _USUAL_TARGETS)
         lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
+        usual = usual or mask_columns(table)
         if len(usual) != 1:
             raise InputError(
                 f"{table.name}: which column is the target? It has {listing(table.names, 20)}. Pass --target COLUMN, "
