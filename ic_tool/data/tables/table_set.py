@@ -9,7 +9,7 @@ from ic_tool.core.choices import Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
-from ic_tool.data.source import CONLL_SUFFIXES
+from ic_tool.data.source import CONLL_SUFFIXES, MASK_NAMES
 from ic_tool.data.sources.table_images import mask_columns
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
@@ -89,7 +89,7 @@ class TableSet:
                 read = read_conll
             read = read_saved_dataset if path.is_dir() else read
             wanted = (*(self._stated_targets or _USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
-            wanted += () if is_labelled else self.roles.inputs
+            wanted += MASK_NAMES if is_labelled else self.roles.inputs
             self._tables[path] = read(path, self.spec.table, wanted, self.messages)
         return self._tables[path]
 
