@@ -79,11 +79,11 @@ def image_capturer(
             f"{run.dataset.name}: has too few rows to work out the preprocessing of {model.checkpoint.path}. "
             "Give what production uses: --normalize (none, for pixels from 0 to 1), and any --resize and --crop."
         )
-    sized, *other_sizes = narrow_down(starts, pool, run.settings.seed, losses)
+    sized, *other_sizes = _narrow_down(starts, pool, run.settings.seed, losses)
     images = _images(sized)
     geometry, channels = Geometry(images.resize, images.crop), len(images.mean)
     options = [choices.build(geometry, each, channels) for each in choices.normalisations if _suits(each, channels)]
-    best, *tied = narrow_down(
+    best, *tied = _narrow_down(
         [replace(sized, preprocessing=Preprocessing(each)) for each in options], pool, run.settings.seed, losses
     )
     images = _images(best)
@@ -132,7 +132,7 @@ def _running_geometries(run: Run, study: Study, choices: ImageChoices, channel_c
     raise refusals[0] if refusals else InputError(f"{run.dataset.name}: images take 1, 3 or 4 values of mean and std.")
 
 
-def narrow_down(candidates: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
+def _narrow_down(candidates: list[Capturer], pool: Rows, seed: int, losses: RowLosses) -> list[Capturer]:
     """Rounds of more rows and fewer candidates. The winner comes first, then all that never did clearly worse."""
     crowded_out: list[Capturer] = []
     for count, places in _ROUNDS:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import close, input_tensors
-from ic_tool.commands.image_search import RowLosses, Study, narrow_down
+from ic_tool.commands.image_search import RowLosses, Study
 from ic_tool.commands.run import Run
 from ic_tool.core import ranks
 from ic_tool.core.errors import InputError
@@ -23,7 +23,8 @@ from ic_tool.data.splits import sample
 from ic_tool.features.capture import Capturer
 
 _CANDIDATES = 32
-_SENTENCES = 200
+_FEWEST_SENTENCES, _SENTENCES = 20, 100
+_CLEARLY, _FITS_BETTER = 3.0, 0.1  # standard errors, and a share of the loss
 _ROUNDING = 2.0  # mean difference, in levels of 255, between two resizers
 _ORANGE = (200, 100, 30)
 
@@ -42,15 +43,26 @@ def text_capturer(run: Run, tokenizer: Tokenizer, rows: Rows, study: Study, loss
     if tokenizer.run_together is None:
         return capturer
     unspaced = tokenizer.run_together if agree else _by_row(tokenizer.run_together)
-    candidates = [capturer, replace(capturer, preprocessing=Preprocessing(tokenizer=unspaced))]
-    if (best := narrow_down(candidates, sample(rows, _SENTENCES, run.seed), run.seed, losses)[0]) is not capturer:
-        run.messages.doubt(
-            Doubt.PREPROCESSING,
-            f"{capturer.backend.name}: fits these rows better with no space before each word, as its tokenizer gives "
-            "them under is_split_into_words, so they are scored that way. That holds only if production splits its "
-            "words too: running text gets other tokens.",
-        )
-    return best
+    return _better_spacing(
+        run, capturer, replace(capturer, preprocessing=Preprocessing(tokenizer=unspaced)), rows, losses
+    )
+
+
+def _better_spacing(run: Run, spaced: Capturer, unspaced: Capturer, rows: Rows, losses: RowLosses) -> Capturer:
+    """Taggers are trained both ways, and only the weights tell which."""
+    name, few = spaced.backend.name, sample(rows, _SENTENCES, run.seed)
+    if len(few) >= _FEWEST_SENTENCES:
+        own, other = ranks.agree(torch.stack([losses(each, few) for each in (spaced, unspaced)]))
+        if (gain := own - other).mean() > max(_CLEARLY * gain.std() / len(few) ** 0.5, _FITS_BETTER * own.mean()):
+            run.messages.doubt(
+                Doubt.PREPROCESSING,
+                f"{name}: fits these rows better with no space before each word, as its tokenizer gives them under "
+                "is_split_into_words, so they are scored that way. That holds only if production splits its words "
+                "too: running text gets other tokens.",
+            )
+            return unspaced
+    run.messages.note(f"{name}: words get the tokens of running text, and not those of is_split_into_words.")
+    return spaced
 
 
 def _by_row(tokenizer: Tokenizer) -> Tokenizer:

@@ -50,9 +50,6 @@ def _span(ramp: NDArray[np.float64], contrast: NDArray[np.float64], length: int)
     step, start = np.polyfit(places + 0.5, sources, 1) if len(places) > 1 and length > 1 else (length / len(ramp), 0)
     if step <= 0 or abs(start + step * (places + 0.5) - sources).max() > 1 + step + length / 100:
         raise ValueError("turns or rearranges it")
-    # An edge that is under one pixel off is the image's own.
-    first, last = (
-        edge if abs(found - edge) < 0.75 * max(1, step) else round(found)
-        for found, edge in ((start, 0), (start + step * len(ramp), length))
-    )
-    return range(first, last)
+    resized = max(1, round(length / step))  # whole numbers, so rounding them leaves no error of measurement
+    first = round(start * resized / length)
+    return range(round(first * length / resized), round((first + len(ramp)) * length / resized))

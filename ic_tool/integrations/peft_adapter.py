@@ -15,7 +15,6 @@ from ic_tool.checkpoints.folder import ADAPTER, CONFIGURATION, read_json
 from ic_tool.checkpoints.formats import open_checkpoint
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.hub_names import is_hub_name
-from ic_tool.core.messages import Doubt, Message, doubt
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.hub import download
 from ic_tool.integrations.tokenizing import has_tokenizer
@@ -52,7 +51,7 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
                 f"{checkpoint.name}: neither it nor its base has weights for {listing(unfilled, 4)}, so they would be "
                 f"random. {_SAVE_THE_HEAD}."
             )
-        messages = _grow_vocabulary(transformers, module, checkpoint, trust)
+        _grow_vocabulary(transformers, module, checkpoint, trust)
         wrapped = peft.PeftModel.from_pretrained(module, folder, torch_device="cpu").eval().requires_grad_(False)
         if wrapped.active_peft_config.is_prompt_learning:
             raise InputError(
@@ -63,37 +62,27 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         attributes = {name: path for name, path in saved.items() if name in checkpoint.stored}
         below = f"{open_checkpoint(base, trust=trust).digest()} {json.dumps(adapter, sort_keys=True)}"
         model = replace(as_model(checkpoint, module, attributes, torch.float32, below), base=base)
-        model = replace(model, messages=(*model.messages, *messages))
         is_own = has_tokenizer(folder) or any((folder / name).exists() for name in PROCESSOR_FILES)
         model = with_preprocessing(model, transformers, folder if is_own else base, trust)
     return model if classes else replace(model, why_no_head=f"the adapter has no saved head. {_SAVE_THE_HEAD}")
 
 
-def _grow_vocabulary(transformers: Any, module: Any, checkpoint: Checkpoint, trust: bool) -> list[Message]:
-    """For tokens that were added in training, as AutoPeftModel does; or to the size of the saved embeddings."""
+def _grow_vocabulary(transformers: Any, module: Any, checkpoint: Checkpoint, trust: bool) -> None:
+    """For tokens that were added in training: to the saved embeddings, or as AutoPeftModel does, to the tokenizer."""
     if module.main_input_name != "input_ids" or not getattr(module.config.get_text_config(), "vocab_size", None):
-        return []
-    table, tokenizer = module.get_input_embeddings(), None
-    if not isinstance(table, torch.nn.Embedding):
-        return []
-    if has_tokenizer(checkpoint.path):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.path, trust_remote_code=trust)
-    path, known = next(name for name, layer in module.named_modules() if layer is table), table.num_embeddings
+        return
+    if not isinstance(table := module.get_input_embeddings(), torch.nn.Embedding):
+        return
+    path = next(name for name, layer in module.named_modules() if layer is table)
     names = [f"{_PREFIX}{path}.{name}" for name in ("weight", "base_layer.weight")]
-    saved = next((checkpoint.shapes[name][0] for name in names if name in checkpoint.stored), None)
-    if (size := saved or max(known, len(tokenizer or ()))) != known:
+    size = next((checkpoint.shapes[name][0] for name in names if name in checkpoint.stored), None)
+    if size is None and has_tokenizer(checkpoint.path):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.path, trust_remote_code=trust)
+        size = max(len(tokenizer), table.num_embeddings)
+    if size not in (None, table.num_embeddings):
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
+            torch.default_generator.manual_seed(0)  # new rows are the old ones' mean, and a trace of noise
             module.resize_token_embeddings(size)
-    # No text has the padding token.
-    added = [] if saved or not tokenizer else [each for each in range(known, size) if each != tokenizer.pad_token_id]
-    if not (tokenizer and added) or any("trainable_tokens" in name for name in checkpoint.stored):
-        return []
-    text = (
-        f"{checkpoint.name}: its tokenizer adds {listing(tokenizer.convert_ids_to_tokens(added), 4)}, but it has saved "
-        "no embeddings, so those get new random ones at each load. Save it with save_embedding_layers=True."
-    )
-    return [doubt(Doubt.MODEL, text)]
 
 
 def _base_folder(checkpoint: Checkpoint, adapter: Mapping[str, Any], stated: object) -> Path:

@@ -1,7 +1,6 @@
 """A model's tokenizer: its own, or the one that the user names."""
 
 import hashlib
-import json
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
@@ -138,9 +137,9 @@ class _Encoder:
 
 def _runs_words_together(tokenizer: Any) -> bool:
     """As ModernBERT's does: in a list, no word gets the space that it has in a text."""
-    with suppress(Exception):  # older versions refuse such a list
-        listed = tokenizer(["a", "the"], is_split_into_words=True)["input_ids"]
-        return bool(tokenizer.is_fast and listed != tokenizer("a the")["input_ids"])
+    with suppress(Exception):  # some refuse such a list
+        listed = tokenizer([["a", "the", "a"]], is_split_into_words=True)
+        return bool(listed.word_ids(0) and listed["input_ids"] != tokenizer(["a the a"])["input_ids"])
     return False
 
 
@@ -150,21 +149,23 @@ def _first_pieces(owners: Sequence[int | None], words: int, padded_to: int) -> l
     return [firsts.get(word, -1) for word in range(words)]
 
 
-def _padded(rows: Sequence[list[int]], width: int, filler: int, left: bool) -> Tensor:
-    gaps = ([filler] * (width - len(row)) for row in rows)
+def _padded(rows: Sequence[list[Any]], width: int, filler: int, left: bool) -> Tensor:
+    """Some tokenizers give several numbers for each token."""
+    first = next((row[0] for row in rows if row), None)
+    blank = [filler] * len(first) if isinstance(first, list) else filler
+    gaps = ([blank] * (width - len(row)) for row in rows)
     return torch.tensor([gap + row if left else row + gap for row, gap in zip(rows, gaps, strict=True)])
 
 
 def _digest(tokenizer: Any, length: int) -> str:
     """Of what the tokenizer does, wherever it was loaded from."""
-    backend, version = getattr(tokenizer, "backend_tokenizer", None), import_module("transformers").__version__
+    version = import_module("transformers").__version__
     options = {key: each for key, each in tokenizer.init_kwargs.items() if isinstance(each, bool | int)}
-    if backend:
-        content = backend.to_str()
-    elif type(tokenizer).__name__ in _OF_CHARACTERS:
-        content = ""
-    else:
-        content = json.dumps([sorted(tokenizer.get_vocab().items()), [*getattr(tokenizer, "bpe_ranks", ())]])
+    try:
+        content = tokenizer.backend_tokenizer.to_str()
+    except Exception:  # it is written in Python, or has such a part
+        vocabulary = {} if type(tokenizer).__name__ in _OF_CHARACTERS else tokenizer.get_vocab()
+        content = repr((sorted(vocabulary.items()), [*getattr(tokenizer, "bpe_ranks", ())]))
     sides = tokenizer.truncation_side, tokenizer.padding_side, tokenizer.model_input_names
     return hashlib.sha256(
         repr((version, type(tokenizer).__name__, length, sides, options, content)).encode()

@@ -130,7 +130,7 @@ def as_model(
 ) -> Model:
     """`below` is a digest of any weights that are not the checkpoint's."""
     settings = module.config
-    labels = tuple(str(label) for _, label in sorted(settings.id2label.items()))
+    labels = tuple(str(label) for _, label in sorted((settings.id2label or {}).items()))
     is_named = labels != tuple(f"LABEL_{index}" for index in range(len(labels))) and len(labels) > 1
     task = _TASKS.get(settings.problem_type)
     described = json.dumps(settings.to_diff_dict(), sort_keys=True, default=str)
