@@ -114,6 +114,10 @@ def _saved_classes(kind: Any, settings: Any, checkpoint: Checkpoint) -> int | No
     """An adapter's configuration does not say how many; its head's shape does."""
     odd = copy.deepcopy(settings)
     odd.num_labels = _ODD_COUNT
-    with torch.device("meta"):
-        heads = [_PREFIX + name for name, each in kind(odd).named_parameters() if each.shape[:1] == (_ODD_COUNT,)]
+    try:
+        with torch.device("meta"):
+            module = kind(odd)
+    except RuntimeError:  # in older versions, Swin's constructor and others read a tensor
+        module = kind(odd)
+    heads = [_PREFIX + name for name, each in module.named_parameters() if each.shape[:1] == (_ODD_COUNT,)]
     return next((checkpoint.shapes[name][0] for name in heads if name in checkpoint.stored), None)

@@ -133,7 +133,7 @@ def as_model(
     labels = tuple(str(label) for _, label in sorted((settings.id2label or {}).items()))
     is_named = labels != tuple(f"LABEL_{index}" for index in range(len(labels))) and len(labels) > 1
     task = _TASKS.get(settings.problem_type)
-    described = json.dumps(settings.to_diff_dict(), sort_keys=True, default=str)
+    described = json.dumps(settings.to_diff_dict() | {"_name_or_path": None}, sort_keys=True, default=str)
     return Model(
         checkpoint,
         module,

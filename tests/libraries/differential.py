@@ -204,7 +204,7 @@ def _timm(case):
     own = {"crop_mode": case.preprocessor, "crop_pct": 0.9}
     network = timm.create_model(case.model_type, num_classes=CLASSES, pretrained_cfg_overlay=own).eval()
     _settle(network, lambda: network(torch.randn(2, *network.pretrained_cfg["input_size"])))
-    timm.models._hub.save_for_hf(network, "model", safe_serialization=True)
+    timm.models._hub.save_for_hf(network, "model", safe_serialization=False)
 
     def loss(folder):
         network = timm.create_model(f"local-dir:{folder}", pretrained=True).eval()

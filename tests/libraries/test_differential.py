@@ -18,7 +18,7 @@ SAMPLE = (
     "SegformerForSemanticSegmentation DPTImageProcessor keep_aspect_ratio ensure_multiple_of",
     "SegformerForSemanticSegmentation DPTImageProcessor do_resize do_pad size_divisor",
     "MobileViTForSemanticSegmentation MobileViTImageProcessor",
-    "CanineForTokenClassification CanineTokenizer",
+    "RobertaForTokenClassification ByT5Tokenizer",
     "RoCBertForSequenceClassification RoCBertTokenizer",
     "RobertaForTokenClassification BertweetTokenizer",
     "LlamaForTokenClassification tokenizer.json",

@@ -1,6 +1,7 @@
 """Each architecture of transformers, shrunk until it runs in milliseconds."""
 
 import inspect
+from contextlib import suppress
 
 import torch
 import transformers
@@ -88,7 +89,7 @@ def tiny_model(class_name, model_type, **stated):
             [f"stage{at}" for at in (1, 2, 3, 4)],
             False,
         )
-    with torch.device("meta"):
+    with suppress(RuntimeError), torch.device("meta"):  # some constructors read a tensor
         if sum(each.numel() for each in kind(settings).parameters()) > _MOST_WEIGHTS:
             raise ValueError("it does not shrink")
     network = kind(settings).eval().requires_grad_(False)

@@ -19,7 +19,20 @@ from tests.reference import draw_labels, figures, loss_and_accuracy
 
 transformers = pytest.importorskip("transformers")
 
-REFIT = "--data", "rows.tsv", "--mode", "O", "--l2", 0.1, "--fit-split", "all", "--allow-mismatch", "--json"
+REFIT = (
+    "--data",
+    "rows.tsv",
+    "--mode",
+    "O",
+    "--l2",
+    0.1,
+    "--fit-split",
+    "all",
+    "--allow-mismatch",
+    "--accept",
+    "shares",
+    "--json",
+)
 Classifier = transformers.AutoModelForSequenceClassification
 
 

@@ -125,7 +125,9 @@ def test_the_code_digest_follows_the_configuration_and_not_the_place(vit):
 
 def test_a_head_that_transformers_would_fill_at_random_is_refused(ictool, vit):
     state = load_file("model/model.safetensors")
-    save_file({key: each for key, each in state.items() if "classifier" not in key}, "headless.safetensors")
+    save_file(
+        {key: each for key, each in state.items() if "classifier" not in key}, "headless.safetensors", {"format": "pt"}
+    )
     Path("headless.safetensors").replace("model/model.safetensors")
     assert "no weights for classifier.bias, classifier.weight" in ictool("inspect", "model").refusal
 
