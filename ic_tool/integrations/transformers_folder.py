@@ -204,7 +204,8 @@ def _longest_input(module: torch.nn.Module, positions: int) -> int | None:
             # RoBERTa and its kin number positions from just past the padding index.
             padding = getattr(layer, "padding_idx", None) if name.endswith("position_embeddings") else None
             return positions if padding is None else positions - int(padding) - 1
-    return positions if any(name.endswith(_POSITION_TABLES) for name in named_tensors(module)) else None
+    tensors = named_tensors(module)  # none, where a graph stands in for the network and so nothing is known
+    return positions if not tensors or any(name.endswith(_POSITION_TABLES) for name in tensors) else None
 
 
 @contextmanager

@@ -25,21 +25,7 @@ from tests.libraries.tiny_tokenizers import WORDS, class_for, tiny_tokenizer
 AGREES, MEASURED, REFUSED, UNBUILT, WRONG = "agrees", "measured only", "refused", "not built", "WRONG"
 # Random weights on a few rows rightly raise these. Any other doubt is a false alarm.
 ACCEPTED = ",".join([Doubt.INPUTS, Doubt.LABELS, Doubt.RETRAINING, Doubt.SHARES, Doubt.UNSEEN, Doubt.WORSE])
-REFIT = (
-    "--mode",
-    "O",
-    "--l2",
-    1,
-    "--no-temperature",
-    "--fit-split",
-    "all",
-    "--allow-mismatch",
-    "--accept",
-    ACCEPTED,
-    "-o",
-    "new",
-    "--json",
-)
+REFIT = f"--mode O --l2 1 --no-temperature --fit-split all --allow-mismatch --accept {ACCEPTED} -o new --json".split()
 _PICTURES = [
     *(("RGB", 107, 71, "jpg"), ("RGB", 64, 64, "png"), ("L", 50, 90, "png"), ("P", 81, 60, "gif")),
     *(("RGBA", 70, 131, "webp"), ("CMYK", 96, 75, "jpg")),
