@@ -15,17 +15,8 @@ DESCRIPTIONS = (
     *(f"{part}_config.json" for part in ("adapter", "generation", "*processor", "sentence_*")),
     *("tokenizer*.json", "special_tokens_map.json", "added_tokens.json", "chat_template.*", "merges.txt"),
     *("vocab.*", "*[-_]vocab.*", "vocab-*.json", "tokenizer*.model", "spiece*.model", "sentencepiece*.model"),
-    *(
-        "spm*.model",
-        "*.bpe.model",
-        "*.spm",
-        "*.tiktoken",
-        "bpe.codes",
-        "dict.txt",
-        "tekken.json",
-        "normalizer.json",
-        "emoji.json",
-    ),
+    *("spm*.model", "*.bpe.model", "*.spm", "*.tiktoken", "bpe.codes", "dict.txt", "tekken.json", "normalizer.json"),
+    *("emoji.json", "*.tokenizer", "byte_maps.json", "word_pronunciation.json", "word_shape.json"),
     *("label*.json", "label*.txt", "class*.json", "class*.txt"),
 )
 PAPERS = tuple(stem + end for stem in ("README", "LICEN[CS]E", "NOTICE", "USE_POLICY") for end in ("", "[.-]*"))

@@ -38,6 +38,7 @@ def image_capturer(
     losses: RowLosses,
     *,
     is_tried: bool,
+    exif: str | None,
 ) -> Capturer:
     """`is_tried`: whatever is a guess in `inherited` has been shown not to matter."""
     shape = rows.image_shape()
@@ -45,7 +46,7 @@ def image_capturer(
     native_size, usual_size = (each and (each[1], each[2]) for each in (shape, usual))
     if rows.sources[0].has_label_maps:  # a segmentation network takes images at their own size, unless told otherwise
         native_size = usual_size = native_size or (1, 1)
-    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size)
+    choices = image_choices(run.settings, run.dataset.images, inherited, native_size, usual_size, model.images, exif)
     grey = (usual or shape or (3,))[0] == 1
     starts = _running_geometries(run, study, choices, (1, 3, 4) if grey else (3, 1, 4))
     if len(starts) == len(choices.normalisations) == 1:

@@ -109,7 +109,7 @@ class PositionMatcher(Matcher):
         own, start = rows.take(torch.arange(mine.start, mine.stop)), mine.start
         labels: Iterator[tuple[str, Tensor | None]] = ((own.place(each), None) for each in range(len(own)))
         if rows.sources[0].is_labelled:
-            maps = own.label_maps()
+            maps = own.label_maps(self.capturer.preprocessing.images)
             labels = ((place, position_targets(place, values, self.labelling)) for place, values in maps)
         with (self.capturer.progress if description else silent)(description, len(own)) as advance:
             for inputs in self.capturer.batches(own):

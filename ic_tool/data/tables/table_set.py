@@ -10,6 +10,8 @@ from ic_tool.core.choices import ScoreKind, Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.model_facts import ModelFacts
+from ic_tool.data.source import MASK_NAMES
+from ic_tool.data.sources.table_images import mask_columns
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
@@ -100,7 +102,7 @@ class TableSet:
         if path not in self._tables:
             is_labelled = path in self.paths.values()
             wanted = (*(self._stated_targets or USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
-            wanted += () if is_labelled else self.roles.inputs
+            wanted += MASK_NAMES if is_labelled else self.roles.inputs
             wanted += USUAL_TRUTHS * bool(self.model.scores)
             classes = self.spec.classes or self.model.classes
             table = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
@@ -116,6 +118,7 @@ class TableSet:
         usual = tuple(name.strip() for name in table.names if name_key(name) in USUAL_TARGETS)
         lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
+        usual = usual or mask_columns(table)
         if not usual and self.model.scores and (truths := truth_columns(table)):
             return truths
         if len(usual) != 1:
