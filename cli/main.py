@@ -34,7 +34,7 @@ class Status(IntEnum):
 
 _WITH_MANY_FLAGS = ("calibrate", "evaluate", "reliability")
 _MOST_NEEDED = (  # that their --help shows
-    "arch scores data target features text classes normalize resize crop group prior threshold mode require baseline "
+    "arch scores data target features text classes normalize resize crop group prior threshold mode require "
     "accept report as_json output force help help_all"
 )
 
@@ -51,13 +51,12 @@ class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         """Help would show the Python type of an argument, and of a flag that takes no value."""
         parameters: list[Any] = super().get_params(ctx)
+        shown = _MOST_NEEDED.split() + ["baseline", "by", "strict"] * (self.name != "calibrate")
         for each in parameters:
             if isinstance(each, TyperArgument) or each.is_flag:
                 vars(each)["display_type_rich"] = lambda ctx: None
             if not isinstance(each, TyperArgument) and self.name in _WITH_MANY_FLAGS:
-                each.hidden = not (
-                    each.name in _MOST_NEEDED.split() or ctx.meta.get(ALL_FLAGS) or ctx.resilient_parsing
-                )
+                each.hidden = not (each.name in shown or ctx.meta.get(ALL_FLAGS) or ctx.resilient_parsing)
         return parameters
 
 

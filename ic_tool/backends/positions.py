@@ -25,10 +25,11 @@ class LogitsAsFeatures:
     def logits(self, head: Head | None = None) -> Tensor:
         if head is None:
             return self.values
-        weight, by_class = head.weight.to(self.values), (-1, *[1] * (self.values.ndim - 2))
+        values = self.values.cpu()  # where no product is rounded to TF32
+        weight, by_class = head.weight.to(values), (-1, *[1] * (values.ndim - 2))
         if weight.ndim == 1:
-            return self.values * weight.view(by_class)
-        logits = torch.einsum("oi,ri...->ro...", weight, self.values)
+            return values * weight.view(by_class)
+        logits = torch.einsum("oi,ri...->ro...", weight, values)
         return logits if head.bias is None else logits + head.bias.to(logits).view(by_class)
 
     def features(self, pick: Callable[[Tensor], Tensor]) -> Tensor:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ic_tool.backends.torch.devices import joined_job
+from ic_tool.backends.torch.devices import full_precision, joined_job
 from ic_tool.commands.batchnorm import check_other_outputs, with_fresh_statistics
 from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import note_older_outputs, side_files
@@ -86,6 +86,7 @@ def calibrate(
         gates = checked_gates(settings, predictors[0], has_baseline=True)
         if predictors[0].backend.describe().get("device") in (None, run.device.type):
             cleanup.enter_context(products_on(run.device))
+            cleanup.enter_context(full_precision(run.device))
 
         given_one, options, old = predictors[0], fit_options(run), next(iter(compared), None)
         other, statistics = (

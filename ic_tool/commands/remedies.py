@@ -11,7 +11,7 @@ _MISMATCHES = (Doubt.COLUMNS, Doubt.INPUTS, Doubt.LABELS, Doubt.RETRAINING)
 _ABOUT = {
     "features": "--features sets their order.",
     "text": "For a sentence pair, give both to --text.",
-    "classes": "--classes sets their order.",
+    "classes": "--classes sets that.",
     "tokenizer": "--tokenizer names another.",
     "max_length": "--max-length sets that.",
     "ignore": "Check --ignore too.",

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.backends.backend import Backend
-from ic_tool.backends.torch.devices import choose_device, full_precision
+from ic_tool.backends.torch.devices import choose_device
 from ic_tool.commands.deployment import recorded_description, settled, stated_description
 from ic_tool.commands.notation import parse_argument
 from ic_tool.commands.remedies import wording_errors
@@ -84,7 +84,7 @@ def start_run(
     if unlabeled and dataset.deployment.prior != ESTIMATE and not settings.batchnorm:
         messages.note(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
     shared = {each.name: getattr(settings, each.name) for each in fields(Context) if each.name in SETTINGS}
-    with wording_errors(), full_precision(device):
+    with wording_errors():
         yield Run(dataset, messages, progress, **shared, settings=settings, device=device, store=store)
 
 

@@ -16,9 +16,11 @@ from ic_tool.data.row_columns import group_ids
 from ic_tool.data.source import Source
 from ic_tool.tasks.labels import name_key
 
+_SUBJECTS = (
+    "patient|subject|subj|participant|person|user|customer|client|account|speaker|session|visit|study|case|video"
+)
 _ID_NAME = re.compile(
-    r"(.* )?(id|uid|uuid|guid|mrn|pid|pt)|(patient|subject|subj|participant|person|user|customer|client|account|"
-    r"speaker|session|visit|study|case|video|group)s? ?(id|no|nr|num|number|key|code|name)?"
+    rf"(.* )?(id|uid|uuid|guid|mrn|pid|pt)|({_SUBJECTS}|group)s? ?(id|no|nr|num|number|key|code|name)?"
 )
 _NO_GROUP_NAME = re.compile(
     r"\b(class|label|category|target|fold|split|type|age|year|month|week|day|hour|date|time|timestamp|count|length|"
@@ -77,8 +79,8 @@ def _as_group(name: str, sources: list[Source], dataset: Dataset) -> _Column | N
     if len(counts) < (_FEWEST_NAMED if is_named else _FEWEST_VALUES):
         return None
     column = _Column(name, len(counts), True, _dependence(sources[-1], ids[-1]), ids[-1])
-    if len(counts) < _FEWEST_VALUES and column.dependence < _CLEARLY:  # so few groups cost much, for nothing
-        return None
+    if len(counts) < _FEWEST_VALUES and column.dependence < _CLEARLY and not re.match(_SUBJECTS, key):
+        return None  # so few groups, as of stores, would cost much for nothing
     if counts[counts > 1].sum() <= _REPEATING_SHARE * counts.sum():
         return None
     if is_named or all(_ID_VALUE.fullmatch(str(each)) for each in cells[:50]):

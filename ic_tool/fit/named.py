@@ -34,9 +34,11 @@ def temperature_alone(head: Head, rows: FitData, scorer: Scorer) -> Fit:
 
 def with_best_penalty(method: Method, head: Head, rows: FitData, held_out: FitData, scorer: Scorer) -> Fit:
     """The head stays unless that lowers the held-out loss, by more than fitting a temperature there flatters it."""
-    before = scorer.score([held_out.scored_under(head)], temperature=False)
+    before = scorer.score(logits := [held_out.scored_under(head)], temperature=False)
     unchanged = Candidate("unchanged", "nothing", before.loss, None, "chosen")
     none = Fit.unchanged(f"Nothing lowered the held-out loss of {before.loss:.4g}.")
+    if obstacle := scorer.score(logits).scale.obstacle:
+        none = replace(none, messages=(obstacle.message,))
     if why := why_no_refit(rows, head, 1.0, scorer, as_asked=True):
         return replace(
             none, candidates=(unchanged, Candidate(method.label, rows.name, None, None, f"not tried: {why}"))
@@ -47,8 +49,7 @@ def with_best_penalty(method: Method, head: Head, rows: FitData, held_out: FitDa
     is_scaled = step.score.scale.factor != 1
     own = Candidate(method.label + " + T" * is_scaled, rows.name, step.loss, step.penalty, "no gain")
     if rows.table.agree(step.loss + is_scaled * scorer.nat(step.loss, step.score.rows) >= old):
-        obstacle = step.score.scale.obstacle
-        return replace(none, candidates=(unchanged, own), messages=(obstacle.message,) if obstacle else ())
+        return replace(none, candidates=(unchanged, own))
     reason = f"Fitted on the {rows.name}, its held-out loss is {step.loss:.4g}, against {old:.4g} unchanged."
     fit = _fit_of(refit.finish(step), reason)
     return replace(

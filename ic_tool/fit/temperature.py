@@ -25,7 +25,7 @@ class Obstacle(Enum):
     )
     CHANCE = (
         "On the validation rows the model is at or worse than chance, so no positive temperature is best. "
-        "Check the preprocessing, and the labels."
+        "Check the preprocessing and the label order."
     )
 
     @property

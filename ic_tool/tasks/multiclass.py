@@ -66,7 +66,7 @@ class Softmax(LogLoss):
         return mean - _own(gaps, targets), terms.mul_(gaps).sum(0) / sums - mean.square()
 
     def limiting_slopes(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        own, given = _own(logits, targets), logits > logits.amax(0) + MASKED
+        own, given = _own(logits, targets), logits > 50 * MASKED
         return logits.where(given, 0).sum(0) / given.sum(0) - own, logits.amax(0) - own
 
     def counts(self, targets: Tensor, outputs: int) -> Tensor:

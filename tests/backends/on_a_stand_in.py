@@ -14,6 +14,7 @@ from torch import nn
 
 import ic_tool
 from ic_tool.backends.torch import devices
+from ic_tool.backends.torch.tail import Tail
 from tests import heads
 from tests.command import save_rows
 from tests.reference import ARCH, define_net, draw_labels, noted
@@ -170,3 +171,23 @@ def test_a_wide_fit_runs_its_products_on_the_device(ictool):
     assert calls.value == 0
     assert ictool(*job).metrics == pytest.approx(on_the_cpu, abs=1e-4)
     assert calls.value > 0
+
+
+def test_coarse_logits_need_no_grid_sample_and_are_replayed_without_tf32(ictool, monkeypatch):
+    network, x = nn.Conv2d(2, 3, 2, stride=2).requires_grad_(False), 6 * torch.randn(60, 2, 8, 8)
+    torch.jit.script(network).save("model.pt")
+    y = heads.draw_classes(nn.functional.interpolate(network(x), 8, mode="bilinear") / 2)
+    np.savez("rows.npz", x=x, y=y.int())
+    seen, run, cudnn = set(), Tail._run, torch.backends.cudnn
+
+    def watched(tail, output_of):
+        if tail.calls[0].input.device.type != "cpu":
+            seen.add(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
+        return run(tail, output_of)
+
+    monkeypatch.setattr(Tail, "_run", watched)
+    missing.value = b"aten::grid_sampler_2d"
+    for job in (("evaluate", "model.pt", *JOB), ("calibrate", "model.pt", *REFIT)):
+        on_device, on_cpu = (ictool(*job, "--device", each) for each in ("standin:0", "cpu"))
+        assert on_device.metrics == pytest.approx(on_cpu.metrics, abs=1e-4)
+    assert seen == {False}

@@ -129,7 +129,8 @@ def test_a_plain_file_that_is_not_d_and_b_is_refused(tensors, cause):
 
 
 def test_a_calibration_given_as_the_model_points_to_fold(ictool):
-    assert "ictool fold" in ictool("inspect", VERSION_1).refusal
+    assert "ictool fold" in ictool("evaluate", VERSION_1, "--data", "poker").refusal
+    assert "ictool fold" in ictool("inspect", VERSION_1).stdout
 
 
 def test_the_calibration_lies_beside_a_file_or_a_folder(tmp_path):

@@ -11,7 +11,7 @@ from sklearn.metrics import mean_pinball_loss
 
 from ic_tool.tasks.gaussian import GaussianLoss
 from ic_tool.tasks.quantiles import Pinball
-from tests.command import save_linear, save_rows
+from tests.command import save_identity, save_linear, save_rows
 from tests.reference import noted, warned
 
 JOB = "model.pt", "--data", "rows.npz"
@@ -177,3 +177,12 @@ def test_a_model_of_the_logarithm_is_named_and_then_scored_in_its_own_units(icto
 
     save_rows("rows.npz", x, price.index_fill(0, torch.tensor(5), 0))
     assert "row 5: the target 0 has no log" in ictool("calibrate", "model.pt", "--data", "spec.yaml").refusal
+
+
+@pytest.mark.parametrize("mode", ["auto", "O", "linear"])
+def test_a_gaussian_whose_means_are_exact_is_calibrated(ictool, mode):
+    x = torch.randn(400, 2)
+    save_rows("val.npz", x, x[:, 0])
+    job = "calibrate", save_identity("model.pt", 2), "--data", "val.npz", "--loss", "gaussian", "--mode", mode
+    assert ictool(*job, "--json", "--accept", "retraining").metrics["rmse"] < 1e-5
+    assert torch.jit.load("model.calibrated.pt")(x).isfinite().all()

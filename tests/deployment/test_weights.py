@@ -124,7 +124,7 @@ def test_a_column_of_weights_that_is_not_named_gets_a_warning_with_the_flag(icto
     x, y = save(Task.MULTICLASS, np.ones(200))
     np.savez("rows.npz", x=x, y=y, sample_weight=np.ones(200))
 
-    assert "--sample-weight sample_weight" in warned(ictool("evaluate", "model.pt", "--data", "rows.npz", "--json"))
+    assert "Name it with --sample-weight" in warned(ictool("evaluate", "model.pt", "--data", "rows.npz", "--json"))
 
 
 def test_training_follows_the_weights_and_holds_out_whole_groups(ictool):

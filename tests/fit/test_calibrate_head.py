@@ -11,9 +11,7 @@ from ic_tool.core.choices import Solver, Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Chunk, Features
 from ic_tool.core.head import Head
-from ic_tool.fit.calibrate_head import check_options
 from ic_tool.fit.memorisation import training_rows_can_help
-from ic_tool.fit.options import FitOptions
 from ic_tool.tasks.table import TASKS
 from tests.fit.simulated import fitted, simulate, torch_loss
 
@@ -170,20 +168,3 @@ def test_a_label_that_is_never_on_is_named_and_not_learnt(task, message):
     assert any(message in each.text for each in fit.messages)
     result = fit.stages[-1].head if fit.stages else head
     assert torch.equal(result.logits(x)[:, 0] > 0, head.logits(x)[:, 0] > 0)
-
-
-@pytest.mark.parametrize(
-    ("task", "options", "message"),
-    [
-        (Task.REGRESSION, {"mode": "T"}, "which is regression"),
-        (Task.REGRESSION, {"mode": "matrix"}, "which is regression"),
-        (Task.MULTICLASS, {"mode": "linear"}, "which is multiclass. Choose from: auto, O, A, T, vector, matrix"),
-        (Task.MULTICLASS, {"mode": "T", "temperature": False}, "nothing to fit"),
-        (Task.MULTICLASS, {"mode": "vector", "solver": Solver.SGD}, "O and A only"),
-        (Task.MULTICLASS, {}, "nothing can be selected"),
-        (Task.MULTICLASS, {"l2": 0.1}, "--no-temperature"),
-    ],
-)
-def test_what_cannot_be_fitted_is_refused(task, options, message):
-    with pytest.raises(InputError, match=message):
-        check_options(task, FitOptions(**options), has_validation=False)

@@ -178,3 +178,21 @@ def test_sgd_that_overshoots_says_so(ictool):
     command = ("calibrate", save_linear("model.pt", weight), "--data", rows, "--solver", "sgd", "--dry-run", "--json")
     assert any("learning rate of 1000 is too high" in each for each in ictool(*command, "--lr", 1000).stopped["notes"])
     assert not any("learning rate" in each for each in ictool(*command).json["notes"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--task regression --mode T", "which is regression"),
+        ("--task regression --mode matrix", "which is regression"),
+        ("--mode linear", "which is binary. Choose from: auto, O, A, T, vector, matrix"),
+        ("--mode T --no-temperature", "nothing to fit"),
+        ("--mode vector --solver sgd", "O and A only"),
+        ("", "nothing can be selected"),
+        ("--l2 0.1", "--no-temperature"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused(ictool, flags, message):
+    save_rows("rows.npz", torch.randn(40, 1), torch.arange(40) % 2)
+    Path("spec.yaml").write_text("train: rows.npz" + "\ntask: binary" * ("--task" not in flags))
+    assert message in ictool("calibrate", save_identity("model.pt", 1), "--data", "spec.yaml", *flags.split()).refusal

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 import ic_tool
 from benchmarks.positions import four_images
+from ic_tool.matching import positions
 from ic_tool.matching.sampling import sample_positions
 from tests import heads
 from tests.command import torchrun
@@ -139,7 +140,7 @@ def test_auto_keeps_a_rare_class_that_a_lower_loss_would_drop(ictool):
     auto, asked = ictool(*job).json, ictool(*job, "--mode", "vector").stopped
 
     assert auto["results"][-1]["metrics"]["dice"] >= auto["results"][0]["metrics"]["dice"] - 0.005
-    assert "lowers mIoU or Dice" in [each["verdict"] for each in auto["candidates"]]
+    assert "lowered mIoU or Dice" in auto["reason"]
     assert "worse than the original" in " ".join(asked["warnings"])
 
 
@@ -202,3 +203,65 @@ def test_no_batch_waits_for_the_garbage_collector():
         gc.garbage.clear()
 
     assert not maps
+
+
+@pytest.mark.parametrize("side", [33, 32])
+@pytest.mark.parametrize("aligned", [True, False])
+def test_the_way_that_production_enlarges_coarse_logits_is_found_and_recorded(ictool, side, aligned):
+    network, x = nn.Conv2d(2, 3, 3, stride=8, padding=1).requires_grad_(False), 12 * torch.randn(80, 2, side, side)
+    torch.jit.script(network).save("model.pt")
+
+    def loss(network, aligned, y=None):
+        logits = F.interpolate(network(x).detach(), side, mode="bilinear", align_corners=aligned)
+        return logits if y is None else pytest.approx(F.cross_entropy(logits[40:], y[40:]).item(), rel=1e-4)
+
+    y = heads.draw_classes(loss(network, aligned) / 2)
+    np.savez("val.npz", x=x[:40], y=y[:40])
+    np.savez("test.npz", x=x[40:], y=y[40:])
+    Path("spec.yaml").write_text("validation: val.npz\ntest: test.npz")
+
+    found = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--json")
+    assert f"align_corners={aligned}" in noted(found)
+    assert found.metrics["nll"] == loss(torch.jit.load("model.calibrated.pt"), aligned, y)
+    again = ictool("evaluate", "model.calibrated.pt", "--data", "test.npz", "--json")
+    assert again.metrics["nll"] == pytest.approx(found.metrics["nll"], rel=1e-5)
+    stated = ictool("evaluate", "model.pt", "--data", "test.npz", "--json", "--align-corners", not aligned)
+    assert stated.metrics["nll"] == loss(network, not aligned, y)
+
+
+def test_the_sample_that_a_fit_sees_is_cached(ictool, monkeypatch):
+    _, x, y = segmenter(rows=60)
+    np.savez("rows.npz", x=x, y=y)
+    job, drawn, sample = ("calibrate", *JOB, "--dry-run", "--batch-size", 2), [], positions.sample_positions
+    monkeypatch.setattr(positions, "sample_positions", lambda *each: drawn.append(1) or sample(*each))
+
+    cold, runs = ictool(*job).metrics, len(drawn)
+    assert (ictool(*job).metrics, len(drawn) - runs) == (cold, 2)
+    np.savez("rows.npz", x=x, y=y.roll(1, 2).where(torch.rand(y.shape) < 0.05, y))
+    assert ictool(*job).metrics == ictool(*job, "--no-cache").metrics != cold
+
+
+def test_frames_of_one_scene_get_no_refit_that_could_learn_it(ictool):
+    network, x, _ = segmenter(rows=80)
+    x = x + torch.randn(80, 2, 1, 1).cumsum(0) / 3
+    np.savez("rows.npz", x=x, y=heads.draw_classes(network(x) / 2))
+    Path("spec.yaml").write_text("validation: rows.npz")
+    found = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--json", "--fit-split", "all").json
+    verdicts = {each["name"]: each["verdict"] for each in found["candidates"]}
+    assert "neighbouring rows are so alike" in verdicts["IC-O"]
+    assert "not tried" not in verdicts["vector"]
+
+
+def test_depths_are_calibrated_where_they_are_known(ictool):
+    network, x = nn.Conv2d(2, 1, 1).requires_grad_(False), torch.randn(40, 2, 16, 12)
+    network.bias += 5
+    torch.jit.script(network).save("model.pt")
+    depth = 1.1 * network(x)[:, 0] - 0.4 + torch.randn(40, 16, 12) / 10
+    np.savez("rows.npz", x=x, y=depth.where(known := torch.rand(depth.shape) < 0.8, 0))
+    found = ictool(
+        "calibrate", *JOB, "--ignore", 0, "--fit-split", "all", "--predictions", "out.csv", "--report", "r.html"
+    )
+    errors = (torch.jit.load("model.calibrated.pt")(x)[:, 0].detach() - depth)[known]
+    assert (found.json["task"], found.json["positions"]) == ("regression", known.sum())
+    assert found.metrics["rmse"] == pytest.approx(errors.square().mean().sqrt().item(), rel=1e-4)
+    assert found.metrics["rmse"] < 0.105

@@ -60,17 +60,21 @@ def run(ictool, folder, command, *flags):
     ).json
 
 
+def near(found, expected, tolerance):
+    return np.array(found, dtype=float) == pytest.approx(np.array(expected, dtype=float), nan_ok=True, **tolerance)
+
+
 def assert_same(found, expected, rough=()):
     parts = [(found, expected), *zip(found["slices"], expected["slices"], strict=True)]
     for own, other in (pair for one, two in parts for pair in zip(one["results"], two["results"], strict=True)):
         for name in other["metrics"].keys() & own["metrics"].keys():
             tolerance = {"abs": 0.03} if name in rough else {"abs": 2e-6, "rel": 1e-5}
-            assert [own["metrics"][name]] == pytest.approx([other["metrics"][name]], **tolerance), name
+            assert near(own["metrics"][name], other["metrics"][name], tolerance), name
             tolerance = {"abs": 0.004} if rough and "ece" in name and name not in rough else tolerance
-            assert own["intervals"].get(name, 0) == pytest.approx(other["intervals"].get(name, 0), **tolerance), name
+            assert near(own["intervals"].get(name), other["intervals"].get(name), tolerance), name
             if own["comparison"] and name in own["intervals"]:
                 changes = (each["comparison"]["intervals"][name] for each in (own, other))
-                assert next(changes) == pytest.approx(next(changes), **tolerance), name
+                assert near(*changes, tolerance), name
         assert (own["comparison"] or {}).get("decisions") == (other["comparison"] or {}).get("decisions")
         assert own["threshold"] == pytest.approx(other["threshold"])
     assert (

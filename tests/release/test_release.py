@@ -21,6 +21,8 @@ def assert_same_figures(new, old, tolerance=1e-5):
     now, then = (dict(each["results"][-1]["metrics"]) for each in (new, old))
     if "base_rate" in now:
         then = {name: value for name, value in then.items() if name not in REDEFINED} | {"top_label_ece": then["ece"]}
+    if new["positions"]:  # these were taken from a histogram, and are exact now
+        then = {name: value for name, value in then.items() if name not in ("equal_mass_ece", "smooth_ece")}
     assert {name: now[name] for name in then} == pytest.approx(then, abs=tolerance)
 
 

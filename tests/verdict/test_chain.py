@@ -7,8 +7,8 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tests.command import save_rows
-from tests.reference import noted
+from tests.command import save_identity, save_rows
+from tests.reference import draw_labels, noted
 from tests.verdict.jobs import frauds, save_fraud_model
 
 PROBE = torch.randn(5000, 4, generator=torch.Generator().manual_seed(1))
@@ -89,3 +89,13 @@ def test_a_threshold_moves_with_a_temperature_and_is_a_doubt_where_it_cannot(ict
     save_file({"d": torch.tensor([1.0, 2, 3, 4])}, "d.safetensors")
     assert ictool("fold", "twice.pt", "d.safetensors", "-o", "new.pt", "--json").stopped["doubts"] == ["settings"]
     assert not Path("new.pt").exists()
+
+
+def test_a_map_that_is_part_of_one_that_was_folded_in_is_refused(ictool):
+    x = 3 * torch.randn(3000, 3)
+    job = "calibrate", "--scores", "logits", "--data", "val.npz", "--prior", "rows", "--fit-split", "all"
+    save_rows("val.npz", x, draw_labels(x / 2 + torch.tensor([0.5, 0, 0])))
+    assert ictool(*job, "--mode", "T", "-o", "first.ictool").status == 0
+    assert ictool(*job, "first.ictool", "--mode", "vector", "-o", "second.ictool").status == 0
+    assert ictool("fold", save_identity("m.pt", 3), "second.ictool", "-o", "new.pt").status == 0
+    assert "folded in already" in ictool("fold", "new.pt", "first.ictool").refusal

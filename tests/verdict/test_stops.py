@@ -252,3 +252,40 @@ def test_weights_that_production_applies_after_forward_are_a_doubt(ictool, extra
         len(doubts),
         not doubts,
     )
+
+
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_labels_that_slip_in_a_part_of_the_file_stop_the_run(ictool, is_regression):
+    x = 3 * torch.randn(1500, 3)
+    y = x + torch.randn(1500, 3) if is_regression else draw_labels(x)
+    save_rows("val.npz", x, torch.cat([y[:1000], y[1001:], y[:1]]))
+    found = ictool("calibrate", save_identity("model.pt", 3), "--data", "val.npz", "--json").stopped
+    assert "fit the previous row's label" in " ".join(found["warnings"])
+
+
+def test_a_forecast_that_lags_has_no_slipped_labels(ictool):
+    y = torch.randn(1501, 1).cumsum(0)
+    save_rows("val.npz", y[:-1], y[1:])
+    assert ictool("evaluate", save_identity("model.pt", 1), "--data", "val.npz", "--json").json["doubts"] == []
+
+
+def test_of_several_columns_that_repeat_the_group_is_the_one_whose_rows_share_their_label(ictool):
+    logits, patient = torch.randn(100, 3).repeat_interleave(20, 0), np.arange(2000) // 20
+    ids = patient.astype(str)
+    ids[7] = ""
+    y = draw_labels(logits[::20]).repeat_interleave(20)
+    np.savez("val.npz", x=logits + torch.randn(2000, 3) / 9, y=y, visit=np.arange(2000) % 20, patient_id=ids)
+    assert '"patient_id" repeats' in noted(ictool("evaluate", save_identity("m.pt", 3), "--data", "val.npz", "--json"))
+
+
+def test_an_accurate_model_that_favours_some_of_many_classes_is_not_asked_about_shares(ictool):
+    logits = 9 * torch.randn(3000, 10)
+    save_rows("val.npz", logits + torch.linspace(-1.2, 1.2, 10), draw_labels(logits))
+    assert ictool("calibrate", save_identity("m.pt", 10), "--data", "val.npz", "--json").json["verdict"] == "improved"
+
+
+def test_a_word_that_only_starts_like_a_splits_name_says_nothing(ictool):
+    x = 2 * torch.randn(3000, 3)
+    for name, status in (("devices.npz", 1), ("devset.npz", 0)):
+        save_rows(name, x, draw_labels(2 * x))
+        assert ictool("calibrate", save_identity("m.pt", 3), "--data", name, "--dry-run").status == status

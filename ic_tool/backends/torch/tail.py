@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.batches import count_rows
+from ic_tool.backends.torch.devices import full_precision
 from ic_tool.backends.torch.interception import is_plain, map_tensors, operation_name, tensors_in
 from ic_tool.backends.torch.internals import Interception, Operation, full_name
 from ic_tool.backends.torch.layers import Layer, takes_transpose
@@ -77,6 +78,10 @@ class Tail:
     @torch.inference_mode()
     def run(self, output_of: Callable[[Step], Tensor] | None = None) -> Tensor:
         """The logits, (rows, outputs, *positions), had each call of a last layer given that output."""
+        with full_precision(self.calls[0].input.device):
+            return self._run(output_of)
+
+    def _run(self, output_of: Callable[[Step], Tensor] | None) -> Tensor:
         made: dict[int, list[Tensor]] = {}
         for index, step in self.steps.items():
             arguments = list(_filled(step.arguments, made))
