@@ -24,7 +24,7 @@ from ic_tool.core.messages import Doubt, doubt, note
 from ic_tool.core.user_code import import_extra
 from ic_tool.integrations.image_processor import equivalent_preprocessing
 
-_TASKS = {
+TASKS = {
     "single_label_classification": Task.MULTICLASS,
     "multi_label_classification": Task.MULTILABEL,
     "regression": Task.REGRESSION,
@@ -110,7 +110,7 @@ def as_model(
     settings = module.config
     labels = tuple(str(label) for _, label in sorted(settings.id2label.items()))
     is_named = labels != tuple(f"LABEL_{index}" for index in range(len(labels))) and len(labels) > 1
-    task = _TASKS.get(settings.problem_type)
+    task = TASKS.get(settings.problem_type)
     described = json.dumps(settings.to_diff_dict(), sort_keys=True, default=str)
     return Model(
         checkpoint,
