@@ -37,7 +37,7 @@ class Checkpoint:
     training: TrainingRecord | None = None
 
     data_files: tuple[Path, ...] = ()  # beside a file, which holds its weights there. A copy has one: `data_path`
-    files: tuple[Path, ...] = ()  # of a folder: those that are the model's
+    files: Mapping[Path, Path] = field(default_factory=dict)  # of a folder: the model's, by their places in a copy
 
     @property
     def name(self) -> str:
@@ -51,6 +51,12 @@ class Checkpoint:
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: tensor.shape for name, tensor in self.stored.items()}
+
+    @property
+    def weight_files(self) -> tuple[Path, ...]:
+        """All that hold its weights."""
+        tensors = (tensor for each in (self.stored, *self.duplicates) for tensor in each.values())
+        return tuple(dict.fromkeys(tensor.region.file.path for tensor in tensors)) if self.files else (self.path,)
 
     def renamed(self, names: Mapping[str, str]) -> "Checkpoint":
         """With the tensors in `names` under their new names, and the rest set aside."""
@@ -89,8 +95,8 @@ class Checkpoint:
         if destination.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{self.path}: the output would be written into the input. Name another with -o.")
         # Links are followed, never copied: in a hub's cache every file is one, and a write would go through it.
-        for file in self.files or (self.path,):
-            (copy := destination / file.relative_to(self.path)).parent.mkdir(parents=True, exist_ok=True)
+        for place, file in (self.files or {Path(): self.path}).items():
+            (copy := destination / place).parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)
             shutil.copyfile(file, copy)
         for tensors in (self.stored, *self.duplicates):

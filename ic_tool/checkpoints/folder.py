@@ -11,6 +11,8 @@ import torch
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.folder_files import described_by
+from ic_tool.checkpoints.onnx_file import OnnxCheckpoint
+from ic_tool.checkpoints.onnx_folder import as_folder, onnx_file_in
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.errors import InputError, listing
 
@@ -38,6 +40,8 @@ def open_folder(path: Path, open_file: Callable[[Path], Checkpoint]) -> Checkpoi
     ):
         stored = dict(open_file(path / own[0]).stored)
         return _with_files(Checkpoint(path, f"PEFT adapter ({own[0]})", stored, holds="adapter"))
+    if not present and (file := onnx_file_in(path)) and isinstance(exported := open_file(file), OnnxCheckpoint):
+        return as_folder(exported, path)
     if not present:
         raise InputError(f"{path}: is a folder with no model.safetensors or pytorch_model.bin. {_remedy(path)}")
     if (path / ADAPTER).exists():
@@ -57,7 +61,7 @@ def _with_files(checkpoint: Checkpoint) -> Checkpoint:
     weights = dict.fromkeys(tensor.region.file.path for tensors in copies for tensor in tensors.values())
     indexes = {each.name for each in checkpoint.path.glob("*.index.json") if _lists(each, weights)}
     described = [each for each in described_by(checkpoint.path) if ".index." not in each.name or each.name in indexes]
-    return replace(checkpoint, files=(*described, *weights))
+    return replace(checkpoint, files={each.relative_to(checkpoint.path): each for each in (*described, *weights)})
 
 
 def _lists(index: Path, weights: Collection[Path]) -> bool:

@@ -3,7 +3,9 @@
 from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
+from ic_tool.checkpoints import onnx_file
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.folder import open_folder
@@ -26,15 +28,27 @@ def open_checkpoint(path: Path, *, trust: bool = False, weights: str | None = No
     return _open_file(path, trust, weights)
 
 
+def weight_files(path: Path, weights: str | None = None) -> tuple[Path, ...]:
+    """Those of a model that has been opened before. Of single files, only ONNX keeps weights in others."""
+    if not path.is_dir():
+        with reading(path) as file:
+            if _format_of(file.read(512)) is not onnx_file:
+                return (path,)
+    return open_checkpoint(path, trust=True, weights=weights).weight_files
+
+
 def _open_file(path: Path, trust: bool, weights: str | None) -> Checkpoint:
     with reading(path) as file:
-        start = file.read(512)
-        for module in (import_module(f"{__package__}.{name}") for name in _FORMATS):
-            if module.recognises(start):
-                checkpoint: Checkpoint = module.open_file(path, file, trust, weights)
-                _refuse_disguise(checkpoint)
-                return checkpoint
-        raise unknown_file(path, start, _EXPECTED)
+        if (module := _format_of(start := file.read(512))) is None:
+            raise unknown_file(path, start, _EXPECTED)
+        checkpoint: Checkpoint = module.open_file(path, file, trust, weights)
+        _refuse_disguise(checkpoint)
+        return checkpoint
+
+
+def _format_of(start: bytes) -> ModuleType | None:
+    modules = (import_module(f"{__package__}.{name}") for name in _FORMATS)
+    return next((module for module in modules if module.recognises(start)), None)
 
 
 def _refuse_disguise(checkpoint: Checkpoint) -> None:

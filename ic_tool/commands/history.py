@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -21,7 +22,9 @@ def calibration_of(checkpoint: Checkpoint, head: str | None, messages: Messages)
     path = calibration_path(checkpoint.path)
     if path.exists() and (found := _record_of(checkpoint, read_calibration(path))):
         return found.for_head(head)
-    for other in sorted(set(path.parent.glob("*.ictool")) - {path}):
+    # A file in a folder that was calibrated as a whole has its record beside that folder.
+    above = [calibration_path(each) for each in checkpoint.path.absolute().parents[:2] if each.name]
+    for other in [*sorted(set(path.parent.glob("*.ictool")) - {path}), *filter(Path.exists, above)]:
         with suppress(InputError):  # it may be any model's
             found = _record_of(checkpoint, read_calibration(other))
             # A head that nothing changed may be that of the original, or of any model that was made from it.

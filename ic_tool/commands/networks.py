@@ -14,9 +14,17 @@ from ic_tool.commands.destinations import model_destinations, side_files
 from ic_tool.commands.history import calibration_of, holds
 from ic_tool.commands.prepare import network_of, prepare
 from ic_tool.commands.run import Run
-from ic_tool.commands.write_model import head_changes, model_outputs, note_files_left_out, other_files, verify_behaviour
+from ic_tool.commands.unlike_rows import unlike_rows
+from ic_tool.commands.write_model import (
+    head_changes,
+    model_outputs,
+    note_files_left_out,
+    note_lone_graph,
+    other_files,
+    verify_behaviour,
+)
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
@@ -63,8 +71,9 @@ class Networks:
             )
         if self._paths:
             destinations = model_destinations(self._paths, output, force, side_files(run.settings))
-            for model in self._models:
+            for model, destination in zip(self._models, destinations, strict=True):
                 note_files_left_out(model.checkpoint, run.messages)
+                note_lone_graph(model, destination, run.messages)
             return destinations
         names = [Path(f"{name}.pt") for name in self.names]
         return model_destinations(names, output, force, side_files(run.settings)) if output else []
@@ -72,10 +81,14 @@ class Networks:
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
         predictors = prepare(run, self._models, self.calibrations, rows, spare, fitting)
         for network in (network_of(each.capturer) for each in predictors):
+            run.messages.add(*network.model.messages)  # with those that running it has added
+            _note_unused_classes(network, run.messages)
             if fitting and not network.readout.layers:
+                need = "ictool needs a last Linear layer or convolution with floating-point weights of its own. "
+                has_remedy = ". " in str(network.limit)
                 raise InputError(
-                    f"{network.name}: cannot be calibrated, since {network.limit}. ictool needs a last Linear "
-                    "layer or convolution with floating-point weights of its own. `ictool evaluate` still measures it."
+                    f"{network.name}: cannot be calibrated, since {network.limit}. {need * (not has_remedy)}"
+                    "`ictool evaluate` still measures it."
                 )
         return predictors
 
@@ -86,9 +99,8 @@ class Networks:
 
         def verify(draft: Path) -> None:
             if self._paths:  # a module's state dict is that of its copy, which has been verified
-                verify_behaviour(
-                    network, changes, inputs, load_model(draft, self._options.for_a_copy_of(network.model))
-                )
+                written = load_model(draft, self._options.for_a_copy_of(network.model))
+                verify_behaviour(network, changes, inputs, written, unlike_rows(rows, predictor.capturer.preprocessing))
 
         return model_outputs(network.model.checkpoint, changes, record, destination, verify, force)
 
@@ -102,6 +114,15 @@ class Networks:
         network.model.on(CPU)  # to make room for the copy
         _RECORDS[module := weights.changed(changes)] = record
         return module
+
+
+def _note_unused_classes(network: Network, messages: Messages) -> None:
+    """The config.json beside an ONNX file may be another model's."""
+    if (classes := network.model.classes) and len(classes) != max(network.head.outputs, 2):
+        messages.note(
+            f"{network.name}: gives {network.head.outputs:,} scores, so the {len(classes):,} class names that come "
+            f"with it ({listing(classes, 4)}) are not used."
+        )
 
 
 def _with_head(

@@ -1,7 +1,8 @@
 """Calibrated models as outputs: each draft is loaded again and checked before it takes the final name."""
 
 import gc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.batches import close
+from ic_tool.backends.onnx.module import OnnxModule
+from ic_tool.backends.onnx.reference import is_reference_of, untouched, why_it_differs
 from ic_tool.backends.torch.activations import activate
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.backends.torch.model import Model
@@ -16,10 +19,14 @@ from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.readouts import refuse_overflow
 from ic_tool.checkpoints.calibration_file import calibration_path, write_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint, data_path
+from ic_tool.checkpoints.folder_files import is_description
+from ic_tool.checkpoints.formats import weight_files
+from ic_tool.checkpoints.onnx_file import OnnxCheckpoint
+from ic_tool.checkpoints.onnx_folder import descriptions_of, homes_of
 from ic_tool.commands.destinations import check_new
 from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.drafts import Draft
-from ic_tool.core.errors import listing
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.messages import Messages
 from ic_tool.core.paths import found_again
@@ -46,19 +53,19 @@ def model_outputs(
 
     record = partial(write_calibration, calibration) if calibration else None
     beside = []
-    if checkpoint.data_files:
+    if checkpoint.data_files and not checkpoint.files:
         check_new(data := data_path(destination), checkpoint.data_files, force)
         beside.append(Output(data, partial(take_from_the_draft, data.name), force, checkpoint.data_files))
     holds_only_reports = destination.is_dir() and not calibration_path(destination).exists()
-    weights = {tensor.region.file.path for tensor in checkpoint.stored.values()} if checkpoint.files else ()
+    above = homes_of(checkpoint.file)[1:] if isinstance(checkpoint, OnnxCheckpoint) and checkpoint.files else ()
     return [
-        Output(calibration_path(destination), record, force, [checkpoint.path, *weights]),
+        Output(calibration_path(destination), record, force, [checkpoint.path, *checkpoint.weight_files]),
         *beside,
         Output(
             destination,
             write,
             force or holds_only_reports,
-            [checkpoint.path],
+            [checkpoint.path, *above],
         ),
     ]
 
@@ -67,14 +74,42 @@ def other_files(model: Model) -> list[Path]:
     """That a model is read from, beside its own path."""
     code = (model.training.architecture if model.training else "").rpartition(":")[0]
     named = [found_again(code, model.checkpoint.path)] if code.endswith(".py") else []
-    return [*model.checkpoint.data_files, calibration_path(model.checkpoint.path), *named, *filter(None, [model.base])]
+    if isinstance(checkpoint := model.checkpoint, OnnxCheckpoint):
+        # No loader of ours reads a list of labels, and a report may well have such a name.
+        read = (each for each in descriptions_of(checkpoint.file) if not each.name.startswith(("label", "class")))
+        named += [*checkpoint.weight_files, *(each for each in read if is_description(each.name))]
+    return [calibration_path(checkpoint.path), *named, *filter(None, [model.base])]
+
+
+def hashed_files(inputs: Sequence[Path], outputs: Sequence[Output], weights: str | None) -> dict[Path, Path]:
+    """The files that hold the weights of the models read and drafted: where each is now, by its final name."""
+    files = {each: each for path in inputs for each in weight_files(path, weights)}
+    for destination in (each.destination for each in outputs):
+        if (draft := Draft(destination).path).is_dir():
+            files |= {destination / each.relative_to(draft): each for each in weight_files(draft, weights)}
+        elif all(destination != calibration_path(each.destination) for each in outputs):
+            files[destination] = draft  # a data file is an output of its own
+    return files
 
 
 def note_files_left_out(checkpoint: Checkpoint, messages: Messages) -> None:
-    if checkpoint.files:
-        kept = {file.relative_to(checkpoint.path).parts[0] for file in checkpoint.files}
-        if others := sorted({each.name for each in checkpoint.path.iterdir()} - kept - {".git", ".cache"}):
-            messages.note(f"{checkpoint.name}: the output holds only the model's own files, and not {listing(others)}.")
+    kept = {*checkpoint.files, *(folder for place in checkpoint.files for folder in place.parents)}
+    beside = (
+        each for folder in kept if (checkpoint.path / folder).is_dir() for each in (checkpoint.path / folder).iterdir()
+    )
+    others = {each.relative_to(checkpoint.path) for each in beside} - kept - {Path(".git"), Path(".cache")}
+    if names := sorted(each.as_posix() for each in others):
+        messages.note(f"{checkpoint.name}: the output holds only the model's own files, and not {listing(names)}.")
+
+
+def note_lone_graph(model: Model, destination: Path, messages: Messages) -> None:
+    checkpoint = model.checkpoint
+    is_described = isinstance(checkpoint, OnnxCheckpoint) and model.architecture and not checkpoint.files
+    if is_described and destination.parent.resolve() != checkpoint.path.parent.resolve():
+        messages.note(
+            f"{destination}: holds only the graph, and not its class names or preprocessing. Put it in the place of "
+            f"{checkpoint.path}, or name the model's folder to get a whole one."
+        )
 
 
 def head_changes(
@@ -94,9 +129,21 @@ def verify_tensors(written: Checkpoint, changes: Mapping[str, Tensor]) -> None:
             raise RuntimeError(f"{name} did not read back as it was written, so nothing was kept")
 
 
-def verify_behaviour(network: Network, changes: Mapping[str, Tensor], inputs: Inputs, written: Model) -> None:
-    """The written model's own outputs must be those that the new head gives on the old model's features."""
+def verify_behaviour(
+    network: Network, changes: Mapping[str, Tensor], inputs: Inputs, written: Model, others: Iterable[Inputs] = ()
+) -> None:
+    """The written model's own outputs must be those that the new head gives on the old model's features.
+
+    An ONNX file is run by onnxruntime alone, and on the `others` too.
+    """
     verify_tensors(written.checkpoint, changes)
-    actual = network.outputs_of(written, inputs)
-    if not close(actual, activate(network.logits_with(changes, inputs), network.activation)):
+    if isinstance(module := network.model.module, OnnxModule):
+        reference = replace(
+            untouched(written), fixed_batch=network.model.fixed_batch, signature=network.model.signature
+        )
+        if not is_reference_of(network, changes, reference, inputs, others):
+            raise InputError(f"{network.name}: nothing was written, since with the new head {why_it_differs(module)}.")
+    elif not close(
+        network.outputs_of(written, inputs), activate(network.logits_with(changes, inputs), network.activation)
+    ):
         raise RuntimeError("the written model does not give the outputs of its new head, so nothing was kept")

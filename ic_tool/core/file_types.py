@@ -15,6 +15,7 @@ _STARTS = {
     rb"PAR1\x15": "a Parquet file. As data, its name must end in .parquet.",
     rb"\x93NUMPY": "a NumPy array. Rows go after --data, as an .npz file.",
     rb"\x89HDF": f"an HDF5 file, as Keras writes. {_CONVERT}",
+    rb"(?s).{4}ORTM": "in onnxruntime's own format, .ort. Give the .onnx file that it was converted from.",
     rb"GGUF": f"a GGUF file. {_CONVERT}",
     rb"(?s)\x08.\x12\x07pytorch": "an ONNX model. Give it as MODEL.",
     rb"\0+\Z": "filled with zeros, as an interrupted download leaves it. Copy or download it again.",

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import torch
 
 from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
+from ic_tool.backends.onnx.reference import held_to_reference
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
 from ic_tool.backends.torch.outputs import Request
@@ -24,7 +25,7 @@ class UnknownInputError(InputError):
 def study_without_data(model: Model, shape: tuple[int, ...] | None, head: str | None) -> tuple[Network, Inputs]:
     for inputs in _guesses(model, shape):
         try:
-            return study(model, inputs, torch.device("cpu"), Request(head)), inputs
+            return held_to_reference(study, model, inputs, torch.device("cpu"), Request(head)), inputs
         except InputMismatchError:
             if shape:
                 raise

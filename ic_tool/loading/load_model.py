@@ -42,7 +42,7 @@ def load_model(path: Path, options: ModelOptions) -> Model:
     if checkpoint.holds == "exported":
         return load_exported(checkpoint)
     if isinstance(checkpoint, OnnxCheckpoint):
-        return load_onnx(checkpoint)
+        return load_onnx(checkpoint, options.trust)
     if checkpoint.holds == "adapter":
         return load_adapter(checkpoint, dict(options.arch_arguments), options.trust)
     model = _as_pickled(checkpoint, options) or _as_configured(checkpoint, options)

@@ -1,115 +1,91 @@
-"""onnxruntime runs the whole graph. torch repeats the nodes from the last layers on, so that the head is found, proved
-and refitted as any other is. What torch makes of them is checked against onnxruntime's own outputs.
+"""An ONNX model as a torch module.
+
+onnxruntime runs the whole graph. torch repeats the nodes from the last layers on, so that the head is found, proved
+and refitted as any other is. `reference.py` holds the result to that of the untouched file.
 """
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from ic_tool.backends.batches import close
-from ic_tool.backends.onnx.operators import LAYERS, OPERATORS, UNARY, Node
-from ic_tool.backends.onnx.session import Session, inputs_of
+from ic_tool.backends.onnx.operators import OPERATORS, Node
+from ic_tool.backends.onnx.origins import describe
+from ic_tool.backends.onnx.plan import Plan
+from ic_tool.backends.onnx.scores import scores_of
+from ic_tool.backends.onnx.session import Session, Tap, inputs_of
+from ic_tool.backends.torch.foreign import marked
 from ic_tool.checkpoints.onnx_file import OnnxCheckpoint
+from ic_tool.checkpoints.onnx_graph import attributes_of
 
-_SHAPE = "ictool.shape."
-_MOST_STEPS = 64  # from an output back to a layer
-_FLOATS = (1, 10, 11)
+_SEGMENTS = "token_type_ids"
 
 
 class OnnxModule(nn.Module):
-    def __init__(self, checkpoint: OnnxCheckpoint) -> None:
-        from onnx.helper import get_attribute_value, make_node
-
+    def __init__(self, checkpoint: OnnxCheckpoint, limit: str | None = None) -> None:
+        """With a `limit`, which says why, torch repeats nothing and onnxruntime runs the untouched file."""
         super().__init__()
-        model, self._checkpoint = copy.deepcopy(checkpoint.model), checkpoint
-        self._makers = {node.output[0]: node for node in checkpoint.model.graph.node if node.output}
-        self._opset = next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 1)
-        self._outputs = [each.name for each in model.graph.output if each.type.tensor_type.elem_type in _FLOATS]
-        self._varying = _varying(model.graph)
-        self._steps: dict[str, Any] = {}  # in the order in which they run
-        self._fetched: list[str] = []
-        self.attributes: dict[str, str] = {}  # the buffer of each of the file's tensors that those use
-        self.stopped_at: set[str] = set()  # the operators that lie between an output and any layer
-        for name in self._outputs:
-            self._plan(name, _MOST_STEPS)
-        self._facts = {
-            name: {each.name: get_attribute_value(each) for each in node.attribute}
-            for name, node in self._steps.items()
+        graph, stored = checkpoint.graph, checkpoint.tensors
+        self.inputs, self.scores, self._opset = inputs_of(checkpoint), scores_of(checkpoint), graph.opset or 1
+        plan = Plan(graph, stored, self.scores)
+        self.steps = {} if limit else plan.steps
+        self.attributes = {name: f"tensor_{place}" for place, name in enumerate(plan.stored if self.steps else ())}
+        for name, buffer in self.attributes.items():
+            self.register_buffer(buffer, _as_tensor(stored[name].numpy()))
+        self._fetched = plan.fetched if self.steps else [each.source for each in self.scores]
+        self._foreign = {
+            name: describe(graph, name, stored, limit or _obstacle(plan, graph.upstream(name)))
+            for name in self._fetched
+            if name in graph.varying or not self.steps
         }
-        self._wanted = list(dict.fromkeys([*self._outputs, *self._fetched, *(_SHAPE + name for name in self._steps)]))
-        model.graph.node.extend(make_node("Shape", [name], [_SHAPE + name]) for name in self._steps)
-        for name in {*self._wanted} - {each.name for each in model.graph.output}:
-            model.graph.output.add(name=name)
-        self.session, self._is_checked = Session(model, checkpoint.path), False
+        self._upstream = {name: graph.upstream(name) - {name} for name in (*self._fetched, *self.steps)}
+        # Each after those that it depends on, so that a trace sees what feeds what.
+        self._order = sorted(self._upstream, key=lambda name: len(self._upstream[name]))
+        self._facts = {name: attributes_of(step.node) for name, step in self.steps.items()}
+        self._taps = [*map(Tap, self._fetched), *(Tap(name, only_shape=True) for name in self.steps)]
+        self._session = Session(checkpoint, self._taps if self.steps else ())
 
     def forward(self, *in_order: Tensor, **by_name: Tensor) -> Tensor | dict[str, Tensor]:
-        inputs = dict(zip((each.name for each in self.session.inputs), in_order, strict=False)) | by_name
-        found, first = self.session.run(self._wanted, inputs), next(iter(inputs.values()))
-        outputs = self._repeat(found, first)
-        if not self._is_checked:  # the first run is with the file's own weights
-            self._is_checked = True
-            for name, output in outputs.copy().items():
-                if not close(torch.tensor(found[name]), output) or found[name].shape != output.shape:
-                    self._stop_repeating(name)
-                    outputs = self._repeat(found, first)
-        return outputs[self._outputs[0]] if len(outputs) == 1 else outputs
+        given = dict(zip((each.name for each in self.inputs), in_order, strict=False)) | by_name
+        first = next(iter(given.values()))
+        feeds = {each.name: each.array(given[each.name]) for each in self.inputs if each.name in given}
+        for each in self.inputs:
+            if each.name == _SEGMENTS and each.name not in given:  # the signature says whether it may be left out
+                feeds[each.name] = each.array(torch.zeros_like(first))
+        outputs = (self._repeated if self.steps else self._returned)(feeds, list(given.values()))
+        if len(first) == 1 and next(iter(feeds.values())).ndim < first.ndim:  # it takes a row, and no batch
+            outputs = [each if each.shape[:1] == (1,) else each[None] for each in outputs]
+        names = [each.name for each in self.scores]
+        return outputs[0] if len(outputs) == 1 else dict(zip(names, outputs, strict=True))
 
-    def _repeat(self, found: Mapping[str, NDArray[Any]], first: Tensor) -> dict[str, Tensor]:
+    def _returned(self, feeds: Mapping[str, NDArray[Any]], given: Sequence[Tensor]) -> list[Tensor]:
+        found = self._session.run(list(dict.fromkeys(each.output for each in self.scores)), feeds)
+        return [
+            marked(_as_tensor(each.read(found[each.output])), self._foreign[each.source], given) for each in self.scores
+        ]
+
+    def _repeated(self, feeds: Mapping[str, NDArray[Any]], given: Sequence[Tensor]) -> list[Tensor]:
+        found = self._session.run(self._taps, feeds)
         values = {name: self.get_buffer(buffer) for name, buffer in self.attributes.items()}
-        for name in self._fetched:
-            own = _widened(torch.tensor(found[name]))
-            # Made from an input, so that a trace sees that it varies.
-            values[name] = first.new_empty(own.shape, dtype=own.dtype).copy_(own) if name in self._varying else own
-        for name, node in self._steps.items():
-            facts = Node(self._facts[name], tuple(found[_SHAPE + name].tolist()), self._opset)
-            values[name] = OPERATORS[node.op_type](facts, *(values[each] for each in _read_by(node)))
-        return {name: values[name] for name in self._outputs}
-
-    def _stop_repeating(self, name: str) -> None:
-        if self._steps[name].op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
-            raise ValueError(
-                f"ictool cannot repeat the operators before its {self._steps[name].op_type}. Export it without that"
-            )
-        del self._steps[name]
-        self._fetched.append(name)
-
-    def _plan(self, name: str, depth: int) -> None:
-        if name in (*self._steps, *self._fetched, *self.attributes):
-            return
-        node = self._makers.get(name)
-        if name in self._checkpoint.tensors:
-            self.attributes[name] = f"tensor_{len(self.attributes)}"
-            self.register_buffer(self.attributes[name], _widened(self._checkpoint.tensors[name]).clone())
-        elif node is None or not depth or node.op_type not in OPERATORS or node.domain not in ("", "ai.onnx"):
-            self._fetched.append(name)
-            self.stopped_at |= {node.op_type} if node else set()
-        else:
-            for place, each in enumerate(_read_by(node)):
-                is_features = place == 0 and node.op_type in LAYERS
-                if not is_features:
-                    self._plan(each, depth - 1)
-                elif each not in (*self._steps, *self._fetched):
-                    self._fetched.append(each)
-            self._steps[name] = node
+        for name in self._order:
+            if step := self.steps.get(name):
+                shape = tuple(found[Tap(name, only_shape=True)].tolist())
+                facts = Node(self._facts[name], shape, self._opset, list(step.node.output).index(name))
+                values[name] = OPERATORS[step.operator](facts, *map(values.get, step.inputs))
+            elif name in self._foreign:
+                sources = [*given, *(value for each, value in values.items() if each in self._upstream[name])]
+                values[name] = marked(_as_tensor(found[Tap(name)]), self._foreign[name], sources)
+            else:
+                values[name] = _as_tensor(found[Tap(name)])
+        return [values[each.source] for each in self.scores]
 
 
-def _varying(graph: Any) -> set[str]:
-    """The values that depend on the model's inputs, and not only on their shapes."""
-    varying = {each.name for each in inputs_of(graph)}
-    for node in graph.node:
-        has_branches = any(each.HasField("g") for each in node.attribute)
-        if has_branches or (node.op_type not in ("Shape", "Size") and not varying.isdisjoint(node.input)):
-            varying.update(node.output)
-    return varying
+def _obstacle(plan: Plan, names: set[str]) -> str | None:
+    return next((why for name, why in plan.obstacles.items() if name in names), None)
 
 
-def _read_by(node: Any) -> list[str]:
-    return [each for each in node.input[: 1 if node.op_type in UNARY else None] if each]
-
-
-def _widened(tensor: Tensor) -> Tensor:
+def _as_tensor(array: NDArray[Any]) -> Tensor:
+    tensor = torch.tensor(array)
     return tensor.float() if tensor.dtype == torch.float16 else tensor

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ic_tool.backends.torch.layers import foreign_in
 from ic_tool.backends.torch.operations import ACTIVATIONS, ARITHMETIC, MERGES, POOLS, REARRANGEMENTS, RESIZES
 from ic_tool.backends.torch.trace import Call, Value, upstream
 from ic_tool.core.choices import Activation
@@ -32,7 +33,7 @@ def find_activation(output: Value, by_class: Callable[[Tensor], Tensor]) -> tupl
         if call.name != "sigmoid" and output.tensor[0].numel() == 1:
             return Activation.SIGMOID, None  # one class's column of a softmax
         return ACTIVATIONS[call.name], logits
-    if mixed := _averaged_activation(output, by_class):
+    if mixed := _averaged_activation(output, by_class) or _foreign_activation(output, call, by_class):
         return mixed, None
     return Activation.NONE, output
 
@@ -48,21 +49,21 @@ def activate(logits: Tensor, activation: Activation) -> Tensor:
     return logits
 
 
-def logits_of(output: Tensor, activation: Activation) -> Tensor:
-    """Undo the activation, as far as the output's precision allows. In float64, on the CPU."""
+def logits_of(output: Tensor, activation: Activation, least: float | None = None) -> Tensor:
+    """Undo the activation, down to the `least` probability or else the output's precision. In float64, on the CPU."""
     precision = torch.finfo(output.dtype)
     values = output.cpu().double()
     if activation is Activation.SOFTMAX:
-        return values.clamp(min=precision.tiny).log()
+        return values.clamp(min=least or precision.tiny).log()
     if activation is Activation.SIGMOID:
-        return values.clamp(precision.tiny, 1 - precision.eps / 2).logit()
+        return values.clamp(least or precision.tiny, 1 - (least or precision.eps / 2)).logit()
     return values
 
 
-def sums_to_one(probabilities: Tensor) -> bool:
+def sums_to_one(probabilities: Tensor, tolerance: float = 0.02) -> bool:
     """Rows that are not finite are passed over: they are refused later, by name."""
     totals = probabilities.float().reshape(len(probabilities), -1).sum(1)
-    return not bool(((totals - 1).abs() > 0.02).any() or (probabilities < 0).any())
+    return not bool(((totals - 1).abs() > tolerance).any() or (probabilities < -1e-5).any())  # 1 - p may round below 0
 
 
 def _past_rearrangements(value: Value) -> Call | None:
@@ -82,3 +83,13 @@ def _averaged_activation(output: Value, by_class: Callable[[Tensor], Tensor]) ->
     if sources == {"sigmoid"} and is_mean and (output.tensor.is_meta or not (output.tensor > 1).any()):
         return Activation.SIGMOID
     return None
+
+
+def _foreign_activation(output: Value, last: Call, by_class: Callable[[Tensor], Tensor]) -> Activation | None:
+    """What the other runtime's graph says; else, as for a forest's votes, what the values show."""
+    if not foreign_in(output) or output.tensor.is_meta:
+        return None
+    values = by_class(output.tensor)
+    if last.foreign and (stated := last.foreign.activation) is not Activation.NONE:
+        return Activation.SIGMOID if stated is Activation.SOFTMAX and values.shape[1] == 1 else stated
+    return Activation.SOFTMAX if values.shape[1] > 1 and sums_to_one(values, 2e-3) else None

@@ -13,6 +13,7 @@ from ic_tool.backends.torch.layers import (
     Layer,
     NoHeadError,
     count_outputs,
+    foreign_in,
     is_layer,
     layer_of,
     stored_origin,
@@ -43,8 +44,9 @@ _MOST_POSITION_FEATURES = 2048
 
 
 def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, InterceptingTap | TailTap | None]:
+    foreign = foreign_in(probe.trace.outputs[probe.output])
     if logits is None:
-        reason = "its output is mixed or picked from probabilities, after its last layer"
+        reason = foreign.limit if foreign else "its output is mixed or picked from probabilities, after its last layer"
         return OutputReadout((), probe.layout.outputs, reason), None
     calls = upstream(logits, stop=is_layer)
     tail = [call for call in calls if not is_layer(call)]
@@ -60,8 +62,10 @@ def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, Intercept
             return LogitReadout(tap.readout) if is_wide else tap.readout, tap
         return scaled_layers(probe, {call: _with_added_bias(probe, call, tail) for call in layers}, tail), None
     except NoHeadError as reason:
-        limit = probe.runner.model.why_no_head or str(reason)
-        return stored_scale(probe, logits, str(reason)) or OutputReadout((), probe.layout.outputs, limit), None
+        cause = foreign.limit if foreign else str(reason)
+        limit = probe.runner.model.why_no_head or cause
+        scale = stored_scale(probe, logits, cause.partition(". ")[0])  # it then needs no remedy
+        return scale or OutputReadout((), probe.layout.outputs, limit), None
 
 
 def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dict[Call, Layer]:

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ic_tool.backends.torch.foreign import Foreign
 from ic_tool.backends.torch.operations import CONVOLUTIONS, COPIES, LAYERS, TRANSPOSES, is_transposed_convolution
-from ic_tool.backends.torch.trace import Call, Trace, Value
+from ic_tool.backends.torch.trace import Call, Trace, Value, upstream
 from ic_tool.core.head import Head
 
 
@@ -55,6 +56,19 @@ def is_layer(call: Call) -> bool:
         return False
     source, weight = (call.arguments[index] for index in LAYERS[call.name][:2])
     return isinstance(weight, Value) and weight.tensor.ndim >= 2 and source.varies and not weight.varies
+
+
+def last_calls(value: Value) -> list[Call]:
+    """The layers, and the calls of another runtime, from which a value is reached without passing one."""
+
+    def is_last(call: Call) -> bool:
+        return is_layer(call) or call.foreign is not None
+
+    return list(filter(is_last, upstream(value, stop=is_last)))
+
+
+def foreign_in(value: Value) -> Foreign | None:
+    return next((call.foreign for call in last_calls(value) if call.foreign), None)
 
 
 def layer_of(call: Call) -> Layer:

@@ -14,11 +14,13 @@ from torch import Tensor
 from ic_tool.backends.backend import PROBE_ROWS, InputMismatchError
 from ic_tool.backends.batches import close, count_rows, cycled, rows_of
 from ic_tool.backends.positions import LogitsAsFeatures, PositionOutputs
+from ic_tool.backends.scores import LEAST_PROBABILITY
 from ic_tool.backends.torch.activations import find_activation, logits_of, sums_to_one
 from ic_tool.backends.torch.devices import is_out_of_memory
 from ic_tool.backends.torch.head_finder import find_readout
 from ic_tool.backends.torch.interception import Substitution
 from ic_tool.backends.torch.internals import Interception
+from ic_tool.backends.torch.layers import foreign_in
 from ic_tool.backends.torch.mc_dropout import require_dropout, sampling
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.operations import CONVOLUTIONS
@@ -56,6 +58,8 @@ class Network:
     batch_size: int  # halves whenever memory runs out
     unused: tuple[str, ...]  # the checkpoint's tensors that a forward pass does not read
     stand_ins: Mapping[str, Tensor] | None = None  # run as if these tensors were in the file
+    least_probability: float | None = None  # where the model gives probabilities, from no logits that can be read
+    is_random: bool = False
 
     @property
     def model(self) -> Model:
@@ -84,6 +88,8 @@ class Network:
             bool(self.dropout_rates),
             self.layout.position_axes,
             self.layout.class_axis == -1,
+            self.least_probability if self.activation in (Activation.SOFTMAX, Activation.SIGMOID) else None,
+            self.is_random,
         )
 
     @property
@@ -106,7 +112,9 @@ class Network:
                 require_dropout(self.runner, switch)
             output = self.layout.by_position(output, count_rows(batch))
             return LogitsAsFeatures(
-                output if self.activation is Activation.NONE else logits_of(output, self.activation)
+                output
+                if self.activation is Activation.NONE
+                else logits_of(output, self.activation, self.least_probability)
             )
 
         runs = count()
@@ -126,7 +134,7 @@ class Network:
         return self._in_batches(run, inputs)
 
     def logits(self, inputs: Inputs, interception: Interception | None = None) -> Tensor:
-        return logits_of(self.outputs(inputs, interception), self.activation)
+        return logits_of(self.outputs(inputs, interception), self.activation, self.least_probability)
 
     def changes(self, head: Head) -> dict[str, Tensor]:
         """The tensors that give this head, in their stored dtype."""
@@ -251,7 +259,8 @@ def study(
     output, layout = choose_output(trace, runner.name, request)
     by_class = partial(layout.probed, rows=trace.rows)
     activation, logits = find_activation(trace.outputs[output], by_class)
-    _check_softmax(runner.name, by_class(trace.outputs[output].tensor), activation)
+    is_opaque = logits is None and foreign_in(trace.outputs[output]) is not None
+    _check_softmax(runner.name, by_class(trace.outputs[output].tensor), activation, is_opaque)
     probe = Probe(runner, inputs, trace, output, layout, activation)
     readout, sure_tap = find_readout(probe, logits)
     tap = sure_tap and _fastest_tap(probe, sure_tap)
@@ -264,13 +273,14 @@ def study(
     used = {each.stored_as for call in trace.calls for each in call.operands}
     unused = tuple(name for name in model.checkpoint.stored if name not in used)
     names = spellings_of(trace, output, request)
-    return Network(runner, output, names, layout, activation, readout, tap, rates, size, unused)
+    least = LEAST_PROBABILITY if is_opaque else None
+    return Network(runner, output, names, layout, activation, readout, tap, rates, size, unused, None, least)
 
 
-def _check_softmax(name: str, output: Tensor, activation: Activation) -> None:
+def _check_softmax(name: str, output: Tensor, activation: Activation, may_be_quantised: bool) -> None:
     if activation in (Activation.SOFTMAX, Activation.LOG_SOFTMAX):
         probabilities = output if activation is Activation.SOFTMAX else output.exp()
-        if not sums_to_one(probabilities):
+        if not sums_to_one(probabilities, 0.02 + may_be_quantised * output.shape[1] / 256):
             raise InputError(
                 f"{name}: ends in a softmax, but a row's probabilities do not sum to 1. "
                 "Check that the softmax runs over the classes (dim=1), and that all of them are returned."

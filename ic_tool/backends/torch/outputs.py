@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from ic_tool.backends.torch.layers import count_outputs, is_layer, stored_origin
+from ic_tool.backends.torch.foreign import Foreign
+from ic_tool.backends.torch.layers import count_outputs, foreign_in, is_layer, last_calls, stored_origin
 from ic_tool.backends.torch.operations import CONVOLUTIONS, LAYERS, TRANSPOSES
 from ic_tool.backends.torch.output_layout import OutputLayout
 from ic_tool.backends.torch.trace import Call, Trace, Value, upstream
@@ -58,22 +59,22 @@ def spellings_of(trace: Trace, output: str, request: Request) -> tuple[str, ...]
 def _main_output(outputs: Mapping[str, Value], model_name: str) -> str:
     if usual := [name for name in _USUAL_NAMES if name in outputs]:
         return usual[0]
-    heads = {name: tuple(map(_layer_name, last_layers(value))) for name, value in outputs.items()}
+    ends = {name: last_calls(value) for name, value in outputs.items()}
     # An embedding returned beside the logits lies on the way to them.
     inner = {layer for value in outputs.values() for layer in _inner_layers(value)}
-    final = [name for name in outputs if heads[name] and not inner & set(last_layers(outputs[name]))] or list(outputs)
-    if len({heads[name] for name in final}) > 1:
-        names = sorted({layer for name in final for layer in heads[name]})
+    final = [name for name in outputs if ends[name] and inner.isdisjoint(ends[name])] or list(outputs)
+    if len({tuple(call if call.foreign else _layer_name(call) for call in ends[name]) for name in final}) > 1:
+        layers = listing(sorted({_layer_name(call) for name in final for call in last_layers(outputs[name])}))
         raise InputError(
-            f"{model_name}: has several outputs, from {listing(names)}. Choose one with --head NAME, by its layer "
-            f"or its key ({listing([*map(_key, final)])})."
+            f"{model_name}: has several outputs{layers and f', from {layers}'}. Choose one with --head NAME, by its "
+            f"{'layer or its ' * bool(layers)}key ({listing([*map(_key, final)])})."
         )
     return final[0]
 
 
 def last_layers(value: Value) -> list[Call]:
     """The linear layers from which a value is reached without passing another."""
-    return [call for call in upstream(value, stop=is_layer) if is_layer(call)]
+    return list(filter(is_layer, last_calls(value)))
 
 
 def _inner_layers(value: Value) -> set[Call]:
@@ -84,12 +85,14 @@ def _layout(value: Value, rows: int, request: Request) -> OutputLayout | None:
     shape, layers = value.tensor.shape, last_layers(value)
     if not shape or shape[0] != rows:
         return OutputLayout(1) if not shape and rows == 1 else None
-    outputs = count_outputs(layers[0]) if layers else None
+    foreign = foreign_in(value) or Foreign("")
+    outputs = count_outputs(layers[0]) if layers else foreign.outputs
     if sum(size > 1 for size in shape[1:]) <= 1:
         is_one_step = request.per_position and len(shape) > 2
         if not is_one_step and not (outputs == 1 < shape[1:].numel() and request.admits_positions(shape)):
             return OutputLayout(shape[1:].numel())
-    axes = (1, -1) if (layers[0].name in CONVOLUTIONS if layers else len(shape) > 3) else (-1, 1)
+    is_first = foreign.class_axis == 1 if foreign.class_axis else len(shape) > 3
+    axes = (1, -1) if (layers[0].name in CONVOLUTIONS if layers else is_first) else (-1, 1)
     if layers and len(shape) > 2 and shape[1] == shape[-1] and _moves_classes(value):
         axes = axes[::-1]
     axis = next((each for each in axes if len(shape) > 2 and shape[each] == outputs), None if outputs == 1 else axes[0])

@@ -11,6 +11,7 @@ from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.torch.devices import full_precision, is_out_of_memory
 from ic_tool.backends.torch.internals import unoptimised
 from ic_tool.backends.torch.model import Model
+from ic_tool.core.errors import InputError
 from ic_tool.core.preprocessing import Inputs, Key
 
 _NAME_THE_INPUTS = (
@@ -56,7 +57,7 @@ class Runner:
             with torch.inference_mode(), unoptimised(), full_precision(self.device), interception or nullcontext():
                 result = forward(*in_order, **by_name)
         except Exception as error:
-            if is_out_of_memory(error):
+            if is_out_of_memory(error) or isinstance(error, InputError):
                 raise
             elsewhere = f" Or try --device cpu: it ran on {self.device}." * (self.device.type != "cpu")
             raise InputMismatchError(

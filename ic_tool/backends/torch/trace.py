@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ic_tool.backends.backend import InputMismatchError
 from ic_tool.backends.batches import count_rows, input_tensors
+from ic_tool.backends.torch.foreign import Foreign, take_mark
 from ic_tool.backends.torch.interception import (
     identity,
     is_plain,
@@ -42,6 +43,7 @@ class Call:
     operands: tuple[Value, ...]  # every tensor that went in, those in lists and keywords too
     random: bool
     input_size: float = 0.0  # for a layer: the root mean square of its input
+    foreign: Foreign | None = None  # where it stands for all that another runtime has done
 
     @property
     def varying(self) -> list[Value]:
@@ -111,7 +113,10 @@ class _Recorder(Interception):
         mark: tuple[object, int] = getattr(tensor, _MARK, (None, 0))
         if mark[0] is self._large:
             return self._large[mark[1]]
-        if id(tensor) not in self._values:
+        if made := take_mark(tensor):
+            self.calls.append(call := Call("foreign", (), tuple(map(self.value_of, made[1])), False, foreign=made[0]))
+            self._values[id(tensor)] = Value(tensor, True, call)
+        elif id(tensor) not in self._values:
             name = self._names.get(identity(tensor)) if is_plain(tensor) else None
             self._values[id(tensor)] = Value(tensor, varies=False, stored_as=name)
         return self._values[id(tensor)]
