@@ -7,6 +7,7 @@ from functools import partial
 from torch import Tensor
 
 from ic_tool.backends.backend import PROBE_ROWS
+from ic_tool.backends.onnx.reference import held_to_reference
 from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network, study
@@ -14,6 +15,7 @@ from ic_tool.backends.torch.outputs import Request
 from ic_tool.commands.history import made_from
 from ic_tool.commands.preprocess import preprocessed
 from ic_tool.commands.run import Run
+from ic_tool.commands.unlike_rows import unlike_rows
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing
@@ -92,7 +94,8 @@ def _studied(run: Run, model: Model, rows: Rows, preprocessing: Preprocessing) -
     # With one output at each of several steps, a stated task other than binary makes those the model's outputs.
     columns = 1 if source.has_label_maps or task not in (None, "binary") else source.labels.values.shape[1]
     request = Request(settings.head, source.has_label_maps, columns)
-    network = study(model, sample, run.device, request, batch_size=settings.batch_size, ragged=ragged)
+    studied = partial(study, batch_size=settings.batch_size, ragged=ragged)
+    network = held_to_reference(studied, model, sample, run.device, request, unlike_rows(rows, preprocessing))
     _describe_device(run, model)
     return run.capturer(network, preprocessing)
 
