@@ -16,8 +16,8 @@ from ic_tool.commands.destinations import check_writable, refuse_repeats
 from ic_tool.commands.reads import Reads
 from ic_tool.commands.run import Run
 from ic_tool.commands.settings import Settings
+from ic_tool.commands.write_model import hashed_files
 from ic_tool.core import ranks
-from ic_tool.core.drafts import Draft
 from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.files import Addition, Output, write_together
 from ic_tool.core.image_notation import pinning_flags
@@ -121,14 +121,10 @@ def write_outputs(
     """
     reads.add()
     report = replace(report, paths=(*reads.paths, *(each.destination for each in models)))
-    hashed = [(path, path) for path in inputs]
-    hashed += [
-        (each.destination, Draft(each.destination).path) for each in models if str(each.destination) in _written(report)
-    ]
 
     @cache
     def with_hashes() -> Report:
-        files = (file for pair in hashed for file in _weight_files(*pair))
+        files = hashed_files(inputs, models, settings.weights).items()
         return replace(
             report, provenance={**report.provenance, **{f"SHA-256 of {name}": _sha256(path) for name, path in files}}
         )
@@ -149,15 +145,6 @@ def report_outputs(
         *(report_output(lambda: with_base_names(finished()), Path(path)) for path in settings.report),
         *(figure_output(with_base_names(report), path, kind) for kind, path in _figures(settings, figure).items()),
     ]
-
-
-def _written(report: Report) -> tuple[str, ...]:
-    return report.calibration.outputs if report.calibration else ()
-
-
-def _weight_files(name: Path, path: Path) -> list[tuple[Path, Path]]:
-    files = sorted(each for pattern in ("*.safetensors", "*.bin", "*.pth") for each in path.glob(pattern))
-    return [(name / each.name, each) for each in files] if path.is_dir() else [(name, path)]
 
 
 def _sha256(path: Path) -> str:
