@@ -35,7 +35,7 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
     _check_arguments(context, capturer, batches[0])
     together = torch.cat([capturer.backend.features(batch) for batch in batches])
     alone = torch.cat([_features_alone(capturer, row) for row in few.batches(1, capturer.preprocessing)])
-    if few.cache_scope() is None or ranks.agree(close(together, alone)):
+    if few.cache_scope() is None or capturer.backend.facts.is_random or ranks.agree(close(together, alone)):
         return capturer
     context.messages.doubt(
         Doubt.MODEL,

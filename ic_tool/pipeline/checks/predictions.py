@@ -6,6 +6,7 @@ from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
+from ic_tool.pipeline.checks.no_chance import check_no_chance
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.definition import FEWEST_ROWS
@@ -19,6 +20,7 @@ def check_predictions(
 ) -> None:
     """A refit would absorb a mismatch and report it as a gain, so for rows that are fitted on it is refused."""
     predictions, task = _without_outliers(context, rows, predictor.typical(predictions)), task_of(predictions)
+    check_no_chance(context, predictor, predictions)
     if mismatch := task.mismatch(predictions, predictor.labelling):
         message = f"{predictor.name} on {context.dataset.name}: {mismatch}"
         if fitting and not context.allow_mismatch:
