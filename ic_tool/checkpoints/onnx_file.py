@@ -63,7 +63,7 @@ class OnnxCheckpoint(Checkpoint):
 
         arrays = {name: each.read() for name, each in listed_floats(self.model.graph).items()}
         for name, stored in constants_of(self.model.graph).items():
-            if stored.data_type not in FLOATS or not (size := math.prod(stored.dims)):
+            if stored.data_type not in FLOATS or name in self.graph.varying or not (size := math.prod(stored.dims)):
                 continue
             if place := place_of(stored):
                 data, offset = self.file.parent / place["location"], int(place.get("offset", 0))

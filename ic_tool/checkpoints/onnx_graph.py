@@ -25,8 +25,10 @@ class Graph:
         self.makers = {name: node for node in self.nodes for name in node.output if name}
         self.constants = constants_of(model.graph)
         self.sparse = {each.values.name for each in model.graph.sparse_initializer}
-        # One that is also an initializer has a default, as every weight has in older files.
-        self.inputs = [each for each in model.graph.input if each.name not in {*self.constants, *self.sparse}]
+        # An initializer is an input's default. Older files list every weight so, but no weight has a free size.
+        stored = {*self.constants, *self.sparse}
+        inputs = sorted(model.graph.input, key=lambda each: each.name in stored)
+        self.inputs = [each for each in inputs if each.name not in stored or _is_free(each)]
         self.users: dict[str, list[Any]] = {}
         for node in self.nodes:
             for name in values_read(node):
@@ -151,6 +153,10 @@ def move_to(tensor: Any, **place: object) -> None:
     for key, value in entries.items():
         if key != "checksum":  # of the bytes that it had
             tensor.external_data.add(key=key, value=str(value))
+
+
+def _is_free(value: Any) -> bool:
+    return any(not size.HasField("dim_value") for size in value.type.tensor_type.shape.dim)
 
 
 def _closure(names: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:

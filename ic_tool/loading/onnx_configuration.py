@@ -27,7 +27,7 @@ _KEYS = ("model_type", "id2label", "pretrained_cfg")  # a config.json with none 
 
 def with_configuration(model: Model, file: Path, is_text: bool, trust: bool) -> Model:
     homes = homes_of(file)
-    found = {path: read_json(path) for home in homes if (path := home / CONFIGURATION).exists()}
+    found = {path: _read(path) for home in homes if (path := home / CONFIGURATION).exists()}
     configuration: Mapping[str, Any] = {}
     if own := [path for path, each in found.items() if any(map(each.get, _KEYS))]:
         model = _with_labels(model, own[0], configuration := found[own[0]])
@@ -45,6 +45,17 @@ def with_configuration(model: Model, file: Path, is_text: bool, trust: bool) -> 
         )
 
 
+def _read(path: Path) -> Mapping[str, Any]:
+    """Another program's may be a list, or have comments. The model's own, if damaged or never fetched, is refused."""
+    try:
+        return read_json(path)
+    except InputError:
+        text = path.read_text("utf-8-sig", "replace").lstrip() if path.is_file() else ""
+        if not text.startswith(("{", "[", "/")) or any(f'"{key}"' in text for key in (*_KEYS, "architectures")):
+            raise
+        return {}
+
+
 def _with_labels(model: Model, path: Path, configuration: Mapping[str, Any]) -> Model:
     try:
         named = {int(place): str(name) for place, name in (configuration.get("id2label") or {}).items()}
@@ -53,10 +64,11 @@ def _with_labels(model: Model, path: Path, configuration: Mapping[str, Any]) -> 
         raise InputError(f'{path}: "id2label" must name each output by its number, from 0. Fix it.') from error
     is_named = len(labels) > 1 and labels != tuple(f"LABEL_{place}" for place in range(len(labels)))
     task = TASKS.get(str(configuration.get("problem_type")))
+    kinds = (*(configuration.get("architectures") or ()), *map(configuration.get, ("architecture", "model_type")))
     said = note(f"{model.checkpoint.name}: {path} is read as its configuration.")
     return replace(
         model,
-        architecture=next(iter(configuration.get("architectures") or ()), configuration.get("architecture")),
+        architecture=str(next(filter(None, kinds), "unnamed")),
         classes=model.classes or (labels if is_named else None),
         task=Task.BINARY if task in (Task.MULTICLASS, Task.MULTILABEL) and len(labels) == 1 else task,
         messages=model.messages if model.checkpoint.files else (*model.messages, said),

@@ -52,7 +52,7 @@ class OnnxModule(nn.Module):
         first = next(iter(given.values()))
         feeds = {each.name: each.array(given[each.name]) for each in self.inputs if each.name in given}
         for each in self.inputs:
-            if each.name == _SEGMENTS and each.name not in given:  # the signature says whether it may be left out
+            if each.name == _SEGMENTS and not (each.name in given or each.is_optional):  # if the signature allows that
                 feeds[each.name] = each.array(torch.zeros_like(first))
         outputs = (self._repeated if self.steps else self._returned)(feeds, list(given.values()))
         if len(first) == 1 and next(iter(feeds.values())).ndim < first.ndim:  # it takes a row, and no batch

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ic_tool.backends.onnx.operators import LAYERS, OPERATORS, RESHAPES
-from ic_tool.backends.onnx.plan import reshaped_by
+from ic_tool.backends.onnx.operators import LAYERS, RESHAPES
+from ic_tool.backends.onnx.plan import is_known
 from ic_tool.backends.onnx.session import SAVE_SCORES
 from ic_tool.backends.torch.foreign import Foreign
 from ic_tool.checkpoints.onnx_graph import Graph, attributes_of, is_mirrored, subgraphs, values_read
@@ -48,10 +48,7 @@ def _limit(graph: Graph, way: list[Any], stored: Collection[str]) -> str:
         return (
             "its head is packed for one kind of processor (ReorderOutput). Calibrate the model before it is optimised"
         )
-    unknown = (
-        each for each in way if each.op_type not in OPERATORS and not (each.op_type == "If" and reshaped_by(each))
-    )
-    if (node := next(unknown, None)) is not None or weight is None:
+    if (node := next((each for each in way if not is_known(each)), None)) is not None or weight is None:
         operator = (node or way[-1]).op_type if way else "no node"
         return f"its scores come from {operator}, through which ictool can change no layer. {SAVE_SCORES}"
     if weight in graph.varying:

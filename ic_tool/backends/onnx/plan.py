@@ -77,24 +77,29 @@ class Plan:
 
     def _step(self, name: str) -> Step | None:
         node = self._graph.makers.get(name)
-        if node is None or name in self._stored or node.domain not in _DOMAINS:
+        if node is None or name in self._stored or not is_known(node):
             return None
         if node.op_type == "If":
-            reshaped = reshaped_by(node)
-            return Step("Reshape", (reshaped,), node) if reshaped else None
+            return Step("Reshape", (str(_reshaped_by(node)),), node)
         if node.op_type in LINEAR_MODELS:
             # Of a mirrored pair only the second is repeated, so nothing else may count on the first.
             is_whole = name == node.output[-1] and (not is_mirrored(node) or name in self._sources)
             weights = [each for each in linear_weights(node) if each in self._stored]
             return Step(node.op_type, (node.input[0], *weights), node) if is_whole and weights else None
-        if node.op_type not in OPERATORS or (name != node.output[0] and node.op_type != "Split"):
-            return None
-        if node.op_type == "Cast" and attributes_of(node)["to"] not in FLOATS:
+        if name != node.output[0] and node.op_type != "Split":
             return None
         return Step(node.op_type, tuple(node.input[: 1 if node.op_type in UNARY else None]), node)
 
 
-def reshaped_by(node: Any) -> str | None:
+def is_known(node: Any) -> bool:
+    """Whether torch has an operation for it."""
+    if node.op_type == "If":
+        return _reshaped_by(node) is not None
+    rounds = node.op_type == "Cast" and attributes_of(node)["to"] not in FLOATS
+    return node.op_type in OPERATORS and node.domain in _DOMAINS and not rounds
+
+
+def _reshaped_by(node: Any) -> str | None:
     """The value of which either branch of an If only changes the shape, as in torch's export of `squeeze`."""
     origins = set()
     for branch in subgraphs(node):
@@ -102,6 +107,6 @@ def reshaped_by(node: Any) -> str | None:
         name: str | None = branch.output[0].name if len(branch.output) == 1 else None
         while name in makers:
             step = makers[name]
-            name = reshaped_by(step) if step.op_type == "If" else step.input[0] if step.op_type in RESHAPES else None
+            name = _reshaped_by(step) if step.op_type == "If" else step.input[0] if step.op_type in RESHAPES else None
         origins.add(name)
     return origins.pop() if len(origins) == 1 else None

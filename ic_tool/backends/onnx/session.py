@@ -69,7 +69,8 @@ def inputs_of(checkpoint: OnnxCheckpoint) -> list[Input]:
                 f"{SAVE_SCORES}."
             )
         shape = tuple(max(size.dim_value, 0) or None for size in tensor.shape.dim) if tensor.HasField("shape") else None
-        inputs.append(Input(each.name, tensor_dtype_to_np_dtype(tensor.elem_type), shape, is_optional))
+        has_default = each.name in checkpoint.graph.constants
+        inputs.append(Input(each.name, tensor_dtype_to_np_dtype(tensor.elem_type), shape, is_optional or has_default))
     if not inputs:
         raise InputError(f"{checkpoint.file}: takes no input. Export the model with an example of one.")
     return inputs
