@@ -32,7 +32,7 @@ def with_configuration(model: Model, file: Path, is_text: bool, trust: bool) -> 
     if own := [path for path, each in found.items() if any(map(each.get, _KEYS))]:
         model = _with_labels(model, own[0], configuration := found[own[0]])
     if is_text:
-        return _for_text(model, configuration, next(filter(has_tokenizer, homes), homes[0]), trust)
+        return _for_text(model, configuration, next(filter(has_tokenizer, homes), None), trust)
     home = next((each for each in homes if any((each / name).exists() for name in _PROCESSORS)), None)
     try:
         return _for_images(model, configuration, home, trust)
@@ -75,11 +75,14 @@ def _with_labels(model: Model, path: Path, configuration: Mapping[str, Any]) -> 
     )
 
 
-def _for_text(model: Model, configuration: Mapping[str, Any], home: Path, trust: bool) -> Model:
+def _for_text(model: Model, configuration: Mapping[str, Any], home: Path | None, trust: bool) -> Model:
     limits, signature = replace(model.text_limits, home=home), model.signature
     if "model_type" in configuration:
         with suppress(InputError):  # token ids need no transformers, and for texts the tokenizer asks for it
-            stated = _as_transformers_has_it(model, configuration, home, trust, "ForSequenceClassification").text_limits
+            folder = home or model.checkpoint.path
+            stated = _as_transformers_has_it(
+                model, configuration, folder, trust, "ForSequenceClassification"
+            ).text_limits
             pad_id = stated.pad_id if "attention_mask" in signature.names else None  # or no mask can be asked for
             limits = replace(stated, fixed_length=limits.fixed_length, pad_id=pad_id)
         # Where the tokenizer gives no token types, transformers and optimum take zeros.
