@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from ic_tool.backends.onnx import operators
 from tests import heads
+from tests.onnx import networks
 from tests.onnx.files import CALIBRATE, EVALUATE, HAS_DYNAMO, export, label_rows, operators_in, run, save_graph
 from tests.reference import figures, loss_and_accuracy, noted, warned
 
@@ -133,3 +134,15 @@ def test_no_file_is_written_that_onnxruntime_runs_otherwise_than_reported(ictool
     assert "nothing was written" in (refusal := ictool("calibrate", "model.onnx", *CALIBRATE).refusal)
     assert "(Neg)" in refusal
     assert sorted(each.name for each in Path().iterdir()) == ["model.onnx", "rows.npz"]
+
+
+def test_a_torch_model_that_picks_by_its_own_scores_is_only_scaled(ictool):
+    """Its export is refused for this, and the model itself must not be scored on the picks of another head."""
+    network, x = heads.lively(networks.SurestStep), torch.randn(120, *networks.SurestStep.shape)
+    torch.jit.trace(network, x).save("model.pt")
+    y = label_rows(x, network(x))
+
+    assert loss_and_accuracy(ictool("evaluate", "model.pt", *EVALUATE)) == figures(network(x), y)
+    outcome = ictool("calibrate", "model.pt", *CALIBRATE)
+    assert loss_and_accuracy(outcome) == figures(torch.jit.load("model.calibrated.pt")(x), y)
+    assert outcome.json["mode"] == "T"

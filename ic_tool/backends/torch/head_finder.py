@@ -52,12 +52,13 @@ def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, Intercept
     tail = [call for call in calls if not is_layer(call)]
     try:
         layers = _changeable_layers(probe, [call for call in calls if is_layer(call)], tail)
-        if len(layers) == 1 and not probe.layout.position_axes:
+        is_linear = not _picks_by_own_values(layers, tail)
+        if is_linear and len(layers) == 1 and not probe.layout.position_axes:
             (call,) = layers
             for layout in _layouts(call):
                 if found := _linear_readout(probe, call, _with_added_bias(probe, call, tail), layout, tail):
                     return found
-        if tap := _tail_tap(probe, layers, tail):
+        if is_linear and (tap := _tail_tap(probe, layers, tail)):
             is_wide = probe.layout.position_axes and sum(tap.widths) > _MOST_POSITION_FEATURES
             return LogitReadout(tap.readout) if is_wide else tap.readout, tap
         return scaled_layers(probe, {call: _with_added_bias(probe, call, tail) for call in layers}, tail), None
@@ -80,6 +81,17 @@ def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dic
     if any(each in layers for call in calls for source in call.sources for each in upstream(source)):
         raise NoHeadError("the output of one of its last layers is also an input of the network")
     return layers
+
+
+def _picks_by_own_values(layers: Mapping[Call, Layer], tail: list[Call]) -> bool:
+    """As `logits[rows, scores.argmax(1)]` does. Another head would pick other places, and so have other features."""
+    pending = [each for call in tail for each in call.varying if not each.tensor.is_floating_point()]
+    seen = set()
+    for value in pending:
+        if value.maker and value.maker not in seen:
+            seen.add(value.maker)
+            pending += value.maker.varying
+    return not seen.isdisjoint(layers)
 
 
 def _tail_tap(probe: Probe, calls: Mapping[Call, Layer], tail: list[Call]) -> TailTap | None:
