@@ -24,6 +24,8 @@ def download(name: str) -> Path:
             folder = Path(hub.snapshot_download(name, allow_patterns=_DESCRIPTIONS + weights, ignore_patterns="*/*"))
             if any(any(folder.glob(pattern)) for pattern in weights):
                 break
+        else:
+            hub.snapshot_download(name, allow_patterns=["model.onnx*", "onnx/model.onnx*", "onnx/*.json"])
     except Exception as error:  # its own kinds, and those of its HTTP library
         if constants.HF_HUB_OFFLINE:
             raise InputError(
