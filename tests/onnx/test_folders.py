@@ -220,6 +220,20 @@ def test_external_data_behind_the_links_of_the_hubs_cache(ictool, named, written
     assert loss_and_accuracy(outcome) == figures(run(written, x=x), y)
 
 
+def test_a_hub_name_with_only_onnx_weights(ictool, monkeypatch):
+    constants = pytest.importorskip("huggingface_hub.constants")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("cache").absolute()))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    x, y = array_model("repo/onnx/model.onnx", model_type="any")
+    snapshot = into_the_cache("cache")
+    (refs := snapshot.parents[1] / "refs").mkdir()
+    (refs / "main").write_text(snapshot.name)
+
+    outcome = ictool("calibrate", "owner/name", *CALIBRATE)
+
+    assert loss_and_accuracy(outcome) == figures(run("name.calibrated/onnx/model.onnx", x=x), y)
+
+
 def test_a_link_that_onnxruntime_refuses_is_named(ictool):
     x, y = array_model("repo/model.onnx")
     Path("repo/model.onnx_data").rename("elsewhere")
