@@ -7,13 +7,13 @@ from ic_tool.core.preprocessing import Inputs, Preprocessing
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import sample
 
-_CANDIDATES = 24
+_CANDIDATES, _FURTHER_ROWS, _BATCH = 24, 256, 16
 
 
 def unlike_rows(rows: Rows, preprocessing: Preprocessing) -> Iterator[Inputs]:
     """Of a sample, the smallest or shortest and the largest; of equal sizes, those with the least and largest values.
 
-    Nothing is read until they are asked for.
+    Batches of further rows follow those two. Nothing is read until it is asked for.
     """
 
     def size(row: Inputs) -> tuple[int, float]:
@@ -25,3 +25,4 @@ def unlike_rows(rows: Rows, preprocessing: Preprocessing) -> Iterator[Inputs]:
         ordered = sorted([*extremes, row], key=size)
         extremes = [ordered[0], ordered[-1]]
     yield from extremes
+    yield from sample(rows, _FURTHER_ROWS, 0).batches(_BATCH, preprocessing)

@@ -70,7 +70,7 @@ def test_each_kind_of_head_gives_the_reported_loss_in_onnxruntime(ictool, kind):
     np.savez("rows.npz", x=x, y=y)
     export(network, x[:8], fixed=kind is heads.Steps)
 
-    report = ictool("calibrate", "model.onnx", *REFIT).json
+    report = ictool("calibrate", "model.onnx", *REFIT, "--accept", "worse").json  # Dice may fall on 16 rows
 
     for path, result in (("model.onnx", report["results"][0]), ("model.calibrated.onnx", report["results"][-1])):
         assert result["metrics"]["nll"] == pytest.approx(

@@ -159,19 +159,25 @@ def _optimised(level, job):
     return replace(job, obstacles=f"{job.obstacles}|ReorderOutput{fused}")
 
 
-def _quantised(form, job):
+def _quantised(form, job, *, with_head=True):
     from onnxruntime import quantization
 
+    nodes = onnx.load("plain.onnx").graph.node
+    head = max(place for place, each in enumerate(nodes) if re.search("Gemm|MatMul|Conv", each.op_type))
+    # The dynamic quantiser turns each Gemm into a MatMul of a longer name.
+    left = {
+        "nodes_to_exclude": [] if with_head else [each.name + end for each in nodes[head:] for end in ("", "_MatMul")]
+    }
     logging.disable(logging.WARNING)
     try:
         if form == "dynamic":
-            quantization.quantize_dynamic("plain.onnx", "model.onnx", weight_type=quantization.QuantType.QUInt8)
+            quantization.quantize_dynamic("plain.onnx", "model.onnx", weight_type=quantization.QuantType.QUInt8, **left)
         else:
             starts = range(0, 8, job.batch)
             rows = ({name: each[at : at + job.batch].numpy() for name, each in job.inputs.items()} for at in starts)
             reader = type("Reader", (), {"get_next": lambda _: next(rows, None)})()
             form = getattr(quantization.QuantFormat, form)
-            quantization.quantize_static("plain.onnx", "model.onnx", reader, quant_format=form)
+            quantization.quantize_static("plain.onnx", "model.onnx", reader, quant_format=form, **left)
     finally:
         logging.disable(logging.NOTSET)
     obstacles = f"{job.obstacles}|.*(Integer|[qQ]uantize|QLinear|QGemm).*"
@@ -240,6 +246,7 @@ CONVERSIONS = {
     "float16 inside": partial(_in_float16, True),
     **{f"optimised {level.lower()}": partial(_optimised, level) for level in ("BASIC", "EXTENDED", "ALL")},
     **{f"quantised {form}": partial(_quantised, form) for form in ("dynamic", "QDQ", "QOperator")},
+    **{f"quantised {form} body": partial(_quantised, form, with_head=False) for form in ("dynamic", "QDQ")},
 }
 _TRANSFORMERS = [f"{each}ForSequenceClassification" for each in ("Bert", "DistilBert", "Roberta", "GPT2")]
 _TRANSFORMERS += ["BertForTokenClassification", "ViTForImageClassification"]

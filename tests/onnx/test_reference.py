@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from ic_tool.backends.onnx import operators
+from ic_tool.backends.onnx.session import Session
 from tests import heads
 from tests.onnx import networks
 from tests.onnx.files import CALIBRATE, EVALUATE, HAS_DYNAMO, export, label_rows, operators_in, run, save_graph
@@ -101,7 +102,7 @@ def test_steps_that_torch_repeats_otherwise_are_left_to_onnxruntime(ictool):
 
 
 def test_a_difference_that_only_the_larger_rows_show_is_found(ictool):
-    """Shrinking by a whole factor makes ties, which onnxruntime and torch break in other ways."""
+    """onnxruntime and torch take the same nearest pixels for twice the size, but not for two thirds of it."""
     save_graph(
         """main (float[N, 2, H, W] x) => (float[N, 3, 8, 8] logits) {
             scores = Conv(x, w)
@@ -112,12 +113,31 @@ def test_a_difference_that_only_the_larger_rows_show_is_found(ictool):
         w=3 * torch.randn(3, 2, 1, 1),
         sides=np.int64([8, 8]),
     )
-    xs = [torch.randn(2, side, side) for side in [4] * 6 + [16] * 6]
+    xs = [torch.randn(2, side, side) for side in [4] * 6 + [12] * 6]
     y = heads.draw_classes((logits := torch.cat([run("model.onnx", x=x[None]) for x in xs])) / 3)
     torch.save(list(zip(xs, y, strict=True)), "rows.pt")
     Path("rows.py").write_text("import torch\n\ndef rows():\n    return torch.load('rows.pt')")
 
     assert loss_and_accuracy(ictool("evaluate", "model.onnx", "--data", "rows.py:rows", "--json")) == figures(logits, y)
+
+
+def test_a_quantised_model_is_compared_on_enough_rows_to_show_a_rare_difference(ictool, monkeypatch):
+    """Some processors' integer kernels saturate on a few rows. Here two rows change where the graph is read out."""
+    text = """main (float[N, 4] x) => (float[N, 3] logits) {
+        whole = QuantizeLinear(x, step, zero) features = DequantizeLinear(whole, step, zero)
+        logits = Gemm(features, w, b) }"""
+    save_graph(text, **LINEAR, step=np.float32(0.05), zero=np.int8(0))
+    x = torch.randn(200, 4)
+    y, plain, odd = label_rows(x, logits := run("model.onnx", x=x)), Session.run, x[[77, 150], 0]
+
+    def saturating(session, wanted, feeds):
+        changed = np.where(np.isin(feeds["x"], odd), np.float32(5), feeds["x"])
+        return plain(session, wanted, feeds if wanted == ["logits"] else {"x": changed})
+
+    monkeypatch.setattr(Session, "run", saturating)
+
+    assert loss_and_accuracy(ictool("evaluate", "model.onnx", *EVALUATE)) == figures(logits, y)
+    assert "Calibrate the model before it is quantised" in ictool("calibrate", "model.onnx", *CALIBRATE).refusal
 
 
 def test_no_file_is_written_that_onnxruntime_runs_otherwise_than_reported(ictool, monkeypatch):

@@ -5,6 +5,7 @@ and refitted as any other is. `reference.py` holds the result to that of the unt
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ic_tool.backends.onnx.operators import OPERATORS, Node
-from ic_tool.backends.onnx.origins import describe
+from ic_tool.backends.onnx.origins import describe, is_embedding, quantised_operator
 from ic_tool.backends.onnx.plan import Plan
 from ic_tool.backends.onnx.scores import scores_of
 from ic_tool.backends.onnx.session import Session, Tap, inputs_of
@@ -29,6 +30,7 @@ class OnnxModule(nn.Module):
         super().__init__()
         graph, stored = checkpoint.graph, checkpoint.tensors
         self.inputs, self.scores, self._opset = inputs_of(checkpoint), scores_of(checkpoint), graph.opset or 1
+        self.quantised = quantised_operator(graph)
         plan = Plan(graph, stored, self.scores)
         self.steps = {} if limit else plan.steps
         self.attributes = {name: f"tensor_{place}" for place, name in enumerate(plan.stored if self.steps else ())}
@@ -40,6 +42,9 @@ class OnnxModule(nn.Module):
             for name in self._fetched
             if name in graph.varying or not self.steps
         }
+        sources = [each.source for each in self.scores]
+        for name in self._foreign.keys() & sources:
+            self._foreign[name] = replace(self._foreign[name], is_embedding=is_embedding(graph, name, sources))
         self._upstream = {name: graph.upstream(name) - {name} for name in (*self._fetched, *self.steps)}
         # Each after those that it depends on, so that a trace sees what feeds what.
         self._order = sorted(self._upstream, key=lambda name: len(self._upstream[name]))

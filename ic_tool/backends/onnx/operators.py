@@ -194,15 +194,12 @@ LAYERS: Mapping[str, Callable[..., Tensor]] = {
     "FusedMatMul": _fused_product,
     **dict.fromkeys(LINEAR_MODELS, _linear_model),
 }
-ACTIVATIONS: Mapping[str, Callable[..., Tensor]] = {
-    "Softmax": _softmax(torch.softmax),
-    "LogSoftmax": _softmax(torch.log_softmax),
-    "Sigmoid": lambda _, x: x.sigmoid(),
-}
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Of these only the first input is read: the others say what shape results.
 UNARY: Mapping[str, Callable[..., Tensor]] = {
-    **ACTIVATIONS,
+    "Softmax": _softmax(torch.softmax),
+    "LogSoftmax": _softmax(torch.log_softmax),
+    "Sigmoid": lambda _, x: x.sigmoid(),
     **dict.fromkeys(RESHAPES, _reshape),
     **dict.fromkeys(("Dropout", "CastLike"), lambda _, x: x),
     "Cast": lambda node, x: x.double() if node.attributes["to"] == _DOUBLE else x.float(),

@@ -8,16 +8,17 @@ from ic_tool.backends.onnx.operators import LAYERS, RESHAPES
 from ic_tool.backends.onnx.plan import is_known
 from ic_tool.backends.onnx.session import SAVE_SCORES
 from ic_tool.backends.torch.foreign import Foreign
-from ic_tool.checkpoints.onnx_graph import Graph, attributes_of, is_mirrored, subgraphs, values_read
+from ic_tool.checkpoints.onnx_graph import Graph, attributes_of, every_node, is_mirrored, subgraphs, values_read
 from ic_tool.core.choices import Activation
 
 _QUANTISED = re.compile(r"Q[A-Z]|[qQ]uantize|Integer|NBits|Bnb4")
 _LAYER = re.compile(r"Conv|MatMul|Gemm|Einsum|Classifier|Regressor|TreeEnsemble")
 _ACTIVATIONS = {"Softmax": Activation.SOFTMAX, "LogSoftmax": Activation.LOG_SOFTMAX, "Sigmoid": Activation.SIGMOID}
+_COPIES = ("Identity", "Cast", "QuantizeLinear", "DequantizeLinear")
 # What these make of probabilities are probabilities.
 _KEEPING = (
-    *(*RESHAPES, "Cast", "CastLike", "Transpose", "Dropout", "Clip", "Round", "Resize", "Upsample", "ReorderOutput"),
-    *("QuantizeLinear", "DequantizeLinear", "Slice", "Gather", "GatherND", "ArrayFeatureExtractor", "ReduceMean"),
+    *(*RESHAPES, *_COPIES, "CastLike", "Transpose", "Dropout", "Clip", "Round", "Resize", "Upsample", "ReorderOutput"),
+    *("Slice", "Gather", "GatherND", "ArrayFeatureExtractor", "ReduceMean"),
 )
 
 
@@ -26,6 +27,18 @@ def describe(graph: Graph, name: str, stored: Collection[str], limit: str | None
     way = list(_way_back(graph, name))
     limit = limit or _limit(graph, way, stored)
     return Foreign(limit, _activation(graph.makers, name), *_layout(graph, way))
+
+
+def quantised_operator(graph: Graph) -> str | None:
+    return next((each.op_type for each in every_node(graph.nodes) if _QUANTISED.search(each.op_type)), None)
+
+
+def is_embedding(graph: Graph, name: str, outputs: Collection[str]) -> bool:
+    """Whether it is a copy of a value from which the last layer of one of those outputs is reached."""
+    while (node := graph.makers.get(name)) is not None and node.op_type in _COPIES:
+        name = node.input[0]
+    lasts = (node for each in outputs for node in _way_back(graph, each) if _LAYER.search(node.op_type))
+    return any(name in graph.upstream(each) for node in lasts for each in node.input)
 
 
 def _way_back(graph: Graph, name: str) -> Iterator[Any]:
@@ -87,7 +100,7 @@ def _layout(graph: Graph, way: list[Any]) -> tuple[int | None, int | None]:
     """The last layer's number of outputs, and their axis."""
     if not way or not re.search("Conv|MatMul", layer := way[-1].op_type) or any(e.op_type == "Concat" for e in way):
         return None, None
-    axis = 1 if "Conv" in layer and not attributes_of(way[-1]).get("channels_last") else -1
+    axis = 1 if "Conv" in layer and not any(attributes_of(each).get("channels_last") for each in way) else -1
     for order in (attributes_of(each).get("perm") for each in reversed(way) if each.op_type == "Transpose"):
         axis = order.index(axis % len(order)) if order else axis
     fixed = (name for each in way[-1].input if each not in graph.varying for name in sorted(graph.upstream(each)))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ic_tool.backends.onnx.operators import ACTIVATIONS, LAYERS, MERGES, OPERATORS, RESHAPES, UNARY
+from ic_tool.backends.onnx.operators import LAYERS, MERGES, OPERATORS, RESHAPES, UNARY
 from ic_tool.backends.onnx.scores import Scores
 from ic_tool.checkpoints.onnx_file import FLOATS
 from ic_tool.checkpoints.onnx_graph import LINEAR_MODELS, Graph, attributes_of, is_mirrored, linear_weights, subgraphs
@@ -52,7 +52,7 @@ class Plan:
         return self._repeats[name]
 
     def _is_worth_repeating(self, name: str, step: Step, depth: int) -> bool:
-        """It is a layer or an activation, or follows one, or it may scale the logits."""
+        """It is a layer, or follows one, or it may scale the logits."""
         varying, is_repeated = self._graph.varying, partial(self._is_repeated, depth=depth)
         weights = [each for each in step.inputs if each not in varying and (each in self._stored or is_repeated(each))]
         if step.operator in LAYERS:
@@ -61,7 +61,7 @@ class Plan:
         if name not in varying:
             return any(each in weights for each in values)
         if not any(is_repeated(each) for each in values if each in varying):
-            return step.operator in ACTIVATIONS or (step.operator in ("Mul", "Div") and bool(weights))
+            return step.operator in ("Mul", "Div") and bool(weights)
         for places in set(step.inputs[len(values) :]) & varying:
             if any(map(self._is_layer, self._graph.upstream(places) & self._tail(values[0]))):
                 self.obstacles[name] = f"{step.operator} picks from its last layer's outputs by their own values"

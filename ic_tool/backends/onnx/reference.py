@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain, islice
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ic_tool.backends.batches import cycled
 from ic_tool.backends.onnx.module import OnnxModule
 from ic_tool.backends.onnx.operators import LAYERS, RESHAPES
 from ic_tool.backends.onnx.train_mode import random_operators
+from ic_tool.backends.scores import LEAST_PROBABILITY
 from ic_tool.backends.torch.activations import activate
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
@@ -52,7 +54,10 @@ def held_to_reference(
     with suppress(InputMismatchError):  # the reference has run on these rows, so the fault is in the repeating
         network = study(model, sample, device, request)
         if is_reference_of(network, {}, reference, sample, others):
-            return network
+            if network.readout.layers:
+                return network
+            runner = replace(network.runner, model=reference)  # with no head to change, nothing need be read out
+            return replace(network, runner=runner, least_probability=LEAST_PROBABILITY)
         request = replace(request, head=network.output.removeprefix("output.") if len(module.scores) > 1 else None)
     return study(untouched(model, why_it_differs(module)), sample, device, request)
 
@@ -65,6 +70,11 @@ def untouched(model: Model, limit: str = "onnxruntime runs it") -> Model:
 
 
 def why_it_differs(module: OnnxModule) -> str:
+    if module.quantised:
+        return (
+            f"its quantised layers ({module.quantised}) give other values once the head's input is read out. "
+            "Calibrate the model before it is quantised"
+        )
     operators = dict.fromkeys(step.operator for step in module.steps.values())
     suspects = [each for each in operators if each not in (*LAYERS, *RESHAPES)] or list(operators)
     return (
@@ -77,7 +87,10 @@ def is_reference_of(
     network: Network, changes: Mapping[str, Tensor], reference: Model, sample: Inputs, others: Iterable[Inputs]
 ) -> bool:
     """Whether it gives what the network would, had it those changes."""
-    for inputs in (sample, *others):
+    module = network.model.module
+    assert isinstance(module, OnnxModule)
+    # Reading a value out can change which integer kernel runs, and kernels differ only on the rows that saturate them.
+    for inputs in chain([sample], others if module.quantised and network.readout.layers else islice(others, 2)):
         try:
             expected = network.outputs_of(reference, inputs)
         except InputMismatchError:

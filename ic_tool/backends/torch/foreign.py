@@ -16,6 +16,7 @@ class Foreign:
     activation: Activation = Activation.NONE  # that its values have been through, where that is known
     outputs: int | None = None  # of the last layer on the way to it
     class_axis: int | None = None  # where that layer's outputs lie: 1 or -1
+    is_embedding: bool = False  # an output, from which a layer makes another
 
 
 def marked(tensor: Tensor, foreign: Foreign, sources: Sequence[Tensor]) -> Tensor:

@@ -79,7 +79,9 @@ class Network:
 
     @property
     def facts(self) -> ModelFacts:
-        model, weights = self.model, sum(each.numel() for each in self.model.live_tensors().values())
+        model = self.model
+        tensors = model.live_tensors() if model.checkpoint.stored else model.checkpoint.tensors
+        weights = max(1, sum(each.numel() for each in tensors.values()))  # a forest has none, and still runs
         return ModelFacts(
             model.signature,
             model.classes or (),

@@ -62,6 +62,7 @@ def _main_output(outputs: Mapping[str, Value], model_name: str) -> str:
     ends = {name: last_calls(value) for name, value in outputs.items()}
     # An embedding returned beside the logits lies on the way to them.
     inner = {layer for value in outputs.values() for layer in _inner_layers(value)}
+    inner |= {call for calls in ends.values() for call in calls if call.foreign and call.foreign.is_embedding}
     final = [name for name in outputs if ends[name] and inner.isdisjoint(ends[name])] or list(outputs)
     if len({tuple(call if call.foreign else _layer_name(call) for call in ends[name]) for name in final}) > 1:
         layers = listing(sorted({_layer_name(call) for name in final for call in last_layers(outputs[name])}))
