@@ -37,12 +37,8 @@ def with_configuration(model: Model, file: Path, is_text: bool, trust: bool) -> 
     try:
         return _for_images(model, configuration, home, trust)
     except InputError as error:  # arrays need no processor
-        return replace(
-            model,
-            image_messages=(
-                doubt(Doubt.PREPROCESSING, f"Its images are not preprocessed as its own files say. {error}"),
-            ),
-        )
+        text = f"Its images are not preprocessed as its own files say. {error}"
+        return replace(model, image_messages=(doubt(Doubt.PREPROCESSING, text),))
 
 
 def _read(path: Path) -> Mapping[str, Any]:
@@ -79,10 +75,8 @@ def _for_text(model: Model, configuration: Mapping[str, Any], home: Path | None,
     limits, signature = replace(model.text_limits, home=home), model.signature
     if "model_type" in configuration:
         with suppress(InputError):  # token ids need no transformers, and for texts the tokenizer asks for it
-            folder = home or model.checkpoint.path
-            stated = _as_transformers_has_it(
-                model, configuration, folder, trust, "ForSequenceClassification"
-            ).text_limits
+            folder, kind = home or model.checkpoint.path, "ForSequenceClassification"
+            stated = _as_transformers_has_it(model, configuration, folder, trust, kind).text_limits
             pad_id = stated.pad_id if "attention_mask" in signature.names else None  # or no mask can be asked for
             limits = replace(stated, fixed_length=limits.fixed_length, pad_id=pad_id)
         # Where the tokenizer gives no token types, transformers and optimum take zeros.

@@ -113,6 +113,8 @@ class Session:
         try:
             return runtime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:
+            if self._taps:  # the fault is in the copy, and the untouched file takes its place
+                raise
             cause = first_line(error).split(" : ", 3)[-1]
             remedy = "Upgrade onnxruntime, or export the model with standard operators."
             if "external data" in cause.lower() and (links := list(filter(_is_linked, self._checkpoint.data_files))):
