@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from ic_tool.backends.onnx.module import OnnxModule
+from ic_tool.backends.onnx.operators import LAYERS, RESHAPES
 from ic_tool.backends.onnx.scores import classes_of, unread_outputs
 from ic_tool.backends.onnx.train_mode import train_mode_messages
 from ic_tool.backends.torch.model import Model, TextLimits
@@ -34,6 +35,7 @@ def load_onnx(checkpoint: OnnxCheckpoint, trust: bool) -> Model:
         module.attributes,
         Signature(names, frozenset(names) - {*optional}, len(names), optional_inputs=optional),
         cpu_only="onnxruntime runs it",
+        why_no_head=_computed_weight(module),
         input_dtype=torch.float64 if any(each.dtype == np.float64 for each in module.inputs) else torch.float32,
         fixed_batch=shape[0],
         input_shape=tuple(filter(None, row)) if row and all(row) else None,
@@ -42,6 +44,18 @@ def load_onnx(checkpoint: OnnxCheckpoint, trust: bool) -> Model:
         messages=tuple(_messages(checkpoint, module)),
     )
     return with_configuration(model, checkpoint.file, is_text, trust)
+
+
+def _computed_weight(module: OnnxModule) -> str | None:
+    """A head that is computed can at most be scaled. This is what to say where it cannot."""
+    for name in (step.inputs[1] for step in module.steps.values() if step.operator in LAYERS):
+        while (step := module.steps.get(name)) and step.operator in (*RESHAPES, "Transpose", "Cast"):
+            name = step.inputs[0]
+        if step:
+            return (
+                f"its head's weight comes from {step.operator}. Export it with the weight as an initializer of floats"
+            )
+    return None
 
 
 def _messages(checkpoint: OnnxCheckpoint, module: OnnxModule) -> Iterator[Message]:

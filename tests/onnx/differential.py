@@ -181,6 +181,7 @@ def _quantised(form, job, *, with_head=True):
     finally:
         logging.disable(logging.NOTSET)
     obstacles = f"{job.obstacles}|.*(Integer|[qQ]uantize|QLinear|QGemm).*"
+    obstacles += "|Div" * ("ReduceL2" in operators_in("plain.onnx"))  # a cosine head, whose scale is now quantised
     return replace(job, obstacles=obstacles, flags=("--batch-size", job.batch, "--accept", "model"))
 
 
@@ -259,6 +260,7 @@ FILES = {
     f"{name} / {exporter} / {conversion}": partial(_from_torch, make, exporter, conversion)
     for (name, make), exporter, conversion in product(NETWORKS.items(), EXPORTERS, CONVERSIONS)
     if conversion == "plain" or exporter in ("opset 17", "dynamo")
+    if exporter != "opset 11" or name not in _TRANSFORMERS  # their attention needs 14
 } | {
     f"{name} / skl2onnx / {labels}{', ZipMap' * zipmap}": partial(_of_scikit_learn, name, labels, zipmap)
     for name, labels, zipmap in product(ESTIMATORS, LABELS, (False, True))

@@ -117,6 +117,13 @@ def test_a_sparse_head_is_calibrated_once_it_is_dense(ictool):
     assert_calibrates(ictool, x, y)
 
 
+def test_a_computed_head_is_calibrated_once_it_is_stored(ictool):
+    _, x, y = graph_with_rows(f"{MAIN} {{ twice = Add(w, w) out = Gemm(x, twice, b) }}")
+    assert "weight comes from Add" in ictool("calibrate", "model.onnx", *CALIBRATE).refusal
+    save_graph(f"{MAIN} {{ out = Gemm(x, w, b) }}", w=2 * W, b=B)
+    assert_calibrates(ictool, x, y)
+
+
 def test_a_head_stored_in_a_function_is_calibrated_once_that_is_inlined(ictool):
     body = f"Head (i) => (o) {{ v = Constant <value = {LISTED}> () o = MatMul(i, v) }}"
     model, x, y = graph_with_rows(f"{MAIN} {{ out = local.Head(x) }} {FUNCTION} {body}")
