@@ -1,6 +1,8 @@
 """The mode that the user has named, which is compared with no other."""
 
+import math
 from dataclasses import replace
+from functools import partial
 
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
@@ -12,7 +14,7 @@ from ic_tool.fit.methods import TEMPERATURE, Method
 from ic_tool.fit.options import FitOptions
 from ic_tool.fit.refit import Origin, Refit, Refitted
 from ic_tool.fit.result import Candidate, Fit, Stage
-from ic_tool.fit.scoring import Scorer
+from ic_tool.fit.scoring import Score, Scorer
 from ic_tool.fit.sgd import run_sgd
 from ic_tool.fit.solvers.parameterisations import Layer
 from ic_tool.fit.temperature import Obstacle, fit_scale
@@ -44,17 +46,36 @@ def with_best_penalty(method: Method, head: Head, rows: FitData, held_out: FitDa
             none, candidates=(unchanged, Candidate(method.label, rows.name, None, None, f"not tried: {why}"))
         )
     refit = Refit(method, Origin.of(head, rows, held_out, rescale=scorer.temperature), rows, held_out, scorer, None)
-    step = refit.scored()
-    old = before.loss if step.score.rows == before.rows else scorer.mean_loss(before.logits()[: step.score.rows])
+    step = refit.scored(charge=partial(_charge, refit, scorer, before.loss))
+    loss, old = (
+        step.score.loss,
+        before.loss if step.score.rows == before.rows else scorer.mean_loss(before.logits()[: step.score.rows]),
+    )
     is_scaled = step.score.scale.factor != 1
-    own = Candidate(method.label + " + T" * is_scaled, rows.name, step.loss, step.penalty, "no gain")
-    if rows.table.agree(step.loss + is_scaled * scorer.nat(step.loss, step.score.rows) >= old):
+    own = Candidate(method.label + " + T" * is_scaled, rows.name, loss, step.penalty, "no gain")
+    if rows.table.agree(loss + is_scaled * scorer.nat(loss, step.score.rows) >= old):
         return replace(none, candidates=(unchanged, own))
-    reason = f"Fitted on the {rows.name}, its held-out loss is {step.loss:.4g}, against {old:.4g} unchanged."
+    reason = f"Fitted on the {rows.name}, its held-out loss is {loss:.4g}, against {old:.4g} unchanged."
     fit = _fit_of(refit.finish(step), reason)
     return replace(
         fit, candidates=(replace(unchanged, verdict="higher loss"), replace(own, name=fit.chosen, verdict="chosen"))
     )
+
+
+def _charge(refit: Refit, scorer: Scorer, before: float, penalty: float, score: Score) -> float:
+    """With few mistakes among the validation rows, a weak penalty can win by luck, and nothing here scales it back.
+
+    On training rows it must gain a nat, or 0.2 % of the loss. On the validation rows themselves, it must gain two nats
+    for each unit by which the penalty, read as a prior, lets a logit move. That caution is for a head that is about
+    right, so it fades with the share of the loss that the refit clearly removes.
+    """
+    nat, rows = scorer.nat(score.loss, score.rows), refit.rows
+    if not rows.is_validation:
+        return max(nat, 0.002 * rows.loss.size(score.loss)) / math.sqrt(1 + 3 * penalty)
+    if rows.loss.is_regression:
+        return 0.0
+    left = (unsure := score.loss + 4 * nat) / max(before, unsure)
+    return 2 * left**2 * math.sqrt(refit.freedom * scorer.nat(score.loss, rows.table.rows) / penalty) * nat
 
 
 def with_penalty(

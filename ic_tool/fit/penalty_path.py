@@ -15,7 +15,8 @@ class Step:
     penalty: float
     solutions: tuple[Solution, ...]  # one for each fold
     score: Score
-    loss: float  # held-out; the same on every rank
+    charge: float  # added to the held-out loss for the freedom that a weak penalty gives
+    loss: float  # held-out, with that charge; the same on every rank
     pull: float  # the penalty term; it grows as the fit leaves its start, and fades once the rows decide alone
 
 
@@ -48,7 +49,9 @@ def best_step(
     if to_beat and best.loss - rise / 8 > to_beat:
         return best
     for exponent in range(first + 1, _STRONGEST + 1):
-        if strongest is not best or losses[exponent - 2] - best.loss <= noise / 4:  # the losses no longer fall that way
+        # A stronger penalty may win if the losses fall toward it, or by shedding its charge.
+        falling = strongest is best and losses[exponent - 2] - best.loss > noise / 4
+        if not falling and strongest.loss - strongest.charge > best.loss - noise / 4:
             break
         strongest = fit(10.0**exponent, strongest)
         losses[exponent] = strongest.loss

@@ -1,7 +1,7 @@
 """One refit of a head: judged on validation rows, or by cross-validation if it is fitted on them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -77,10 +77,10 @@ class Refit:
         self._problem: Problem = method.module.problem(start, rows, left_out)
         self._whole = Objective(rows.loss, self._problem.form, self._problem.table, self._penalty or 0.0, left_out)
 
-    def scored(self, to_beat: float | None = None) -> Step:
+    def scored(self, to_beat: float | None = None, charge: Callable[[float, Score], float] | None = None) -> Step:
         """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted.
 
-        A large fit is cut short once it cannot bring the loss below `to_beat`.
+        A large fit is cut short once it cannot bring the loss below `to_beat`. `charge` is as in Step.
         """
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
@@ -100,7 +100,8 @@ class Refit:
             else:
                 score = self._score(solutions[0])
             pull = penalty * float(self._problem.form.stiffness @ solutions[0].parameters.square())
-            return Step(penalty, solutions, score, *table.agree((score.loss, pull)))
+            extra = charge(penalty, score) if charge else 0.0
+            return Step(penalty, solutions, score, *table.agree((extra, score.loss + extra, pull)))
 
         def fit(penalty: float, nearby: Step | None) -> Step:
             penalised = [replace(each, penalty=penalty) for each in objectives]
@@ -118,6 +119,11 @@ class Refit:
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
         first = int(len(self._problem.form.stiffness) > table.rows)
         return best_step(fit, self._scorer, first, to_beat if self.is_large else None)
+
+    @property
+    def freedom(self) -> float:
+        """The variance of a logit's change, were a penalty of 1 on one row read as a prior."""
+        return float(self._problem.form.stiffness.reciprocal().sum()) / self._whole.table.outputs
 
     @property
     def is_large(self) -> bool:

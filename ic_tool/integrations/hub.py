@@ -26,6 +26,9 @@ def download(name: str) -> Path:
             folder = Path(hub.snapshot_download(repository, revision=revision or None, **files))
             if any(any(folder.glob(pattern)) for pattern in weights):
                 break
+        else:
+            exports = ["model.onnx*", "onnx/model.onnx*", "onnx/*.json"]
+            hub.snapshot_download(repository, revision=revision or None, allow_patterns=exports)
     except Exception as error:  # its own kinds, and those of its HTTP library
         if constants.HF_HUB_OFFLINE:
             raise InputError(

@@ -16,19 +16,21 @@ from ic_tool.tasks.interval_regression import IntervalRegression, conformal_quan
 from ic_tool.tasks.loss import Loss
 
 _LEVEL = 0.9
+_LEAST_VARIANCE = 1e-12  # of a typical error's: where means are exact, the loss would have no minimum
 _REACH = NormalDist().inv_cdf(0.5 + _LEVEL / 2)
 
 
 @dataclass(frozen=True)
 class GaussianLoss(Loss):
     log_unit: float = 0.0  # of the variance: the mean and the target have been divided by its root
+    is_fitted: bool = False
     is_regression = True
 
     def with_gradient(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         error, log_variance = logits[0] - targets[:, 0], logits[1] - self.log_unit
-        pull = error * log_variance.neg().exp()
-        losses = (log_variance + error * pull + math.log(2 * math.pi)) / 2
-        return losses, torch.stack([pull, (1 - error * pull) / 2])
+        precision = log_variance.neg().exp()
+        size = (error.square() + _LEAST_VARIANCE * self.is_fitted) * precision
+        return (log_variance + size + math.log(2 * math.pi)) / 2, torch.stack([error * precision, (1 - size) / 2])
 
     def hessian(self, logits: Tensor) -> tuple[Tensor, Tensor | None]:
         """Its mean over the targets that the model expects, which unlike the Hessian itself is always positive."""
@@ -72,7 +74,7 @@ class Gaussian(IntervalRegression):
 
     def loss_to_fit(self, outputs: Tensor, targets: Tensor) -> tuple[Loss, Tensor]:
         unit = float(typical_error(outputs, targets)[0])
-        return GaussianLoss(2 * math.log(unit)), outputs.new_tensor([unit, 1.0])
+        return GaussianLoss(2 * math.log(unit), is_fitted=True), outputs.new_tensor([unit, 1.0])
 
     def conformal_offsets(self, held_out: Predictions) -> Tensor:
         mean, log_variance = held_out.outputs.T

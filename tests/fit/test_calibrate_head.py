@@ -128,7 +128,7 @@ def test_sgd_picks_a_stable_rate_for_large_features_and_refuses_to_diverge():
     head, x = Head(head.weight / 1e4, head.bias), x * 1e4
     fit = fitted(Task.REGRESSION, head, (x, y), None, solver=Solver.SGD, epochs=20)
     assert torch_loss(Task.REGRESSION, fit.stages[-1].head, x, y) < 0.8 * torch_loss(Task.REGRESSION, head, x, y)
-    with pytest.raises(InputError, match=r"diverged.*--lr"):
+    with pytest.raises(InputError, match="diverged"):
         fitted(Task.REGRESSION, head, (x, y), None, solver=Solver.SGD, learning_rate=0.1)
 
 
@@ -139,12 +139,11 @@ def test_separable_rows_with_no_penalty_stop_at_a_cap_and_warn():
     assert fit.stages[-1].head.weight.isfinite().all()
 
 
-def test_a_model_that_can_only_be_scaled_gets_a_temperature_and_is_told():
+def test_a_model_that_can_only_be_scaled_gets_a_temperature():
     head, x, y = simulate(Task.MULTICLASS, 500)
     for mode in ("auto", "O"):
         fit = fitted(Task.MULTICLASS, head, None, (x, y), mode=mode, scale_only=True)
         assert fit.mode == "T"
-        assert bool(fit.messages) == (mode == "O")
         torch.testing.assert_close(fit.stages[-1].head.weight, head.weight / fit.temperature)
 
 

@@ -243,7 +243,7 @@ def test_the_sample_that_a_fit_sees_is_cached(ictool, monkeypatch):
 
 def test_frames_of_one_scene_get_no_refit_that_could_learn_it(ictool):
     network, x, _ = segmenter(rows=80)
-    x = x + torch.randn(80, 2, 1, 1).cumsum(0) / 3
+    x = x + torch.linspace(-2, 2, 80).view(-1, 1, 1, 1)
     np.savez("rows.npz", x=x, y=heads.draw_classes(network(x) / 2))
     Path("spec.yaml").write_text("validation: rows.npz")
     found = ictool("calibrate", "model.pt", "--data", "spec.yaml", "--json", "--fit-split", "all").json

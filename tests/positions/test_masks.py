@@ -221,4 +221,6 @@ def test_two_rare_classes_that_are_swapped_are_refused(ictool):
 
 def test_a_normalisation_that_leaves_the_model_worse_than_guessing_draws_a_warning(ictool):
     save_pairs(save_model(), [(12, 8)] * 40)
-    assert "Check the preprocessing" in warned(ictool("calibrate", *JOB, "--normalize", "0.5:0.05", "--mode", "T"))
+    assert "Check the preprocessing" in warned(
+        ictool("calibrate", *["0.5:0.05" if each == "none" else each for each in JOB], "--mode", "T")
+    )

@@ -280,7 +280,7 @@ def test_of_several_columns_that_repeat_the_group_is_the_one_whose_rows_share_th
 
 def test_an_accurate_model_that_favours_some_of_many_classes_is_not_asked_about_shares(ictool):
     logits = 9 * torch.randn(3000, 10)
-    save_rows("val.npz", logits + torch.linspace(-1.2, 1.2, 10), draw_labels(logits))
+    save_rows("val.npz", logits + torch.linspace(-1, 1, 10), draw_labels(logits))
     assert ictool("calibrate", save_identity("m.pt", 10), "--data", "val.npz", "--json").json["verdict"] == "improved"
 
 

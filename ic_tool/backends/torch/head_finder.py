@@ -13,6 +13,7 @@ from ic_tool.backends.torch.layers import (
     Layer,
     NoHeadError,
     count_outputs,
+    foreign_in,
     is_layer,
     layer_of,
     stored_origin,
@@ -43,25 +44,29 @@ _MOST_POSITION_FEATURES = 2048
 
 
 def find_readout(probe: Probe, logits: Value | None) -> tuple[Readout, InterceptingTap | TailTap | None]:
+    foreign = foreign_in(probe.trace.outputs[probe.output])
     if logits is None:
-        reason = "its output is mixed or picked from probabilities, after its last layer"
+        reason = foreign.limit if foreign else "its output is mixed or picked from probabilities, after its last layer"
         return OutputReadout((), probe.layout.outputs, reason), None
     calls = upstream(logits, stop=is_layer)
     tail = [call for call in calls if not is_layer(call)]
     try:
         layers = _changeable_layers(probe, [call for call in calls if is_layer(call)], tail)
-        if len(layers) == 1 and not probe.layout.position_axes:
+        is_linear = not _picks_by_own_values(layers, tail)
+        if is_linear and len(layers) == 1 and not probe.layout.position_axes:
             (call,) = layers
             for layout in _layouts(call):
                 if found := _linear_readout(probe, call, _with_added_bias(probe, call, tail), layout, tail):
                     return found
-        if tap := _tail_tap(probe, layers, tail):
+        if is_linear and (tap := _tail_tap(probe, layers, tail)):
             is_wide = probe.layout.position_axes and sum(tap.widths) > _MOST_POSITION_FEATURES
             return LogitReadout(tap.readout) if is_wide else tap.readout, tap
         return scaled_layers(probe, {call: _with_added_bias(probe, call, tail) for call in layers}, tail), None
     except NoHeadError as reason:
-        limit = probe.runner.model.why_no_head or str(reason)
-        return stored_scale(probe, logits, str(reason)) or OutputReadout((), probe.layout.outputs, limit), None
+        cause = foreign.limit if foreign else str(reason)
+        limit = probe.runner.model.why_no_head or cause
+        scale = stored_scale(probe, logits, cause.partition(". ")[0])  # it then needs no remedy
+        return scale or OutputReadout((), probe.layout.outputs, limit), None
 
 
 def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dict[Call, Layer]:
@@ -76,6 +81,17 @@ def _changeable_layers(probe: Probe, calls: list[Call], tail: list[Call]) -> dic
     if any(each in layers for call in calls for source in call.sources for each in upstream(source)):
         raise NoHeadError("the output of one of its last layers is also an input of the network")
     return layers
+
+
+def _picks_by_own_values(layers: Mapping[Call, Layer], tail: list[Call]) -> bool:
+    """As `logits[rows, scores.argmax(1)]` does. Another head would pick other places, and so have other features."""
+    pending = [each for call in tail for each in call.varying if not each.tensor.is_floating_point()]
+    seen = set()
+    for value in pending:
+        if value.maker and value.maker not in seen:
+            seen.add(value.maker)
+            pending += value.maker.varying
+    return not seen.isdisjoint(layers)
 
 
 def _tail_tap(probe: Probe, calls: Mapping[Call, Layer], tail: list[Call]) -> TailTap | None:
