@@ -55,7 +55,7 @@ def _from_checkpoint(path: Path, data: str, training_rows: int | None = None, no
         data, ModelFacts(model.signature), Settings(normalize=normalize, device="cpu"), silent, Messages()
     ) as run:
         train, test = run.dataset.split(Split.TRAIN), sample(run.dataset.split(Split.TEST), HELD_OUT_ROWS, 0)
-        predictor = prepare(run, [model], [None], test, lambda: train)[0]
+        predictor = prepare(run, [model], [None], test, lambda: train, False)[0]
         splits = []
         for rows in (sample(train, training_rows, 0), test):
             chunks = list(predictor.features(rows, path.name))

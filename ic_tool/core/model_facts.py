@@ -15,6 +15,6 @@ class ModelFacts:
     has_dropout: bool = False
     position_axes: int = 0  # of its output: 1 for tokens, 2 for pixels, 3 for voxels
     classes_last: bool = False  # their axis comes after those
-    scores: ScoreKind | None = None  # the data holds its outputs, and there is no network
     least_probability: float | None = None  # what a 0 counts as, where it gives probabilities from no known logits
     is_random: bool = False  # it gives other outputs on each run
+    scores: ScoreKind | None = None  # the data holds its outputs, and there is no network

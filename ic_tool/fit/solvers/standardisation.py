@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ic_tool.fit.blocks import FeatureBlocks
 
-_CONSTANT = 1e-7  # a spread below this share of the mean is rounding
+_CONSTANT = 1e-6  # a spread below this share of the mean is rounding
 _FEW_ROWS = 20
 
 
