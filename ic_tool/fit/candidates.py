@@ -40,14 +40,18 @@ class Corrections:
         return min([self.tempered.loss, *(each.step.loss for each in self.tried)])
 
     def held_out(self) -> tuple[Block, Tensor]:
-        """The original logits, and what each correction adds: (corrections, outputs, rows)."""
+        """The original logits, and what each refit adds to them, both at their best temperature.
+
+        The latter is (corrections, outputs, rows).
+        """
         original = self.unchanged.logits()
         rows = min([len(original), *(each.step.score.rows for each in self.tried)])
         original = original[: min(rows, _MOST_LOGITS // original.inputs.shape[1])] if self.tried else original
         logits = original.inputs.T.contiguous()
         changes = logits.new_empty(len(self.tried), *logits.shape)
-        for change, (refit, step) in zip(changes, self.tried, strict=True):
-            change.copy_(step.score.logits().inputs[: len(original)].T).sub_(logits, alpha=refit.origin.scale)
+        for change, (_, step) in zip(changes, self.tried, strict=True):
+            change.copy_(step.score.logits().inputs[: len(original)].T).mul_(step.score.scale.factor)
+            change.sub_(logits, alpha=self.tempered.scale.factor)
         return Block(logits.T, original.targets, original.draws, original.weights), changes
 
     def agree(self, decision: Value) -> Value:

@@ -146,10 +146,10 @@ class Refit:
             affine = d * stretch, None if b is None else b * stretch
         return replace(refitted, head=head, affine=affine, scale=scale)
 
-    def correction(self, step: Step) -> Refitted:
-        """The same fit with no temperature, whose head is its change from the origin."""
+    def as_scored(self, step: Step) -> Refitted:
+        """The same fit, with the step's own scale in its head."""
         refitted = self._solved(step)[0]
-        return replace(refitted, head=refitted.head.plus(self.origin.scaled, -1.0))
+        return replace(refitted, head=refitted.head.scaled(step.score.scale.factor))
 
     def _solved(self, step: Step | None) -> tuple[Refitted, Solution]:
         objective = self._whole if step is None else replace(self._whole, penalty=step.penalty)

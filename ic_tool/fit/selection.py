@@ -3,7 +3,7 @@
 1. Each method gives one correction to the logits, judged on rows that it was not fitted on, at its best penalty.
 2. A scale for the original logits, and a weight of 0 or more for each correction, minimise the held-out loss in nats,
    plus a price for each unit of weight. The result is affine, so it is one head.
-3. The original is kept unless that gains two nats.
+3. The original is kept unless that gains more than luck would.
 4. Where the result lowers mIoU or raises ECE, it is scaled back until it does not.
 
 The statistical constants are PRICE and LEAST_GAIN here, CAUTION against sharpening, and the slack in mIoU.
@@ -30,7 +30,7 @@ from ic_tool.fit.temperature import CAUTION
 from ic_tool.metrics.outcomes import Floats
 
 PRICE = 3.0  # nats for a unit of weight: of several corrections, one is always lucky
-LEAST_GAIN = 2.0  # nats: a model that is right gives up so many by luck about one time in twenty
+LEAST_GAIN = 2.5  # nats: a model that is right gives up so many by luck about one time in twenty
 _SCALES = (1e-4, 1e4)
 
 
@@ -104,9 +104,12 @@ def _unchanged(found: Corrections, reason: str) -> Fit:
 def _mixed(head: Head, found: Corrections, scale: float, weights: Sequence[float], loss: float, reason: str) -> Fit:
     """Only the corrections with a weight are fitted on all their rows, to convergence."""
     used = [
-        (weight, each.refit.correction(each.step)) for weight, each in zip(weights, found.tried, strict=True) if weight
+        (weight, each.refit.as_scored(each.step)) for weight, each in zip(weights, found.tried, strict=True) if weight
     ]
-    new, fitted_on = head.scaled(scale), {each.fitted_on for _, each in used}
+    new, fitted_on = (
+        head.scaled(scale - sum(weights) * found.tempered.scale.factor),
+        {each.fitted_on for _, each in used},
+    )
     for weight, each in used:
         new = new.plus(each.head, weight)
     name = " + ".join([*dict.fromkeys(each.method.label for _, each in used), *[TEMPERATURE] * (scale != 1)])
