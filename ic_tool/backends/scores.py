@@ -31,9 +31,10 @@ def scores_in(inputs: Inputs) -> Tensor:
     return scores.reshape(len(scores), -1)
 
 
-def identity(columns: int) -> Head:
+def identity(columns: int, *, to_scale: bool = False) -> Head:
+    """One that is only `to_scale` needs no matrix."""
     ones = torch.ones(columns, dtype=torch.float64)
-    return Head(ones.diag(), 0 * ones) if columns <= MOST_COLUMNS else Head(ones, None)
+    return Head(ones, None) if to_scale or columns > MOST_COLUMNS else Head(ones.diag(), 0 * ones)
 
 
 @dataclass
@@ -56,7 +57,11 @@ class SavedScores:
     @property
     def limit(self) -> str | None:
         if self.head.weight.ndim == 1:
-            return f"it has over {MOST_COLUMNS:,} columns"
+            return (
+                f"it has over {MOST_COLUMNS:,} columns"
+                if self.head.width > MOST_COLUMNS
+                else "it has fewer rows than classes"
+            )
         return "any other map would let a masked option's score into the others'" if self.has_masks else None
 
     def features(self, inputs: Inputs) -> Tensor:
@@ -82,7 +87,9 @@ class SavedScores:
 
     def with_head(self, head: Head) -> tuple[Head, None]:
         """A softmax's probabilities do not show what its logits share, so the map must ignore that too."""
-        heeds_shift = bool(head.weight.sum(1).diff().any())  # a temperature does not, and must break no tie
+        heeds_shift = head.weight.ndim == 2 and bool(
+            head.weight.sum(1).diff().any()
+        )  # a temperature does not, and must break no tie
         if self.kind is ScoreKind.PROBABILITIES and self.is_softmax and heeds_shift:
             head = Head(head.weight - head.weight.mean(1, keepdim=True), head.bias)
         return head, None

@@ -44,6 +44,10 @@ def write_calibration(calibration: Calibration, path: Path) -> None:
     description, tensors = _encoded(calibration)
     description = {"version": VERSION, **description}
     description["sha256"] = _checksum(description, tensors)
+    seen: set[int] = set()  # safetensors refuses tensors that share their memory
+    for name, each in tensors.items():
+        tensors[name] = each.clone() if (place := each.untyped_storage().data_ptr()) in seen else each
+        seen.add(place)
     path.write_bytes(save(tensors, {CALIBRATION_KEY: json.dumps(description)}))
 
 
@@ -61,7 +65,7 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
                 tensors[f"{heads}.{index}.{age}.bias"] = _narrowed(head.bias, change.dtype)
     for index, statistic in enumerate(calibration.statistics):
         tensors |= {f"statistics.{index}.old": statistic.old, f"statistics.{index}.new": statistic.new}
-    tensors = {name: each.detach().cpu().clone(memory_format=torch.contiguous_format) for name, each in tensors.items()}
+    tensors = {name: each.detach().cpu().contiguous() for name, each in tensors.items()}
     others = [_encoded(each) for each in calibration.others]
     tensors |= {f"others.{place}.{name}": each for place, (_, own) in enumerate(others) for name, each in own.items()}
     earlier, below = _encoded(calibration.earlier) if calibration.earlier else (None, {})
@@ -209,6 +213,8 @@ def _feature_affine(stored: Mapping[str, StoredTensor], path: Path) -> FeatureAf
 
 
 def _narrowed(values: Tensor, dtype: torch.dtype) -> Tensor:
+    if values.itemsize <= dtype.itemsize:
+        return values
     narrow = values.to(dtype)
     return narrow if torch.equal(narrow.to(values.dtype), values) else values
 

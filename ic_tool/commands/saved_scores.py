@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from ic_tool.backends.scores import SavedScores, facts_of, identity, scores_in
+from ic_tool.backends.scores import MOST_COLUMNS, SavedScores, facts_of, identity, scores_in
 from ic_tool.checkpoints.calibration_file import read_calibration, write_calibration
 from ic_tool.commands.destinations import check_new
 from ic_tool.commands.prepare import require_same_labelling
@@ -24,6 +24,7 @@ from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
+from ic_tool.fit.methods import AUTO, TEMPERATURE
 from ic_tool.fit.smoothing import fit_smoothing
 from ic_tool.matching.rows import RowMatcher
 from ic_tool.pipeline.checks.inputs import list_unused
@@ -80,15 +81,18 @@ class ScoreMaps:
 
     def _predictor(self, run: Run, rows: Rows, name: str, known: Calibration | None, fitting: bool) -> Predictor:
         first, source = scores_in(next(rows.batches(1, Preprocessing()))), rows.sources[0]
-        head = known.changes[0].new if known else identity(first.shape[1])
+        head = known.changes[0].new if known else identity(first.shape[1], to_scale=True)
         if head.width != first.shape[1]:
             raise InputError(f"{name}: maps {head.width:,} scores a row, but {source.name} has {first.shape[1]:,}.")
         order = order_for(name, known, source, run.dataset.classes, run.messages) if known else Order(None)
         labelling = self._labelling(run, rows, head.width, order)
         is_exact = first.dtype == torch.float32 and self._kind is not ScoreKind.PROBABILITIES
         is_softmax, dtype = task_of(labelling).loss.ignores_shift, torch.float32 if is_exact else torch.float64
+        is_asked = run.settings.mode not in (AUTO, TEMPERATURE) or run.prior or run.settings.l2 != AUTO
+        if fitting and not known and (len(rows) >= head.width or is_asked or not is_softmax):
+            head = identity(head.width)
         backend = SavedScores(name, self._kind, head, is_softmax, dtype, order.columns, order.is_reversed)
-        if fitting and backend.limit:
+        if fitting and head.width > MOST_COLUMNS:
             raise InputError(f"{run.dataset.name}: no map is made, since {backend.limit}. Calibrate the model itself.")
         found = [check_scores(run.dataset.split(each), backend, labelling, run.messages) for each in run.dataset.given]
         has_masks, smoothing = any(each.has_masks for each in found), known.smoothing if known else 0.0
@@ -112,9 +116,16 @@ class ScoreMaps:
         columns, known = tuple(rows.sources[0].input_names(0)), self.calibrations[0]
         if backend.order or backend.is_reversed:
             columns = known.score_columns if known else ()
+        if new.weight.ndim == 2:
+            change = HeadChange("scores", identity(new.width), new, torch.float64)
+        else:  # a matrix all the same, for the manual's recipe, but a small one
+            old, zeros = torch.eye(new.width, dtype=torch.float16), torch.zeros(new.width)
+            change = HeadChange(
+                "scores", Head(old, zeros), Head(new.weight.float().diag(), zeros.clone()), torch.float32
+            )
         record = replace(
             record,
-            changes=(HeadChange("scores", identity(new.width), new, torch.float64),),
+            changes=(change,),
             scores=self._kind,
             classes=names if task_of(predictor.labelling).has_classes and not all(map(str.isdecimal, names)) else (),
             score_columns=columns if rows.sources[0].column_names()[:1] != ("column1",) else (),

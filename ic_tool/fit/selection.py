@@ -32,6 +32,7 @@ from ic_tool.metrics.outcomes import Floats
 PRICE = 3.0  # nats for a unit of weight: of several corrections, one is always lucky
 LEAST_GAIN = 2.5  # nats: a model that is right gives up so many by luck about one time in twenty
 _SCALES = (1e-4, 1e4)
+_LEAST_WEIGHT = 0.01  # that is worth the time of a last fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +89,7 @@ def best_mix(original: Block, changes: Tensor, scorer: Scorer, nat: float, scale
     bounds = [np.log(_SCALES) if scale else (0, 0), *[(0, None)] * len(changes)]
     start = np.append(math.log(scale or 1), np.zeros(len(changes)))
     best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7, "gtol": 1e-2})
-    factor, weights = math.exp(best.x[0]), torch.from_numpy(best.x[1:])
+    factor, weights = math.exp(best.x[0]), torch.from_numpy(best.x[1:] * (best.x[1:] >= _LEAST_WEIGHT))
     return Mix(factor, weights, before + nat * (best.fun - PRICE * float(weights.sum()) - _caution(factor)), -best.fun)
 
 

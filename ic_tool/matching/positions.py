@@ -33,6 +33,7 @@ from ic_tool.tasks.table import task_of
 
 Result = TypeVar("Result")
 _MOST_POSITIONS, _MOST_FEATURES = 2**16, 2**26
+_MOST_MEANS = 32  # of a row's logits, to compare it with its neighbours
 _FEWEST_A_ROW = 16  # with more rows than that allows, a sample of them is run
 
 
@@ -65,7 +66,11 @@ class PositionMatcher(Matcher):
         features = replace(features, labels=drawn["targets"], weights=weights, owners=owners, is_sample=is_sample)
         if sharded:
             return features
-        scenes = scenes_in(drawn, len(run)) if run.group_ids is None and run.times is None else None
+        scenes = (
+            scenes_in(drawn["means"][owners.diff(prepend=owners[:1] - 1) > 0])
+            if run.group_ids is None and run.times is None
+            else None
+        )
         groups, times = (
             groups_of(run, in_runs=scenes is not None)[owners],
             None if run.times is None else run.times[owners],
@@ -141,10 +146,9 @@ class PositionMatcher(Matcher):
             return sample_positions(kinds, row.labelled, count, self.seed + number, losses if by_loss else None)
 
         def draw(outputs: PositionOutputs, numbers: Sequence[int]) -> list[Columns]:
-            own = [batch.rows[number] for number in numbers]
-            chosen = [
-                choose(row, each, batch.start + n) for row, each, n in zip(own, outputs.logits(), numbers, strict=False)
-            ]
+            own, logits = [batch.rows[number] for number in numbers], outputs.logits()
+            means = logits.flatten(2).float().mean(2)[:, :_MOST_MEANS].cpu()
+            chosen = [choose(row, each, batch.start + n) for row, each, n in zip(own, logits, numbers, strict=False)]
 
             def pick(values: Tensor) -> Tensor:
                 return torch.cat(
@@ -153,8 +157,13 @@ class PositionMatcher(Matcher):
 
             features = outputs.features(pick).to(dtype).split([len(points) for points, _ in chosen])
             return [
-                {"features": each, "targets": row.targets[points], "weights": weights}
-                for row, each, (points, weights) in zip(own, features, chosen, strict=True)
+                {
+                    "features": each,
+                    "targets": row.targets[points],
+                    "weights": weights,
+                    "means": mean.expand(len(each), -1),
+                }
+                for row, each, (points, weights), mean in zip(own, features, chosen, means, strict=False)
             ]
 
         for batch in islice(self.batches(rows, "" if batches else description), batches):
