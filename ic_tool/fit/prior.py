@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import minimize
 from torch import Tensor
 
 from ic_tool.core.predictions import Pooled, Predictions
@@ -57,6 +56,8 @@ def balance(held_out: Predictions, *, rescale: bool) -> Balanced:
 
     The offsets matter even for a calibrated model: the shares of these rows need not be those that it assumes.
     """
+    from scipy.optimize import minimize  # slow to import, and many runs do without
+
     shares, weights = class_shares(held_out), _weights(held_out)
     steps = torch.cat([shares, shares.new_ones(1)]).mul(len(held_out)).add(1).rsqrt()  # so that all curve alike
 

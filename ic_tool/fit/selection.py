@@ -15,7 +15,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy.optimize import minimize
 from torch import Tensor
 
 from ic_tool.core.head import Head
@@ -71,6 +70,8 @@ def select(head: Head, found: Corrections, scorer: Scorer, *, keeps_overlap: boo
 
 def best_mix(original: Block, changes: Tensor, scorer: Scorer, nat: float, scale: float | None) -> Mix:
     """`changes` is (corrections, outputs, rows). `scale` is where the search starts; without one it stays at 1."""
+    from scipy.optimize import minimize  # slow to import, and many runs do without
+
     logits, before = original.inputs.T, scorer.mean_loss(original)
     total = len(original) if original.weights is None else float(original.weights.sum())
 

@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable
 
-from scipy.optimize import minimize_scalar
-
 from ic_tool.core.predictions import Predictions
 from ic_tool.tasks.table import task_of
 
@@ -16,6 +14,8 @@ def fit_smoothing(smoothed: Callable[[float], Predictions]) -> float:
 
     One more row is taken to give its label no chance, as in Laplace's rule: these rows may happen to have none.
     """
+
+    from scipy.optimize import minimize_scalar  # slow to import, and many runs do without
 
     def loss(log_share: float) -> float:
         rows = smoothed(math.exp(log_share)).thinned()

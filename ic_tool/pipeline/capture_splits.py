@@ -18,7 +18,7 @@ from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
-_SAMPLE_ROWS = 2000
+_SAMPLE_ROWS = (500, 2000)
 
 
 def capture_for_fitting(
@@ -40,17 +40,19 @@ def capture_for_fitting(
         return None, validation, None
 
     list_unused(context, splits.train)
-    sampled = sample(splits.train, _SAMPLE_ROWS, context.seed)
-    features = predictor.features(sampled, "A sample of the training rows")
+    for size in _SAMPLE_ROWS[
+        len(splits.train) <= _SAMPLE_ROWS[-1] :
+    ]:  # a few rows often show that the network has memorised them
+        sampled = sample(splits.train, size, context.seed)
+        features = predictor.features(sampled, "A sample of the training rows")
+        is_useless = len(splits.train) > _SAMPLE_ROWS[-1] and _can_skip(predictor, options, features, validation)
+        if is_useless:
+            break
     trained_on = predictor.predict(sampled, "Training rows")
     check_predictions(context, predictor, sampled, trained_on, fitting=True, doubts=held_out is None)
     _check_memorised(context, predictor, held_out, trained_on)
     wanted_rows = splits.train
-    if (
-        len(sampled) < len(wanted_rows)
-        and validation is not None
-        and _can_skip(predictor, options, features, validation)
-    ):
+    if is_useless:
         context.messages.note(
             f"The network errs far less on {len(sampled):,} training rows than on held-out ones, as if it had "
             "memorised them, so the rest were not run.",
@@ -85,8 +87,8 @@ def _check_memorised(
         )
 
 
-def _can_skip(predictor: Predictor, options: FitOptions, features: Features, validation: Features) -> bool:
-    if options.use_training_rows or options.l2 is not None or options.solver is Solver.SGD:
+def _can_skip(predictor: Predictor, options: FitOptions, features: Features, validation: Features | None) -> bool:
+    if validation is None or options.use_training_rows or options.l2 is not None or options.solver is Solver.SGD:
         return False
     return ranks.agree(
         not training_rows_can_help(task_of(predictor.labelling), predictor.backend.head, features, validation)
