@@ -3,7 +3,7 @@ PYTHON ?= python3
 OLDEST_PYTHON ?= python3.10
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint bench reproduce
+.PHONY: demo test test-oldest lint bench results reproduce
 
 demo: .venv/.base
 	$(BIN)/ictool calibrate demo/poker.pt --data poker --mode O -o runs/demo/poker.pt --force --report runs/demo/report.html
@@ -25,6 +25,9 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks.commands
 	$(BIN)/python -m benchmarks.solver
+
+results: .venv/.dev
+	$(BIN)/python -m benchmarks.results
 
 reproduce: .venv/.dev
 	$(BIN)/python -m reproduce

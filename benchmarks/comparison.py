@@ -119,17 +119,24 @@ def _row(*cells: object) -> str:
     return "| " + " | ".join(map(str, cells)) + " |"
 
 
-def _table(names: list[str], size: int) -> str:
+def _table(names: list[str], size: int, close: dict[str, list[bool]]) -> str:
     autos = [ALONE] if names[0] in PUBLISHED_LOGITS else [ALONE, WITH_TRAINING]
     methods = ["original", *PEERS, *autos]
     results = {(name, method): measure(name, size, method) for name in names for method in methods}
     losses = {key: fmean(loss for loss, _ in splits) for key, splits in results.items()}
-    lines = [f"### Up to {size:,} rows", "", _row("Mean test loss", *names), _row("---", *["--:"] * len(names))]
+    kind = "Published logits" if names[0] in PUBLISHED_LOGITS else "Networks"
+    lines = [
+        f"### {kind}, up to {size:,} validation rows",
+        "",
+        _row("Mean test loss", *names),
+        _row("---", *["--:"] * len(names)),
+    ]
     for method in methods:
         figures = [losses[name, method] for name in names]
         lines.append(_row(method, *("" if math.isnan(loss) else f"{loss:.4f}" for loss in figures)))
     best = {name: min(losses[name, peer] for peer in PEERS if not math.isnan(losses[name, peer])) for name in names}
     for method in autos:
+        close[method] += [losses[name, method] <= 1.01 * best[name] for name in names]
         changes = (f"{losses[name, method] / best[name] - 1:+.1%}".replace("-", "−") for name in names)
         lines.append(_row(f"**{method}, against the best peer**", *(f"**{change}**" for change in changes)))
     usual = (Counter(chosen for _, chosen in results[name, autos[-1]]).most_common(1)[0][0] for name in names)
@@ -139,10 +146,13 @@ def _table(names: list[str], size: int) -> str:
 def main(names: list[str]) -> None:
     if unknown := set(names) - {*MODELS, *PUBLISHED_LOGITS}:
         raise SystemExit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join([*MODELS, *PUBLISHED_LOGITS])}.")
+    close = {ALONE: [], WITH_TRAINING: []}
     for kind in (MODELS, PUBLISHED_LOGITS):
         for size in SIZES:
             if wanted := [name for name in kind if name in names or not names]:
-                print(_table(wanted, size))
+                print(_table(wanted, size, close))
+    for method, found in close.items():
+        print(f"- {method}: within 1 % of the best peer, or ahead, in {sum(found)} of {len(found)} settings.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The figures of docs/deployment.md: groups, an estimated prior, and quantiles beside MAPIE.
+"""Groups, an estimated prior, and quantiles beside MAPIE.
 
     python -m benchmarks.deployment [groups] [prior] [quantiles]
 

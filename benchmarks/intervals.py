@@ -152,25 +152,23 @@ def failure_rates(simulated: World, rows: int, trials: int, gates: tuple[str, ..
 
 def main(trials: int) -> None:
     torch.set_num_threads(1)
-    print(f"Coverage in {trials} trials, in %: the figure / its change from the baseline")
+    print("| Simulated model | True ECE | ECE | Change in ECE | Other figures | Their changes |\n|---|" + "--:|" * 5)
     for name, build in WORLDS.items():
-        simulated, widths = build(), {}
-        print(f"{name}; true figures", {key: round(v, 4) for key, v in simulated.true_figures(simulated.model).items()})
+        simulated, cells = build(), defaultdict(list)
         for rows in (100, 1000, 10_000):
-            covered, widths[rows] = coverage(simulated, rows, trials)
-            shares = (
-                f"{key} {100 * covered[key]:.1f} / {100 * covered[f'change in {key}']:.1f}"
-                for key in covered
-                if " " not in key
-            )
-            print(f"  {rows:>6} rows:", ", ".join(shares), flush=True)
-        ratios = {key: round(widths[100][key] / widths[10_000][key], 1) for key in widths[100] if " " not in key}
-        print("  width at 100 rows / width at 10,000:", ratios)
+            for key, share in coverage(simulated, rows, trials)[0].items():
+                cells[key.split()[-1] != "ece", " " in key].append(100 * share)
+        ece = simulated.true_figures(simulated.model).get("ece")
+        shares = (cells[is_other, is_change] for is_other in (False, True) for is_change in (False, True))
+        spans = " | ".join(f"{min(each):.1f} to {max(each):.1f}" if each else "" for each in shares)
+        print(f"| {name} | {'' if ece is None else f'{ece:.3f}'} | {spans} |", flush=True)
     gates = ("nll<=baseline", "accuracy>=baseline", "ece<=baseline", "brier<=baseline")
-    for rows in (200, 5000):
-        print(f"Equally good models, {rows} rows, share failed:", failure_rates(equally_good(), rows, trials, gates))
-    caught = failure_rates(three_points_worse(), 5000, trials, ("accuracy>=baseline-0.005",))
-    print("A drop of three points, 5000 rows, share failed:", caught)
+    few, many = (failure_rates(equally_good(), rows, trials, gates) for rows in (200, 5000))
+    print("\n| Gate | Models | Failed, 200 rows | Failed, 5,000 rows |\n|---|---|--:|--:|")
+    for gate in gates:
+        print(f"| `{gate}` | Equally good | {few[gate]:.1%} | {many[gate]:.1%} |")
+    for gate, share in failure_rates(three_points_worse(), 5000, trials, ("accuracy>=baseline-0.005",)).items():
+        print(f"| `{gate}` | Three points worse | | {share:.1%} |")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ def main(words):
                 verdict, reason = check(case, ictool)
             counts[case.task, verdict] += 1
             if verdict != AGREES:
-                print(f"{verdict}: {case}: {' '.join(reason.split()):.400}", flush=True)
+                print(f"{verdict}: {case}: {' '.join(reason.split()):.400}", file=sys.stderr, flush=True)
     print(f"\n| transformers {transformers.__version__} | {' | '.join(VERDICTS)} |\n|---|{'--:|' * len(VERDICTS)}")
     for task in dict.fromkeys(task for task, _ in counts):
         print(f"| {task} | {' | '.join(str(counts[task, each]) for each in VERDICTS)} |")

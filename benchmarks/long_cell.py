@@ -42,4 +42,4 @@ if __name__ == "__main__":
                 f"{a},{b},{label},{remark}\n" for (a, b), label, remark in zip(logits, labels, remarks, strict=True)
             )
             (path := Path(folder, "test.csv")).write_text("a,b,label,remark\n" + "".join(lines))
-            print(f"{ROWS:,} rows, longest cell {length:,}: {measure(path)}")
+            print(f"- {ROWS:,} rows, longest cell {length:,}: {measure(path)}")

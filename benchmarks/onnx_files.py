@@ -50,7 +50,7 @@ def outcomes(names: Iterable[str]) -> Iterator[tuple[str, str]]:
 def main() -> None:
     counts = Counter[str]()
     for name, outcome in outcomes(filter(re.compile(sys.argv[1] if sys.argv[1:] else "").search, FILES)):
-        print(f"{name:70} {outcome}", flush=True)
+        print(f"{name:70} {outcome}", file=sys.stderr, flush=True)
         counts[outcome.partition(":")[0]] += 1
     print(f"{counts.total()} files:", ", ".join(f"{count} {kind}" for kind, count in counts.most_common()))
     sys.exit("FAILED" in counts)

@@ -1,4 +1,4 @@
-"""The figures of docs/segmentation.md.
+"""Segmenters and taggers: real models, very few images, and speed.
 
     python -m benchmarks.positions [camvid] [entities] [four] [speed]
 
