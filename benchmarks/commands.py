@@ -193,8 +193,46 @@ def onnx():
     row("`evaluate`, ONNX ResNet-18, 1,000 images, start-up aside", ours, "An onnxruntime loop", theirs, ratio)
 
 
+TABLE = """
+import numpy, pandas, torch
+from torch import nn
+torch.manual_seed(0)
+network = nn.Sequential(nn.Linear(10, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 1)).eval()
+network[4].weight.data *= 40
+torch.jit.script(network).save("model.pt")
+for name, rows in (("val.csv", 20_000), ("new.csv", 1_000_000)):
+    x = torch.randn(rows, 10)
+    table = pandas.DataFrame(x.numpy().round(4), columns=[f"x{each}" for each in range(10)])
+    table.insert(0, "id", [f"T{each:07}" for each in range(rows)])
+    if name == "val.csv":
+        table["label"] = (network(x)[:, 0].detach() / 2).sigmoid().bernoulli().long()
+    table.to_csv(name, index=False)
+"""
+PANDAS_SCRIPT = """
+import pandas, torch
+table, network = pandas.read_csv("new.csv"), torch.jit.load("model.calibrated.pt")
+x = torch.tensor(table.drop(columns="id").to_numpy(), dtype=torch.float32)
+with torch.inference_mode():
+    p = torch.cat([network(batch) for batch in x.split(8192)])[:, 0].sigmoid().numpy()
+columns = {"predicted": 1 * (p > 0.5), "probability_0": 1 - p, "probability_1": p, "decision": 1 * (p >= 1 / 21)}
+table[["id"]].assign(**columns).to_csv("theirs.csv", index=False)
+"""
+
+
+def predict():
+    timed(sys.executable, "-W", "ignore", "-c", TABLE)
+    columns = ",".join(f"x{each}" for each in range(10))
+    ictool("calibrate", "model.pt", "--data", "val.csv", "--features", columns, "--decide", "cost=1:20")
+    command = ("predict", "model.calibrated.pt", "--data", "new.csv", "-o", "ours.csv", "--force", "-q")
+    ours, theirs = median_pair(
+        partial(timed, *ICTOOL, *command), partial(timed, sys.executable, "-W", "ignore", "-c", PANDAS_SCRIPT), 3
+    )
+    ratio = f"{ours.seconds / theirs.seconds:.2f} × as long, in {ours.peak / theirs.peak:.2f} × the memory"
+    row("`predict`, a CSV file of a million rows and ten features", ours, "pandas and PyTorch", theirs, ratio)
+
+
 def main(names):
-    benchmarks = {each.__name__: each for each in (resnet, onnx, poker, spill, ranks, gpu)}
+    benchmarks = {each.__name__: each for each in (resnet, onnx, predict, poker, spill, ranks, gpu)}
     if "ICTOOL_DATA_ROOT" in os.environ:
         os.environ["ICTOOL_DATA_ROOT"] = str(Path(os.environ["ICTOOL_DATA_ROOT"]).resolve())
     print("| Work | ictool | Beside | | Ratio |\n|---|---|---|---|---|")

@@ -24,6 +24,7 @@ class ConfigFile(Settings):
     require: tuple[str, ...] | str = ()  # type: ignore[assignment]
     report: tuple[str, ...] | str = ()  # type: ignore[assignment]
     accept: tuple[str, ...] | str = ()  # type: ignore[assignment]
+    by: tuple[str, ...] | str = ()  # type: ignore[assignment]
     trust: bool | None = None
     force: bool | None = None
 

@@ -18,7 +18,7 @@ from typer.core import TyperArgument, TyperCommand
 from ic_tool.core.errors import InputError, first_line
 from ic_tool.version import SCHEMA_VERSION, VERSION
 
-from .commands import cache, calibrate, evaluate, fold, inspect, train
+from .commands import cache, calibrate, evaluate, fold, inspect, predict, train
 from .options import ALL_FLAGS
 from .process import skip_last_collection, tune_process
 from .render.console import print_error
@@ -32,9 +32,9 @@ class Status(IntEnum):
     INTERRUPTED = 130
 
 
-_WITH_MANY_FLAGS = ("calibrate", "evaluate", "reliability")
+_WITH_MANY_FLAGS = ("calibrate", "evaluate", "reliability", "predict")
 _MOST_NEEDED = (  # that their --help shows
-    "arch scores data target features text classes normalize resize crop group prior threshold mode require "
+    "arch scores data target features text classes normalize resize crop group prior threshold decide mode require "
     "accept report as_json output force help help_all"
 )
 
@@ -55,6 +55,8 @@ class _Command(TyperCommand):
         for each in parameters:
             if isinstance(each, TyperArgument) or each.is_flag:
                 vars(each)["display_type_rich"] = lambda ctx: None
+            if each.name == "by":  # the parser would split its variable at the spaces in a column's name
+                vars(each)["value_from_envvar"] = lambda ctx: [name] if (name := os.environ.get("ICTOOL_BY")) else None
             if not isinstance(each, TyperArgument) and self.name in _WITH_MANY_FLAGS:
                 each.hidden = not (each.name in shown or ctx.meta.get(ALL_FLAGS) or ctx.resilient_parsing)
         return parameters
@@ -70,6 +72,7 @@ app = typer.Typer(
 app.command(cls=_Command, epilog=calibrate.EXAMPLES)(calibrate.calibrate)
 app.command(cls=_Command, epilog=evaluate.EXAMPLES)(evaluate.evaluate)
 app.command(cls=_Command, epilog=evaluate.RELIABILITY_EXAMPLES)(evaluate.reliability)
+app.command(cls=_Command, epilog=predict.EXAMPLES)(predict.predict)
 app.command(cls=_Command, epilog=fold.EXAMPLES)(fold.fold)
 app.command(cls=_Command, epilog=inspect.EXAMPLES)(inspect.inspect)
 app.command(cls=_Command, epilog=train.EXAMPLES)(train.train)

@@ -14,9 +14,20 @@ if TYPE_CHECKING:
     from ic_tool.commands.evaluate import evaluate, reliability
     from ic_tool.commands.fold import fold
     from ic_tool.commands.inspect import inspect
+    from ic_tool.commands.predict import predict
     from ic_tool.commands.settings import Settings
 
-__all__ = ["InputError", "Settings", "__version__", "calibrate", "evaluate", "fold", "inspect", "reliability"]
+__all__ = [
+    "InputError",
+    "Settings",
+    "__version__",
+    "calibrate",
+    "evaluate",
+    "fold",
+    "inspect",
+    "predict",
+    "reliability",
+]
 
 _HOMES = {"Settings": "settings", "reliability": "evaluate"}
 

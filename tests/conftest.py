@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -23,6 +24,7 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
         monkeypatch.setattr(torch.export, "export", lambda *_, **__: pytest.skip("ictool reads .pt2 from torch 2.9 on"))
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
+    np.random.seed(0)
 
 
 @pytest.fixture

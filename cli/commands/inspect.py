@@ -40,6 +40,7 @@ def inspect(
         raise InputError('inspect takes one model. Name it, or set "model" in ictool.yaml.')
     from ic_tool.commands.inspect import inspect as run
     from ic_tool.loading.architectures import is_user_code
+    from ic_tool.report.json_format import decision_fields
 
     # People inspect what they do not trust yet, and its folder may come with an ictool.yaml.
     named = {"arch": settings.arch, "data": data}
@@ -59,7 +60,9 @@ def inspect(
         _runs_programs=not is_from_a_found_file(context, "model"),
     )
     failure = "" if found.passed else f"Failed, under --fail-on-warning: a doubt is open ({', '.join(found.doubts)})."
-    show_facts("inspect", asdict(found), _pairs(found), as_json, found, failure)
+    show_facts(
+        "inspect", asdict(found) | {"decision": decision_fields(found.decision)}, _pairs(found), as_json, found, failure
+    )
 
 
 def _pairs(found: "Inspection") -> list[tuple[str, str]]:
@@ -95,6 +98,10 @@ def _pairs(found: "Inspection") -> list[tuple[str, str]]:
             "Tensors": ", ".join(facts.tensors),
             "Next": found.next_command,
         }
+    if decision := found.decision:
+        rule = f"{decision}, at {listing([*map(repr, decision.thresholds)], 20)}"
+        del pairs["Next"]
+        pairs |= {"Rule": rule, "Next": found.next_command}
     return [(name, value) for name, value in pairs.items() if value]
 
 

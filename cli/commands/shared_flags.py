@@ -49,7 +49,8 @@ def with_settings(name: str) -> Callable[[Command], Command]:
 def _parameter(name: str) -> inspect.Parameter:
     declared, default = SETTINGS[name], getattr(Settings, name)
     kinds = set(get_args(_TYPES[name]) or [_TYPES[name]]) - {type(None)}
-    kind: Any = list[str] if default == () else kinds.pop() if len(kinds) == 1 else str
+    several = list[Path] if declared.value == "FILE" else list[str]  # a variable parts paths as PATH does
+    kind: Any = several if default == () else kinds.pop() if len(kinds) == 1 else str
     words = [] if isinstance(declared.value, str) else list(map(str, declared.value))
     complete: Any = {"autocompletion": lambda incomplete: [each for each in words if each.startswith(incomplete)]}
     are_shown = words and len(words) < 8 and not all(word in declared.text for word in words)

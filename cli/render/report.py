@@ -5,12 +5,12 @@ from rich.text import Text
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report import sentences
 from ic_tool.report.report import Report
+from ic_tool.report.slice_tables import slice_tables
 from ic_tool.report.tables import (
     ReportTable,
     candidates_table,
     class_tables,
     further_table,
-    slices_table,
     summary_table,
 )
 
@@ -34,8 +34,8 @@ def print_report(report: Report, *, verbose: bool) -> None:
         print_prose()
     for finding in findings:
         print_prose(finding)
-    if report.slices:
-        _print_titled(slices_table(report, None if verbose else _MOST_SLICES))
+    for table in slice_tables(report, None if verbose else _MOST_SLICES):
+        _print_titled(table)
     if verbose:
         _print_details(report)
     if report.gates:

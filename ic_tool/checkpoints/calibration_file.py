@@ -18,9 +18,11 @@ from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, r
 from ic_tool.checkpoints.stored import StoredTensor
 from ic_tool.core.calibration import Calibration, HeadChange, StatisticChange
 from ic_tool.core.choices import Task
-from ic_tool.core.deployment import Columns, Deployment
+from ic_tool.core.decision import Decision
+from ic_tool.core.deployment import Columns, Deployment, TrainedLoss
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
+from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
 VERSION = 3
@@ -85,6 +87,8 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "text": asdict(calibration.text),
         "deployment": asdict(calibration.deployment),
         "threshold": calibration.threshold,
+        "decision": calibration.decision and asdict(calibration.decision),
+        "labelling": calibration.labelling and asdict(calibration.labelling),
         "provenance": dict(calibration.provenance),
         "head_names": calibration.head_names,
         "statistics": [each.name for each in calibration.statistics],
@@ -159,6 +163,8 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),
         threshold=description.get("threshold"),
+        decision=Decision(**_with_tuples(decision)) if (decision := description.get("decision")) else None,
+        labelling=_labelling(labelling) if (labelling := description.get("labelling")) else None,
         used_rows=tensors["rows.used"],
         reported_rows=tensors["rows.reported"],
         labelled_ids=description.get("labelled_ids", True),
@@ -177,6 +183,11 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
             for index, name in enumerate(description.get("statistics", ()))
         ),
     )
+
+
+def _labelling(stored: Mapping[str, Any]) -> Labelling:
+    typed: dict[str, Any] = {"task": Task(stored["task"]), "loss": TrainedLoss(**_with_tuples(stored["loss"]))}
+    return Labelling(**_with_tuples(stored) | typed)
 
 
 def _below(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ic_tool.backends.torch.devices import full_precision, joined_job
 from ic_tool.commands.batchnorm import check_other_outputs, with_fresh_statistics
+from ic_tool.commands.decisions import with_decisions
 from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import note_older_outputs, side_files
 from ic_tool.commands.early_checks import check_early, check_files, checked_gates
@@ -24,6 +25,7 @@ from ic_tool.commands.settings import Settings
 from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.choices import FitSplit, Split
+from ic_tool.core.deployment import ESTIMATE
 from ic_tool.core.errors import stopped
 from ic_tool.core.messages import Messages
 from ic_tool.core.progress import Progress, silent
@@ -33,6 +35,7 @@ from ic_tool.data.splits import Splits, plan_splits
 from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
+from ic_tool.pipeline.decide import with_rows_for_the_rule
 from ic_tool.pipeline.seen_rows import with_unseen_test_rows
 from ic_tool.report.record import CalibrationSummary
 from ic_tool.report.report import Report
@@ -75,10 +78,10 @@ def calibrate(
         splits = _plan(run, opened, baseline)
         rows, spare = splits.validation or splits.test, partial(_spare_rows, run, splits)
         predictors = with_thresholds(run, opened.prepare(run, rows, spare, fitting=True), opened.calibrations)
-        compared = [
-            with_thresholds(run, each.prepare(run, rows, spare, fitting=False), each.calibrations)[0]
-            for each in baseline
-        ]
+        predictors, compared = with_decisions(run, predictors, opened.calibrations), []
+        for each in baseline:
+            own = with_thresholds(run, each.prepare(run, rows, spare, fitting=False), each.calibrations)
+            compared += with_decisions(run, own, each.calibrations)
         require_same_labelling([*predictors, *compared])
         reads.add(tokenizer_folders([*predictors, *compared]))
         check_options(run, predictors[0], has_validation=splits.validation is not None)
@@ -107,7 +110,7 @@ def calibrate(
             result.fit,
         )
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
-        report, outputs = replace(report, calibration=summary), []
+        report, outputs = replace(report, calibration=summary, splits=_counts(splits, result.train_rows)), []
         if not ranks.agree(report.passed):
             note_older_outputs(destinations, messages)
         elif not settings.dry_run:
@@ -141,6 +144,10 @@ def _baseline(settings: Settings, trust: bool, messages: Messages) -> list[Model
 
 def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
     settings = run.settings
+    if settings.unlabeled and run.prior != ESTIMATE and not settings.batchnorm:
+        run.messages.note(
+            f"{settings.unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out."
+        )
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
     uses_train = not settings.ensemble and fit_options(run).needs_training_rows(scale_only=False)
     splits = plan_splits(
@@ -158,10 +165,16 @@ def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
                 f"{name}: was calibrated already (mode {calibration.mode}), and this builds on that. "
                 "To start afresh, give the original."
             )
-    return with_unseen_test_rows(run, splits, [known for each in (models, *baseline) for known in each.calibrations])
+    splits = with_unseen_test_rows(run, splits, [known for each in (models, *baseline) for known in each.calibrations])
+    return with_rows_for_the_rule(run, splits, models.calibrations)
 
 
 def _spare_rows(run: Run, splits: Splits) -> Rows:
     if Split.TRAIN in run.dataset.given:
         return run.dataset.split(Split.TRAIN)
     return splits.validation or splits.test
+
+
+def _counts(splits: Splits, train: Rows | None) -> dict[str, int]:
+    parts = {"train": train, "validation": splits.validation, "threshold": splits.for_rule, "test": splits.test}
+    return {name: len(rows) for name, rows in parts.items() if rows}

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 from ic_tool.commands.setting import flag_of
-from ic_tool.commands.settings import Settings
+from ic_tool.commands.settings import COLUMN_NAMES, Settings
 from ic_tool.core.calibration import Calibration
+from ic_tool.core.decision import NO_RULE
 from ic_tool.core.deployment import (
     ESTIMATE,
     NO_GROUP,
@@ -28,9 +29,9 @@ def stated_description(settings: Settings) -> Description:
     deployment, columns = (
         {each.name: settings.parsed(each.name) for each in fields(kind)} for kind in (Deployment, Columns)
     )
-    return Description(
-        replace(Deployment(**deployment), loss=settings.loss and str(deployment["loss"])), Columns(**columns)
-    )
+    deployment["loss"] = settings.loss and str(deployment["loss"])
+    deployment["decide"] = settings.decide and str(deployment["decide"] or NO_RULE)
+    return Description(Deployment(**deployment), Columns(**columns))
 
 
 def recorded_description(calibrations: Sequence[Calibration | None]) -> Description:
@@ -55,11 +56,11 @@ def settled(dataset: Dataset, stated: Description, recorded: Description) -> Dat
                 f"go without it. Add it, or give {flag} its name here."
             )
             dataset.messages.add(note(text) if name == "time" else doubt(Doubt.ROWS, text))
-        elif name != "target_transform":
+        elif name != "target_transform" and (name, value) != ("decide", NO_RULE):
             value = ",".join(map(str, value)) or "none" if name == "ignore" else value
             taken.append("its --prior" if isinstance(value, tuple) else f"{flag} {value}")
     taken += [
-        f"its --{name}" for name, value in vars(dataset.columns).items() if value and not getattr(stated.columns, name)
+        f"its --{name}" for name in COLUMN_NAMES if getattr(dataset.columns, name) and not getattr(stated.columns, name)
     ]
     if taken:
         dataset.messages.note(f"As in the model's calibration, this run uses {', '.join(taken)}.")

@@ -5,25 +5,31 @@ from pathlib import Path
 
 from ic_tool.backends.torch.devices import choose_device
 from ic_tool.checkpoints.folder_files import is_description
+from ic_tool.commands.decisions import check_rule
 from ic_tool.commands.destinations import check_writable, refuse_repeats
 from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.gates import Gate, check_gates, parse_gate
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.report.writers import SUFFIXES
+from ic_tool.rules.table import RULES
 from ic_tool.tasks.table import task_of
 
 
 def checked_gates(settings: Settings, predictor: Predictor | None, has_baseline: bool) -> list[Gate]:
     gates = [parse_gate(text) for text in settings.require]
     metrics = task_of(predictor.labelling).metrics_of(predictor.labelling) if predictor else None
-    check_gates(gates, metrics, has_baseline=has_baseline, strict=settings.strict)
+    if metrics and predictor and predictor.decision:
+        metrics += tuple(METRICS[name] for name in RULES[predictor.decision.rule].metrics)
+    check_gates(gates, metrics, has_baseline=has_baseline, has_slices=bool(settings.by), strict=settings.strict)
     return gates
 
 
 def check_early(settings: Settings, *, has_baseline: bool, figure: Path | None = None) -> None:
     """What can be refused before a model is loaded."""
     checked_gates(settings, None, has_baseline)
+    check_rule(settings)
     choose_device(settings.device)
     check_files(settings, figure=figure)
 

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from ic_tool.backends.torch.devices import joined_job
+from ic_tool.commands.decisions import with_decisions
 from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import side_files
 from ic_tool.commands.early_checks import check_early, checked_gates
@@ -23,7 +25,9 @@ from ic_tool.core.messages import Message
 from ic_tool.core.progress import Progress, silent
 from ic_tool.pipeline import evaluate as pipeline
 from ic_tool.pipeline.checks.prior import check_drift
+from ic_tool.pipeline.drift import drift_of
 from ic_tool.pipeline.scored_rows import RowRequest, ScoredRows
+from ic_tool.pipeline.variants import Member, Variant
 from ic_tool.report.report import Report
 
 
@@ -85,6 +89,7 @@ def _score(
         scored = ScoredRows(run, request, opened.trainings, opened.calibrations)
         predictors = opened.prepare(run, scored.rows, scored.spare, fitting=False)
         predictors = with_thresholds(run, predictors, opened.calibrations)
+        predictors = with_decisions(run, predictors, opened.calibrations, judged=len(given) or 1)
         reads.add(tokenizer_folders(predictors))
         gates = checked_gates(settings, predictors[0], bool(baselines))
         check_prior(run, predictors[-1].labelling)
@@ -96,7 +101,9 @@ def _score(
         messages.note(scored.describe())
         if (prior := measured.results.prior) and (known := opened.calibrations[-1]):
             check_drift(run, predictors[-1].name, known.deployment.prior, prior)
-        report = report_of(run, command, predictors[-1], measured, gates)
+        judged = Variant("", "stage", [*map(Member, compared[1] if settings.ensemble else predictors[-1:])])
+        drift = None if run.dataset.unlabeled is None else drift_of(run, judged, scored.rows, measured.results)
+        report = replace(report_of(run, command, predictors[-1], measured, gates), drift=drift)
         return write_outputs(settings, report, measured, files, reads, figure=figure)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
 from ic_tool.backends.torch.later_steps import later_steps
@@ -21,6 +20,7 @@ from ic_tool.commands.destinations import (
     note_older_outputs,
     refuse_overwriting,
 )
+from ic_tool.commands.fold_decision import with_carried_rule, with_moved_threshold
 from ic_tool.commands.fold_formula import changes_from_formula, digest_of
 from ic_tool.commands.fold_record import (
     changes_from_record,
@@ -42,13 +42,14 @@ from ic_tool.commands.write_model import (
     verify_behaviour,
     verify_tensors,
 )
-from ic_tool.core.calibration import Calibration, HeadChange
+from ic_tool.core.calibration import Calibration
+from ic_tool.core.decision import NO_RULE
 from ic_tool.core.errors import InputError, listing, stopped
 from ic_tool.core.files import write_together
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.loading.load_model import ModelOptions, load_model
-from ic_tool.metrics.positive_class import log_odds
 from ic_tool.report.conclusion import stopped_by
+from ic_tool.rules.table import RULES
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,11 @@ def fold(
         layers, changes = readout.layers, changes_from_formula(checkpoint, readout, source, str(calibration), earlier)
         names = lookup.network.head_names if lookup.network else ()
         record = replace(_record(source, earlier), changes=head_changes(checkpoint, layers, changes), head_names=names)
-    if record and earlier and earlier.threshold and not record.threshold:
-        record = _with_moved_threshold(record, earlier, head_changes(checkpoint, layers[:1], changes)[0], messages)
+    is_by_cost = earlier and earlier.decision and not RULES[earlier.decision.rule].promised
+    if record and earlier and earlier.threshold and not record.threshold and not is_by_cost:
+        record = with_moved_threshold(record, earlier, head_changes(checkpoint, layers[:1], changes)[0], messages)
+    if record and earlier and earlier.decision and not record.decision and record.deployment.decide != NO_RULE:
+        record = with_carried_rule(record, earlier, messages)
     _describe(path, source, str(calibration), record, earlier, len(statistics), messages)
     _refuse_ties(lookup, changes)
 
@@ -167,34 +171,6 @@ def _from_record(
     )
 
 
-def _with_moved_threshold(
-    record: Calibration, earlier: Calibration, change: HeadChange, messages: Messages
-) -> Calibration:
-    """A threshold on the old head has its equal on the new one if their log-odds are on a rising line."""
-    assert earlier.threshold is not None
-    old, new = (
-        torch.column_stack([each.weight, each.weight[:, 0] * 0 if each.bias is None else each.bias])
-        for each in (change.old, change.new)
-    )
-    old, new = (each[0] if len(each) == 1 else each[1] - each[0] for each in (old, new))
-    slope = float(new[:-1] @ old[:-1] / (old[:-1] @ old[:-1]))
-    rounding = 8 * torch.finfo(change.dtype).eps * float(change.new.weight.abs().max())
-    if (
-        len(record.changes) > 1
-        or not slope > 0
-        or not torch.allclose(slope * old[:-1], new[:-1], rtol=0, atol=rounding)
-    ):
-        messages.doubt(
-            Doubt.SETTINGS,
-            f"The model is decided on at {earlier.threshold:.6g}, and this changes its ranking, so no threshold makes "
-            "the same decisions. Calibrate it with --threshold instead, or choose the threshold anew.",
-        )
-        return record
-    cut = slope * (log_odds(earlier.threshold) - float(old[-1])) + float(new[-1])
-    deployment = replace(record.deployment, threshold=earlier.deployment.threshold)
-    return replace(record, deployment=deployment, threshold=float(torch.tensor(cut, dtype=torch.float64).sigmoid()))
-
-
 def _describe(
     path: Path,
     source: object,
@@ -213,7 +189,9 @@ def _describe(
         messages.note(f"{statistics:,} tensors of BatchNorm statistics change too, beside the head.")
     if earlier and earlier.changes:
         messages.note(f"{path}: was calibrated already, and this is folded in on top of that.")
-    if not record or not record.threshold:
+    if record and (decision := record.decision):
+        messages.note(f"The rule {decision} goes with it, at {listing([*map(repr, decision.thresholds)])}.")
+    if not record or not record.threshold or (record.decision and RULES[record.decision.rule].is_yes_or_no):
         return
     first = next(each.deployment.threshold for each in reversed(record.chain) if each.deployment.threshold)
     was = (earlier and earlier.threshold) or first
@@ -263,12 +241,14 @@ def _record(source: Calibration | FeatureAffine | float, earlier: Calibration | 
         provenance={**known.provenance, "chosen": "given to fold"},
         others=known.others,
         columns=known.columns,
+        labelling=known.labelling,
         accepted=known.accepted,
         earlier=replace(known, others=()) if known.changes else None,
     )
     if isinstance(source, Calibration):
         of_scores = replace(source.deployment, group=None, time=None, sample_weight=None)  # columns of another file
         kept = replace(kept, deployment=of_scores.over(kept.deployment), threshold=source.threshold)
+        kept = replace(kept, decision=source.decision, labelling=known.labelling or source.labelling)
         maps = [known.provenance.get("maps", ""), *(digest_of(each) for each in source.chain if each.mode != "none")]
         kept = replace(kept, provenance={**kept.provenance, "maps": " ".join(maps).strip()})
         return replace(kept, task=source.task, mode=source.mode, temperature=source.temperature)

@@ -20,6 +20,7 @@ from ic_tool.commands.run import model_options
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task
+from ic_tool.core.decision import Decision
 from ic_tool.core.errors import listing
 from ic_tool.core.image_notation import pinning_flags
 from ic_tool.core.messages import Doubt, Message
@@ -73,6 +74,7 @@ class Inspection:
     doubts: tuple[str, ...]
     passed: bool  # False with a doubt open, under `fail_on_warning`
     calibration: CalibrationFacts | None = None  # of a `.ictool` file
+    decision: Decision | None = None
 
 
 def inspect(
@@ -141,6 +143,7 @@ def inspect(
         notes=messages.notes,
         doubts=messages.doubts,
         passed=not (settings.fail_on_warning and messages.warnings),
+        decision=calibration.decision if calibration else None,
     )
 
 
@@ -170,6 +173,7 @@ def _of_calibration(path: Path, known: Calibration) -> Inspection:
         notes=(),
         doubts=(),
         passed=True,
+        decision=known.decision,
         calibration=CalibrationFacts(
             known.scores,
             known.score_columns,

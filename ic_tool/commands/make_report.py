@@ -3,6 +3,7 @@
 import platform
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -12,6 +13,7 @@ from ic_tool.metrics.gates import Gate
 from ic_tool.metrics.results import Results
 from ic_tool.pipeline.measure import Measured
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.pipeline.review import review_of
 from ic_tool.report.report import Report
 from ic_tool.version import VERSION
 
@@ -50,4 +52,6 @@ def report_of(
     """The gates are `judged` on other results where those hold the baseline."""
     report = Report(**vars(measured.results), command=command, provenance=provenance(run, predictor))
     report = replace(report, strict=run.settings.strict, fail_on_warning=run.settings.fail_on_warning)
+    if any(Path(each).suffix.lower() == ".html" for each in run.settings.report):
+        report = replace(report, review=review_of(measured, predictor.capturer.preprocessing, run.examples))
     return report.with_messages(run.messages).with_gates(gates, judged)

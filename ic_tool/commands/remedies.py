@@ -18,6 +18,7 @@ _ABOUT = {
     "group": "If production sees these same groups, pass --group none.",
     "sample_weight": "Name it with --sample-weight.",
     "unlabeled": "Calibrate the original again, with --prior estimate.",
+    "decide": "--decide none goes without a rule.",
     "loss": "If ECE matters more to you than the loss, try --loss brier.",
     "use_training_rows": "--use-training-rows runs them.",
     "lr": "Lower --lr, leave it out, or use --solver exact.",

@@ -15,16 +15,17 @@ from ic_tool.commands.remedies import wording_errors
 from ic_tool.commands.resources import decoding_workers, feature_cache, memory_share
 from ic_tool.commands.settings import SETTINGS, Settings
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.deployment import ESTIMATE, Columns
+from ic_tool.core.deployment import Columns
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.data.find_group import with_found_group
-from ic_tool.data.in_memory import dataset_in_memory
+from ic_tool.data.in_memory import as_inputs, dataset_in_memory
 from ic_tool.data.open_dataset import open_dataset
 from ic_tool.data.references import refuse_table_flags
+from ic_tool.data.slicing import sliced_columns
 from ic_tool.features.capture import Capturer
 from ic_tool.features.spill import ChunkStore
 from ic_tool.loading.load_model import ModelOptions
@@ -56,6 +57,8 @@ def start_run(
     progress: Progress,
     messages: Messages,
     calibrations: Sequence[Calibration | None] = (),
+    *,
+    is_labelled: bool = True,
 ) -> Iterator[Run]:
     device, store = (
         choose_device(settings.device),
@@ -72,17 +75,20 @@ def start_run(
             stated=stated,
             recorded=recorded,
             unlabeled=unlabeled,
+            is_labelled=is_labelled,
         )
     elif unlabeled:
         raise InputError('unlabeled: names a file, and the data is in memory. Give those rows as data["unlabeled"].')
     else:
         refuse_table_flags("data in memory", stated.columns)
-        dataset = dataset_in_memory(data, facts, progress, messages, stated.deployment.over(recorded.deployment))
+        deployment = stated.deployment.over(recorded.deployment)
+        dataset = dataset_in_memory(data if is_labelled else as_inputs(data), facts, progress, messages, deployment)
         columns = Columns(classes=stated.columns.over(recorded.columns).classes)
         dataset = replace(dataset, classes=columns.classes, columns=columns)
-    dataset = with_found_group(settled(dataset, stated, recorded), settings.by)
-    if unlabeled and dataset.deployment.prior != ESTIMATE and not settings.batchnorm:
-        messages.note(f"{unlabeled}: is not used. Add --prior estimate or --batchnorm, or leave --unlabeled out.")
+    if is_labelled:
+        dataset = with_found_group(settled(dataset, stated, recorded), sliced_columns(settings.by))
+    else:
+        dataset = replace(dataset.without_labels(), recorded=known.labelling if (known := calibrations[-1]) else None)
     shared = {each.name: getattr(settings, each.name) for each in fields(Context) if each.name in SETTINGS}
     with wording_errors():
         yield Run(dataset, messages, progress, **shared, settings=settings, device=device, store=store)

@@ -46,6 +46,8 @@ def check_scores(rows: Rows, backend: SavedScores, labelling: Labelling, message
         messages.doubt(Doubt.INPUTS, f"{name}: its logits look like probabilities. If so, pass --scores probabilities.")
     if not (is_masked := (scores.double() <= MASKED).any(1)).any():
         return Findings()
+    if not rows.sources[0].is_labelled:
+        return Findings(has_masks=True)
     losses = _losses(rows, scores.double().clamp(min=100 * MASKED), backend, labelling)
     is_lost = is_masked & ((losses > -MASKED / 2) | ((scores.double() <= MASKED).all(1) & backend.is_softmax))
     _refuse(rows, is_lost, "its label is an option that is masked. Fix the label or the logits, or remove the row.")
@@ -72,7 +74,7 @@ def _rows_with_no_chance(
     rows: Rows, scores: Tensor, backend: SavedScores, labelling: Labelling, messages: Messages
 ) -> str | None:
     is_certain = ((scores < LEAST_PROBABILITY) | ((scores >= 1) & (not backend.is_softmax))).any(1)
-    if not is_certain.any():
+    if not is_certain.any() or not rows.sources[0].is_labelled:
         return None
     name, certain = rows.sources[0].name, rows.take(is_certain)
     losses = _losses(certain, scores[is_certain], backend, labelling)

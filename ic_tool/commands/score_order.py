@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from ic_tool.commands.fold_decision import reordered_rule
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
@@ -91,12 +92,15 @@ def in_order_of(classes: Sequence[str], scores: Calibration, name: str, messages
         scores.deployment,
         prior=tuple(shares[each] for each in places) if isinstance(shares, tuple) else shares,
         threshold=threshold and 1 - threshold,
+        decide=str(decision) if (decision := reordered_rule(scores, places, name, messages)) else None,
     )
     return replace(
         scores,
         changes=(replace(scores.changes[0], new=moved(scores.changes[0].new)),),
         deployment=deployment,
         threshold=scores.threshold and 1 - scores.threshold,
+        decision=decision,
+        labelling=scores.labelling and replace(scores.labelling, names=tuple(classes)),
         earlier=scores.earlier and in_order_of(classes, scores.earlier, name, Messages()),
     )
 

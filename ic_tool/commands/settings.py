@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from ic_tool.commands import notation
 from ic_tool.commands.setting import Setting, flag_of, setting
 from ic_tool.core.choices import EnsembleLoss, Exif, FitSplit, Interpolation, ScoreKind, Solver, Split, Task
+from ic_tool.core.decision import parse_decision
 from ic_tool.core.deployment import parse_ignore, parse_loss, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Doubt
@@ -22,12 +23,14 @@ File = Path | str | None
 # The commands that take a setting.
 _FIT, _SCORE, _GATE = "calibrate", "evaluate reliability", "calibrate evaluate"
 _RUN = f"{_FIT} {_SCORE}"
-_LOOKUP, _CACHE = f"{_RUN} inspect fold", f"{_RUN} cache"
+_FEED = f"{_RUN} predict"
+_LOOKUP, _CACHE = f"{_FEED} inspect fold", f"{_RUN} cache"
 _COUNT = (1, 2**31)
 _model, _data = (partial(setting, panel=each, commands=_LOOKUP) for each in ("Model", "Data"))
 _fitting = partial(setting, panel="Fitting", commands=_FIT)
-_deployment, _scoring, _running, _output = (
-    partial(setting, panel=each, commands=_RUN) for each in ("Deployment", "Scoring", "Running", "Output")
+_running = partial(setting, panel="Running", commands=_FEED)
+_deployment, _scoring, _output = (
+    partial(setting, panel=each, commands=_RUN) for each in ("Deployment", "Scoring", "Output")
 )
 
 
@@ -38,13 +41,13 @@ class Settings:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     scores: ScoreKind | str | None = _model(
-        None, "The data holds logits, probabilities or values.", ScoreKind, commands=_RUN
+        None, "The data holds logits, probabilities or values.", ScoreKind, commands=_FEED
     )
     arch: str | None = _model(None, "Its network: a name, timm:NAME or file.py:callable.", "ARCH")
     arch_arg: tuple[str, ...] = _model((), "An argument for it.", "KEY=VALUE", notation.parse_argument)
     weights: str | None = _model(None, "Which copy of the weights, such as the EMA one.", "KEY")
     head: str | None = _model(None, "A last layer or an output's key, of several.", "LAYER")
-    task: Task | str | None = _model(None, "Inferred where there is no doubt.", Task, commands=_RUN)
+    task: Task | str | None = _model(None, "Inferred where there is no doubt.", Task, commands=_FEED)
     input_shape: int | str | None = _model(
         None, "One row's, as in 3,224,224.", "SHAPE", notation.parse_shape, commands="inspect fold"
     )
@@ -81,8 +84,15 @@ class Settings:
     prior: float | str | tuple[float, ...] | None = _deployment(
         None, "Production's class shares; or rows, or estimate.", "SHARES", parse_prior
     )
-    unlabeled: File = _deployment(None, "Production's inputs, for --prior estimate or --batchnorm.", "SOURCE")
-    threshold: float | None = _deployment(None, "The probability at which you decide today.", "P")
+    unlabeled: File = _deployment(None, "Production's inputs: for drift, --prior estimate or --batchnorm.", "SOURCE")
+    threshold: float | None = _deployment(None, "The probability at which you decide today.", "P", commands=_FEED)
+    decide: str | None = _deployment(
+        None,
+        "A rule for production: coverage=0.9, error=0.05, recall=0.9, cost=1:20, ...",
+        "RULE",
+        parse_decision,
+        commands=_FEED,
+    )
     loss: str | None = _deployment(
         None,
         "As trained: squared, absolute, quantile:0.1,0.9, gaussian. For a temperature: log, brier.",
@@ -114,12 +124,12 @@ class Settings:
     fail_on_warning: bool = _scoring(False, "Exit 1 on any open doubt or undecided gate.", commands=_LOOKUP)
     split: Split | str | None = _scoring(None, "The rows to score; by default test.", Split, commands=_SCORE)
     all_rows: bool = _scoring(False, "Also score rows that a calibration was fitted on.", commands=_SCORE)
-    ensemble: bool = _scoring(False, "Treat the models as one mixture.")
+    ensemble: bool = _scoring(False, "Treat the models as one mixture.", commands=_FEED)
     mc_dropout: int | str | tuple[int, ...] | None = _scoring(
         None, "Average passes with dropout on: 25, or 1,2,5,25.", "PASSES", notation.parse_passes, commands=_SCORE
     )
     bins: int = _scoring(10, "For ECE and the diagrams.", "N", bounds=(1, 1000))
-    by: str | None = _scoring(None, "Slice the figures by class, or by a table's column.", "COLUMN")
+    by: tuple[str, ...] = _scoring((), "Slice the figures by class or by a column; A,B crosses two.", "COLUMN")
 
     device: str = _running("auto", "auto, cpu, cuda, cuda:1 or mps.", "DEVICE")
     batch_size: int | None = _running(None, "For the forward pass; by default chosen.", "ROWS", bounds=_COUNT)
@@ -137,7 +147,7 @@ class Settings:
     predictions: File = _output(None, "Save each row's output.", "FILE")
     curves: File = _output(None, "Plot figures against epochs, passes or members.", "FILE")
     changes: File = _output(None, "Plot how confidence changed between two predictors.", "FILE")
-    examples: int = _output(0, "Put so many of the worst images in the HTML.", "N", bounds=(0, 100))
+    examples: int = _output(0, "Put so many of the worst images or texts in the HTML.", "N", bounds=(0, 100))
     dry_run: bool = _output(False, "Report, but write no model.", commands=_FIT)
 
     def __post_init__(self) -> None:

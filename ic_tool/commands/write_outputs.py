@@ -31,14 +31,15 @@ def write_outputs(
 ) -> Report:
     """Every rank calls this, and the first writes once it knows that the others are alive.
 
-    A report file names the models that were read and written by their hashes, and so does the report returned.
+    A report file names the models and the scored files by their hashes, and so does the report returned.
     """
     reads.add()
     report = replace(report, paths=(*report.paths, *reads.paths, *(each.destination for each in models)))
 
     @cache
     def with_hashes() -> Report:
-        files = hashed_files(inputs, models, settings.weights).items()
+        data = {path: path for each in measured.rows.sources if (path := Path(each.name)).is_file()}
+        files = (hashed_files(inputs, models, settings.weights) | data).items()
         return replace(
             report, provenance={**report.provenance, **{f"SHA-256 of {name}": _sha256(path) for name, path in files}}
         )

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from ic_tool.core.choices import Task
+from ic_tool.core.decision import Decision
 from ic_tool.core.deployment import Columns, Deployment
 from ic_tool.core.head import Head
+from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import ImagePreprocessing, TextSettings
 
 
@@ -56,6 +58,8 @@ class Calibration:
     text: TextSettings = field(default_factory=TextSettings)
     deployment: Deployment = field(default_factory=Deployment)  # with the shares, where they were estimated
     threshold: float | None = None  # decides on the new head as the deployment's did on the old
+    decision: Decision | None = None
+    labelling: Labelling | None = None  # so that rows with no labels can be predicted
     used_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows fitted or selected on
     reported_rows: Tensor = field(default_factory=_no_rows)  # ids of the rows kept apart to report on
     labelled_ids: bool = False  # those ids are of inputs and labels together, as in versions 1 and 2 of the file

@@ -34,6 +34,7 @@ class Deployment(RowColumns):
 
     prior: tuple[float, ...] | str | None = None  # shares, ESTIMATE or AS_THE_ROWS
     threshold: float | None = None
+    decide: str | None = None  # as `parse_decision` takes it
     loss: str | None = None  # as `parse_loss` takes it
     target_transform: str | None = None
     ignore: tuple[int, ...] | None = None  # labels that stand for none
@@ -52,11 +53,14 @@ class Columns:
     features: tuple[str, ...] | None = None
     text: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
+    encoding: str | None = None  # as in Source; only a calibration's record has one
 
     def over(self, other: "Columns") -> "Columns":
         """With what is open here taken from the other. Features and text each say what the input is."""
-        inputs = self if self.features or self.text else other
-        return Columns(self.target or other.target, inputs.features, inputs.text, self.classes or other.classes)
+        inputs = self if self.features or self.text or self.encoding else other
+        return Columns(
+            self.target or other.target, inputs.features, inputs.text, self.classes or other.classes, inputs.encoding
+        )
 
 
 @dataclass(frozen=True)

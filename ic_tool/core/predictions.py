@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.core.choices import Task
+from ic_tool.core.decision import Decision
 from ic_tool.core.deployment import ALWAYS_IGNORED, TrainedLoss
 
 MASKED = -1e4  # a logit as low as this marks an option that the row does not have
@@ -67,6 +68,7 @@ class Predictions(Units):
     _: KW_ONLY
     loss: TrainedLoss = field(default_factory=TrainedLoss)  # as in Labelling
     threshold: float | None = None  # two classes: the probability from which a row is called positive
+    decision: Decision | None = None
     is_sample: bool = False  # of more decisions, which its weights make up for
 
     def __len__(self) -> int:
@@ -83,7 +85,11 @@ class Predictions(Units):
         return replace(self, strata=None, **taken)
 
     def column(self, output: int) -> "Predictions":
-        return replace(self, outputs=self.outputs[:, output, None], targets=self.targets[:, output, None])
+        own = replace(self, outputs=self.outputs[:, output, None], targets=self.targets[:, output, None])
+        return own.under(self.decision and self.decision.for_label(output))
+
+    def under(self, decision: Decision | None) -> "Predictions":
+        return replace(self, decision=decision)
 
     def without_values(self) -> "Predictions":
         """Only the units, which are cheap to take rows of."""
@@ -125,6 +131,9 @@ class Pooled(Predictions):
     def column(self, output: int) -> Predictions:
         means = {name: each[:, output, None] for name, each in self.means.items()}
         return replace(cast(Pooled, super().column(output)), means=means, sample=None)
+
+    def under(self, decision: Decision | None) -> Predictions:
+        return replace(self, decision=decision, sample=self.sample and self.sample.under(decision))
 
 
 def systematic_sample(chances: Tensor, seed: int) -> Tensor:

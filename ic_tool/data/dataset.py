@@ -42,6 +42,7 @@ class Dataset:
     columns: Columns = field(default_factory=Columns)  # as flags state them, or did for the model's calibration
     names_its_split: bool = True  # a key or a name says which rows are held out
     found_group: str | None = None  # where none was named
+    recorded: Labelling | None = None  # by the model's calibration, for rows that have no labels to go by
 
     def __post_init__(self) -> None:
         for source in [*self.sources.values(), *([] if self.unlabeled is None else [self.unlabeled])]:
@@ -87,6 +88,12 @@ class Dataset:
         if wanted.sample_weight and not weight:
             self.messages.note(f'{source.name}: has no "{wanted.sample_weight}", so each of its rows counts the same.')
         return self._counted(source)
+
+    def without_labels(self) -> "Dataset":
+        """Its unlabelled rows, or else its last split, with every row kept."""
+        source = self.sources[self.last_split] if self.unlabeled is None else self.unlabeled
+        deployment = replace(self.deployment, group=None, time=None, sample_weight=None, prior=None)
+        return replace(self, sources={Split.TEST: source}, unlabeled=source, deployment=deployment)
 
     def has_column(self, name: str) -> bool:
         return self.held_out_first[0].has_column(name)
@@ -145,12 +152,19 @@ class Dataset:
         model_classes: Sequence[str] | None = None,
         task: Task | None = None,
     ) -> Labelling:
+        if not self.held_out_first[0].is_labelled:
+            return self._namer.without_labels(self.recorded, outputs or 0, activation, model_classes, task or self.task)
         return self._namer.for_rows(outputs, activation, model_classes, task or self.task)
 
     def position_labelling(
         self, facts: ModelFacts, outputs: int, activation: Activation, task: Task | None
     ) -> Labelling:
         """For a model with an output for each pixel or token."""
+        if not self.held_out_first[0].is_labelled:
+            raise InputError(
+                "The model gives an output at each pixel or word, and `predict` writes one line a row. Run it in your "
+                "own code; `ictool inspect` shows the threshold to apply."
+            )
         return self._namer.for_positions(facts, outputs, activation, task or self.task)
 
     @property

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,11 +42,11 @@ class _Column(NamedTuple):
     ids: Hashes
 
 
-def with_found_group(dataset: Dataset, sliced_by: str | None) -> Dataset:
+def with_found_group(dataset: Dataset, sliced_by: Sequence[str]) -> Dataset:
     if dataset.deployment.group:
         return dataset
     sources = [each for split, each in dataset.sources.items() if split is not Split.TRAIN or len(dataset.given) == 1]
-    taken = {*map(name_key, (*dataset.deployment.names, sliced_by or ""))}
+    taken = {*map(name_key, (*dataset.deployment.names, *sliced_by))}
     found = [
         column
         for name, is_input in sources[-1].unused().items()

@@ -48,3 +48,8 @@ def dataset_in_memory(
     sources = {split: source(f'data["{key}"]', data[key]) for split, key in splits.items() if split}
     unlabeled = source(_UNLABELED_NAME, data["unlabeled"]) if "unlabeled" in data else None
     return Dataset("data", sources, messages, deployment=deployment, unlabeled=unlabeled)
+
+
+def as_inputs(data: object) -> Mapping[str, object]:
+    """Rows with no labels, as one split."""
+    return {"test": {"x": data} if isinstance(data, Tensor | np.ndarray) else data}

@@ -37,6 +37,7 @@ def open_dataset(
     stated: Description | None = None,
     recorded: Description | None = None,
     unlabeled: str | None = None,
+    is_labelled: bool = True,
 ) -> Dataset:
     """`reference` is a name, one source or a YAML spec. A split is listed or read when it is first used.
 
@@ -45,7 +46,15 @@ def open_dataset(
     if not reference.strip():
         raise InputError("--data is empty. Give a name such as cifar10, a folder, a file or a YAML spec.")
     stated, recorded = stated or Description(), recorded or Description()
-    resolver = Resolver(reference, Path(), progress, messages or Messages(), model or ModelFacts(), stated.columns)
+    resolver = Resolver(
+        reference,
+        Path(),
+        progress,
+        messages or Messages(),
+        model or ModelFacts(),
+        stated.columns,
+        is_labelled=is_labelled,
+    )
     if reference.lower().endswith(SPEC_SUFFIXES):
         return _from_spec(Path(reference), resolver, stated, recorded, unlabeled)
     deployment, columns = stated.deployment.over(recorded.deployment), stated.columns.over(recorded.columns)

@@ -8,13 +8,14 @@ import numpy as np
 
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.deployment import CLASSIFIER_LOSSES, Deployment, TrainedLoss, parse_loss
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.data.rows import Rows
 from ic_tool.data.source import Source
-from ic_tool.tasks.choose_task import choose_labelling
+from ic_tool.tasks.choose_task import choose_labelling, suited_task
+from ic_tool.tasks.labels import Labels
 from ic_tool.tasks.naming import ClassNamer
 from ic_tool.tasks.position_labels import TagList, label_positions
 from ic_tool.tasks.table import task_of
@@ -49,6 +50,33 @@ class OutputNamer:
         labelling = replace(choose_labelling(namer, self._stated(task), outputs, activation), ignored=self.ignored)
         self._describe_gaps(labelling)
         return self._as_trained(labelling)
+
+    def without_labels(
+        self,
+        recorded: Labelling | None,
+        outputs: int,
+        activation: Activation,
+        model_classes: Sequence[str] | None,
+        task: Task | None,
+    ) -> Labelling:
+        """As a calibration has recorded it. Without one, only what the model or the user states."""
+        if recorded and self.classes in (None, recorded.names) and task in (None, recorded.task):
+            if recorded.target_transform:
+                self.messages.note(f"The predictions are of the {recorded.target_transform} of the target.")
+            return recorded
+        if recorded:
+            raise InputError(
+                f"The model was calibrated as {recorded.task}, with the outputs {listing(recorded.names)}, and it "
+                "predicts as that. Leave out --task and --classes."
+            )
+        implied = (
+            (Task.BINARY if outputs == 1 else Task.MULTILABEL) if activation is Activation.SIGMOID else Task.MULTICLASS
+        )
+        if (task := self._stated(task) or (None if activation is Activation.NONE else implied)) is None:
+            raise InputError("With no labels and no calibration, nothing says what the outputs are. Pass --task.")
+        namer = ClassNamer(self.place, (), self.classes, tuple(model_classes or ()) or None, self.messages)
+        task = suited_task(namer, task, outputs) or task
+        return self._as_trained(Labelling(task, namer.names([Labels.blank(1)], task, outputs)))
 
     def _stated(self, task: Task | None) -> Task | None:
         has_loss = parse_loss(self.deployment.loss or "log").name not in CLASSIFIER_LOSSES

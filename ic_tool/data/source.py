@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -147,6 +148,23 @@ class Source(ABC):
     def input_names(self, argument: Key) -> Sequence[str]:
         """Of each column of one of the model's arguments, where they have names."""
         return ()
+
+    def input_columns(self, positions: Positions) -> Mapping[str, NDArray[np.float64]]:
+        """In the data's own units, where the inputs are columns. A category is a 0 or a 1, and so is a gap."""
+        return {}
+
+    def other_columns(self) -> Sequence[tuple[str, Any]]:
+        """Those that the model does not get, as pyarrow takes them."""
+        found = []
+        for name in self.unused():
+            with suppress(InputError):  # it is not one value a row
+                found.append((name, self.cells(name)))
+        return found
+
+    @property
+    def encoding(self) -> str | None:
+        """Of a table: the JSON of a spec that turns its cells into the same inputs, with no training split."""
+        return None
 
     def texts(self, positions: Positions) -> Texts:
         return ()

@@ -32,10 +32,16 @@ class Splits:
     left_out: Rows | None = None  # later rows of the validation rows' groups
     are_alike: bool = False  # the validation and the test rows are random halves of one set
     are_new: bool = True  # to the model, as the user or its training record says
+    for_rule: Rows | None = None  # that set a decision's thresholds, and nothing else
 
     @cached_property
     def held_out(self) -> Rows:
         return self.test if self.validation is None or self.in_sample else Rows.join([self.validation, self.test])
+
+    @cached_property
+    def never_fitted(self) -> Rows:
+        """No training row may be a copy of these."""
+        return Rows.join([self.held_out, self.for_rule]) if self.for_rule else self.held_out
 
     @cached_property
     def train(self) -> Rows | None:

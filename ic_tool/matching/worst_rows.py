@@ -1,15 +1,13 @@
 """The few images with the highest loss, as small pictures."""
 
-import io
 from collections.abc import Iterable
 
 import torch
-from PIL import Image
 from torch import Tensor
 
+from ic_tool.core.pictures import as_colours, png
 from ic_tool.metrics.values import WorstRow
 
-_SIDE = 320
 _UNSURE, _SURE = (22, 44, 92), (255, 247, 200)
 _RIGHT, _WRONG, _UNLABELLED = (244, 246, 248), (213, 94, 0), (170, 178, 189)
 
@@ -32,17 +30,6 @@ def pictures_of(image: Tensor, targets: Tensor, logits: Tensor) -> tuple[bytes, 
     if states.ndim == 3:
         depth = int((states == 1).sum((1, 2)).argmax())
         image, confidence, states = image[:, depth * image.shape[1] // len(states)], confidence[depth], states[depth]
-    image = image[:3] if len(image) in (3, 4) else image[:1].expand(3, *image.shape[1:])
-    image = 255 * (image - image.min()) / (image.max() - image.min()).clamp(min=1e-12)
     colours = torch.tensor(_UNSURE).float().lerp(torch.tensor(_SURE).float(), confidence.float()[..., None])
-    pictures = image.movedim(0, -1), colours, torch.tensor([_RIGHT, _WRONG, _UNLABELLED])[states]
-    scale = _SIDE / max(states.shape)
-    return tuple(
-        _png(each, (max(1, round(states.shape[1] * scale)), max(1, round(len(states) * scale)))) for each in pictures
-    )
-
-
-def _png(pixels: Tensor, size: tuple[int, int]) -> bytes:
-    buffer, picture = io.BytesIO(), Image.fromarray(pixels.reshape(len(pixels), -1, 3).byte().contiguous().numpy())
-    picture.resize(size, Image.Resampling.BOX).save(buffer, "PNG", compress_level=3)
-    return buffer.getvalue()
+    pictures = as_colours(image), colours, torch.tensor([_RIGHT, _WRONG, _UNLABELLED])[states]
+    return tuple(png(each, states.shape) for each in pictures)

@@ -52,6 +52,12 @@ AT_THRESHOLD = (
     Metric("precision", "Precision", Better.HIGHER, _FRACTION, percent=True),
     Metric("specificity", "Specificity", Better.HIGHER, _FRACTION, percent=True),
 )
+OF_RULES = (
+    Metric("set_size", "Set size", Better.LOWER, _POSITIVE),
+    Metric("answered", "Answered", Better.HIGHER, _FRACTION, percent=True),
+    Metric("selective_error", "Wrong answers", Better.LOWER, _FRACTION, percent=True),
+    Metric("cost", "Cost", Better.LOWER, _POSITIVE),
+)
 BY_CLASS = (
     Metric("miou", "mIoU", Better.HIGHER, _FRACTION, percent=True),
     Metric("dice", "Dice", Better.HIGHER, _FRACTION, percent=True),
@@ -71,5 +77,6 @@ REGRESSION = (
 )
 METRICS = {
     metric.name: metric
-    for metric in CLASSIFICATION + RATES + SLOPE + RANKING + AT_THRESHOLD + BY_CLASS + INTERVALS + REGRESSION
+    for group in (CLASSIFICATION, RATES, SLOPE, RANKING, AT_THRESHOLD, OF_RULES, BY_CLASS, INTERVALS, REGRESSION)
+    for metric in group
 }

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ic_tool.core.errors import InputError, listing, suggestion
-from ic_tool.metrics.catalogue import METRICS, Metric
+from ic_tool.metrics.catalogue import METRICS, OF_RULES, Metric
 
 _LONGEST = 200
 _NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_EACH = re.compile(r"each\s*:", re.IGNORECASE)
 _GATE = re.compile(r"(?P<metric>[^<>=!≤≥]*)(?P<operator>[<>=!≤≥]+)(?P<bound>.*)", re.DOTALL)
 _BOUND = re.compile(rf"(?P<number>[+-]?{_NUMBER})|baseline(?:\s*(?P<sign>[+-])\s*(?P<margin>{_NUMBER}))?", re.ASCII)
 _EXAMPLES = "Write it like 'ece<=0.03' or 'accuracy>=baseline-0.005', with the quotes."
@@ -43,6 +44,7 @@ class Gate:
     bound: float  # the threshold, or what is added to the baseline's figure
     against_baseline: bool
     names_a_number: bool  # as its bound or its margin
+    for_each: bool = False  # slice
 
     def admits(self, value: float) -> bool:
         """Never a NaN."""
@@ -56,7 +58,8 @@ def parse_gate(text: str) -> Gate:
         raise InputError(f'Gate "{text[:40]}...": is longer than {_LONGEST} characters. {_EXAMPLES}')
     text = text.strip()
     place = f'Gate "{text}"'
-    if not (parts := _GATE.fullmatch(text.lower())):
+    for_each = _EACH.match(text)
+    if not (parts := _GATE.fullmatch(text[for_each.end() if for_each else 0 :].lower())):
         raise InputError(f"{place}: has no comparison; a shell takes a bare < or > for itself. {_EXAMPLES}")
     metric = _find_metric(parts["metric"].strip(), place)
     if parts["operator"] not in ("<", "<=", ">", ">="):
@@ -66,16 +69,30 @@ def parse_gate(text: str) -> Gate:
         raise InputError(f'{place}: "{written}" is not a number, or baseline with a margin. {_remedy(written)}')
     against_baseline = bound["number"] is None
     number = float((bound["sign"] or "") + (bound["margin"] or "0") if against_baseline else bound["number"])
-    gate = Gate(text, metric, parts["operator"], number, against_baseline, written != "baseline")
+    gate = Gate(text, metric, parts["operator"], number, against_baseline, written != "baseline", bool(for_each))
     _check_bound(gate, place)
     return gate
 
 
-def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_baseline: bool, strict: bool) -> None:
+def check_gates(
+    gates: Sequence[Gate],
+    metrics: Sequence[Metric] | None,
+    *,
+    has_baseline: bool,
+    has_slices: bool = False,
+    strict: bool,
+) -> None:
     """Refuse gates that this run could not judge. `metrics` are the task's, once that is known."""
     for gate in gates:
         if gate.against_baseline and not has_baseline:
             raise InputError(f'Gate "{gate.text}": there is no baseline to compare with. Add --baseline MODEL.')
+        if gate.for_each and not has_slices:
+            raise InputError(f'Gate "{gate.text}": there are no slices to judge. Add --by COLUMN.')
+        if gate.for_each and not gate.metric.has_interval:
+            raise InputError(
+                f'Gate "{gate.text}": {gate.metric.name} has no interval, so noise in a small slice would fail it. '
+                "Use observed_expected, ece or nll."
+            )
         if strict and not gate.metric.has_interval:
             raise InputError(
                 f'Gate "{gate.text}": {gate.metric.name} has no interval, so --strict cannot judge it. '
@@ -83,7 +100,8 @@ def check_gates(gates: Sequence[Gate], metrics: Sequence[Metric] | None, *, has_
             )
         if metrics and gate.metric not in metrics:
             names = listing([metric.name for metric in metrics], most=20)
-            raise InputError(f'Gate "{gate.text}": this model\'s task has no {gate.metric.name}. Choose from: {names}.')
+            lack = "it takes a --decide rule that gives" if gate.metric in OF_RULES else "this model's task has no"
+            raise InputError(f'Gate "{gate.text}": {lack} {gate.metric.name}. Choose from: {names}.')
 
 
 def _find_metric(name: str, place: str) -> Metric:

@@ -1,6 +1,7 @@
 """95 % intervals in closed form, for figures that are means over rows or behave like one."""
 
 import math
+from statistics import NormalDist
 
 import numpy as np
 from scipy.special import stdtrit
@@ -49,6 +50,12 @@ def accuracy_interval(accuracy: Floats, *, grouped: bool = False, cases: int | N
         return share_interval(share, min(len(accuracy), cases or len(accuracy)))
     worth = len(accuracy) * share * (1 - share) / variance
     return share_interval(share, worth / few_groups(len(accuracy)) ** 2 if grouped else worth)
+
+
+def widened(value: float, interval: Interval, looks: int) -> Interval:
+    """So that of so many looks, chance puts the truth past a given end of any of them 5 % of the time at most."""
+    times = max(NormalDist().inv_cdf(1 - 0.05 / looks) / Z, 1.0)
+    return Interval(*(value + times * (end - value) for end in interval))
 
 
 def few_groups(count: int) -> float:

@@ -34,10 +34,15 @@ def decision_influence(margin: Floats, positive: Floats, rows: Predictions) -> t
     called = called_positive(margin, rows.threshold or USUAL_THRESHOLD).astype(np.float64)
     shares = {"recall": (called, positive), "precision": (positive, called), "specificity": (1 - called, 1 - positive)}
     for name, (hits, among) in shares.items():
-        size = rows.mean(among) or math.nan
-        share = rows.mean(hits * among) / size
-        influence[name], cases[name] = share + among * (hits - share) / size, int(np.count_nonzero(among))
+        influence[name], cases[name] = ratio_influence(hits * among, among, rows), int(np.count_nonzero(among))
     return influence, cases
+
+
+def ratio_influence(hits: Floats, among: Floats, rows: Units) -> Floats:
+    """Of one sum over another."""
+    size = rows.mean(among) or math.nan
+    share = rows.mean(hits) / size
+    return share + (hits - share * among) / size
 
 
 def slope_influence(claims: Outcomes, margins: Floats, rows: Units) -> Floats:

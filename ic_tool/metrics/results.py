@@ -5,6 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 
 from ic_tool.core.choices import Task
 from ic_tool.core.curves import Curve
+from ic_tool.core.decision import Decision
+from ic_tool.metrics.gaps import Gap
 from ic_tool.metrics.values import Diagrams, Histogram, Measurement, Prior, WorstRow
 
 
@@ -16,6 +18,7 @@ class Result(Measurement, Diagrams):
     role: str  # original, stage, final, baseline, model or ensemble
     changes: Histogram | None  # from the reference
     threshold: float | None = None  # at which its precision, recall and specificity are taken
+    decision: Decision | None = None
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,11 @@ class Slice:
     name: str
     rows: int
     measurements: tuple[Measurement, ...]  # one for each of the report's results
+    by: str = ""  # what the rows were sliced by
+    # Of the last main result. Among rows that are chosen by their label, not even a perfect model is calibrated.
+    gap: Gap | None = None
+    diagrams: Diagrams | None = None
+    is_period: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +41,7 @@ class Results:
     in_sample: bool
     results: tuple[Result, ...]
     sliced_by: str | None
-    slices: tuple[Slice, ...]  # worst first
+    slices: tuple[Slice, ...]  # of each slicing in turn: the worst first, or periods in their order
     curves: tuple[Curve, ...]
     _: KW_ONLY
     groups: int | None = None  # with a group column

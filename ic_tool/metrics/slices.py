@@ -24,6 +24,14 @@ class Part:
         return predictions if self.output is None else predictions.column(self.output)
 
 
+@dataclass(frozen=True)
+class Slicing:
+    name: str
+    values: Sequence[str] | None = None  # one for each row of the data; None to slice by class
+    periods: Sequence[str] = ()  # those values in their order, if they are dates
+    is_by_label: bool = False
+
+
 def parts_by_value(column: str, values: Sequence[str], owners: Tensor | None = None) -> list[Part]:
     """`values` has one for each row of the data."""
     groups: dict[str, list[int]] = defaultdict(list)
@@ -31,7 +39,7 @@ def parts_by_value(column: str, values: Sequence[str], owners: Tensor | None = N
         groups[value].append(row)
     if len(groups) > MOST_VALUES:
         raise InputError(
-            f"--by {column}: the column has {len(groups):,} different values, and the limit is {MOST_VALUES:,}. "
+            f"--by {column}: has {len(groups):,} different values, and the limit is {MOST_VALUES:,}. "
             "Slice by a column of categories, or add one that groups these values."
         )
     parts = [Part(value, torch.tensor(rows)) for value, rows in sorted(groups.items())]

@@ -65,7 +65,7 @@ def capture_for_fitting(
     rows = (
         wanted_rows
         if validation is None
-        else without_held_out_copies(context, splits.train, wanted_rows, splits.held_out)
+        else without_held_out_copies(context, splits.train, wanted_rows, splits.never_fitted)
     )
     if rows is None:
         return None, validation, None

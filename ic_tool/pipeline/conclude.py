@@ -16,10 +16,12 @@ from ic_tool.metrics.results import Results
 from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.prior import check_classes
+from ic_tool.pipeline.checks.promise import check_promise
 from ic_tool.pipeline.checks.readings import Written, check_readings
 from ic_tool.pipeline.checks.result import check_confidence, check_gain, check_harm, note_higher_ece
 from ic_tool.pipeline.checks.suitability import check_suitability
 from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.decide import as_decided_today, decided
 from ic_tool.pipeline.measure import Entry, Measured, measure
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.variants import Variant, score
@@ -57,9 +59,11 @@ def conclude(context: Context, splits: Splits, choice: Choice, baseline: Predict
     def measured_with(entries: Sequence[Entry]) -> Measured:
         return measure(context, entries, labelling, splits.test, splits.in_sample, choice.curves, choice.prior)
 
+    variants, refusals = decided(context, splits, choice.variants, choice.prior)
+    today, choice = as_decided_today(variants[0], choice.variants[0].threshold), replace(choice, variants=variants)
     alone = [Variant.of(each.predictor, "model") for each in originals] if originals[1:] else []
-    scored = score(context, splits.test, [*choice.variants[:-1], *alone, choice.variants[-1]], "Test rows")
-    entries = [*scored[: len(choice.variants) - 1], scored[-1]]
+    scored = score(context, splits.test, [today, *variants[1:-1], *alone, variants[-1]], "Test rows")
+    entries, refusal = [*scored[: len(variants) - 1], scored[-1]], refusals[-1]
     check_classes(context, labelling, entries[0].predictions)
     measured = measured_with(entries)
     before, *_, after = measured.results.results
@@ -69,11 +73,16 @@ def conclude(context: Context, splits: Splits, choice: Choice, baseline: Predict
         check_harm(context, loss, before, after)
     if ranks.agree(rises and Doubt.WORSE not in context.messages.doubts):
         choice = _vetoed(choice, before.metrics[loss], after.metrics[loss])
-        unchanged = replace(entries[0], name="unchanged", role="final")
+        unchanged, refusal = replace(entries[0], name="unchanged", role="final"), refusals[0]
+        if today is not variants[0]:
+            (unchanged,) = score(context, splits.test, choice.variants[-1:], "Test rows")
         measured = measured_with([*entries[:-1], replace(entries[-1], role="stage"), unchanged])
     note_higher_ece(context, before, measured.results.results[-1])
     own = scored[-1 - len(alone) : -1] if alone else [entries[choice.start]]
     _check(context, splits, choice, measured, [each.predictions for each in own])
+    if refusal and not context.messages.doubts:  # a fault in the data would be the real cause
+        raise refusal
+    check_promise(context, measured.results)
 
     final, compared = choice.variants[-1], None
     if baseline:

@@ -33,7 +33,7 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
     validation = rows = splits.validation
     if not splits.in_sample and rows.count_groups() >= 2 * fewest:
         validation, rows, _ = divide(context.dataset.name, splits.validation, context.seed + 1)
-    worth = Units.of(len(rows), _real_groups(rows), rows.weights).independent_rows
+    worth = Units.of(len(rows), real_groups(rows), rows.weights).independent_rows
     worth /= 2 if rows is validation and not splits.in_sample else 1
     if worth < fewest - 1e-6:
         unit = "rows" if rows.group_ids is None else "groups"
@@ -50,8 +50,7 @@ def set_rows_aside(context: Context, predictor: Predictor, splits: Splits) -> tu
 def with_conformal_offset(context: Context, predictor: Predictor, fit: Fit, rows: Rows) -> Fit:
     head: Head = fit.stages[-1].head if fit.stages else predictor.backend.head
     held_out = predictor.predict(rows, "Conformal rows", head)
-    groups = _real_groups(rows) if held_out.owners is None else held_out.owners
-    offsets = task_of(held_out).conformal_offsets(replace(held_out, groups=groups))
+    offsets = task_of(held_out).conformal_offsets(replace(held_out, groups=real_groups(rows, held_out)))
     levels, moved = torch.tensor(held_out.loss.levels), held_out.outputs + offsets
     if (
         len(levels) > 1
@@ -66,6 +65,8 @@ def with_conformal_offset(context: Context, predictor: Predictor, fit: Fit, rows
     return fit.then("conformal offset", head, "linear", "A conformal offset then sets the coverage.")
 
 
-def _real_groups(rows: Rows) -> torch.Tensor | None:
+def real_groups(rows: Rows, decisions: Units | None = None) -> torch.Tensor | None:
     """Periods of time are not among them: counting those would widen every interval, and guarantee no more."""
+    if decisions is not None and decisions.owners is not None:
+        return decisions.owners if rows.group_ids is None else decisions.groups
     return rows.copies if rows.group_ids is None else rows.groups

@@ -8,6 +8,7 @@ from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.pipeline.checks.predictions import check_predictions
 from ic_tool.pipeline.checks.prior import check_classes
+from ic_tool.pipeline.checks.promise import check_promise
 from ic_tool.pipeline.checks.readings import check_readings
 from ic_tool.pipeline.checks.suitability import check_suitability
 from ic_tool.pipeline.context import Context
@@ -41,8 +42,9 @@ def evaluate(
         series += [(model.name, "passes", sampled)] * (len(passes) > 1)
     if ensemble:
         members = [each.members[0] for each in shown if each.role == "model"]
+        shared = models[-1].decision if len({each.decision for each in models}) == 1 and not passes else None
         growing = {
-            count: Variant(f"ensemble of {count}", "ensemble", members[:count], models[-1].threshold)
+            count: Variant(f"ensemble of {count}", "ensemble", members[:count], models[-1].threshold).deciding(shared)
             for count in range(1, len(members) + 1)
         }
         shown.append(growing[len(members)])
@@ -62,7 +64,9 @@ def evaluate(
         curve_of(name, axis, ((at, entries[each].predictions) for at, each in points.items()), context.bins, prior)
         for name, axis, points in series
     ]
-    return measure(context, [entries[each] for each in shown], models[-1].labelling, rows, in_sample, curves, prior)
+    measured = measure(context, [entries[each] for each in shown], models[-1].labelling, rows, in_sample, curves, prior)
+    check_promise(context, measured.results)
+    return measured
 
 
 def _with_dropout(model: Predictor, count: int, *, is_last: bool) -> Variant:

@@ -7,13 +7,15 @@ from ic_tool.core.curves import Curve
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.data.rows import Rows
+from ic_tool.data.slicing import slicing_of
 from ic_tool.fit.prior import weighted_to
 from ic_tool.metrics.diagrams import change_histogram
 from ic_tool.metrics.evidence import Evidence, with_intervals
-from ic_tool.metrics.results import Result, Results, Slice, main_places, reference_place
-from ic_tool.metrics.slices import Part, parts_by_value
+from ic_tool.metrics.results import Result, Results, main_places, reference_place
+from ic_tool.metrics.slices import Part, Slicing
 from ic_tool.metrics.values import Prior, WorstRow
 from ic_tool.pipeline.context import Context
+from ic_tool.pipeline.segments import slices_of
 from ic_tool.tasks.table import task_of
 
 
@@ -42,7 +44,7 @@ def measure(
     curves: Sequence[Curve] = (),
     prior: Prior | None = None,
 ) -> Measured:
-    by = None if context.by is None else (context.by, None if context.by == "class" else rows.column(context.by))
+    by = [slicing_of(rows, each) for each in dict.fromkeys(context.by)]
     weighted = [replace(entry, predictions=weighted_to(prior, entry.predictions)) for entry in entries]
     results = results_of(weighted, labelling, bins=context.bins, seed=context.seed, by=by)
     if prior and prior.intervals and results.positive_class:  # the base rate is then the estimate, and as unsure
@@ -61,9 +63,9 @@ def results_of(
     *,
     bins: int = 10,
     seed: int = 0,
-    by: tuple[str, Sequence[str] | None] | None = None,
+    by: Sequence[Slicing] = (),
 ) -> Results:
-    """Entries hold the same rows in the same order. `by` is ("class", None), or a column and its value in each row."""
+    """Entries hold the same rows in the same order."""
     task, roles = task_of(labelling), [entry.role for entry in entries]
     anchor = reference_place(roles)
     for entry in entries:
@@ -82,40 +84,21 @@ def results_of(
     def result(entry: Entry, evidence: Evidence, reference: Evidence | None) -> Result:
         changes = change_histogram(evidence.claims - reference.claims, entry.predictions) if reference else None
         figures = vars(with_intervals(evidence, reference)) | vars(task.diagram(evidence, labelling.names, bins, seed))
-        threshold = entry.predictions.threshold
-        return Result(**figures, name=entry.name, role=entry.role, changes=changes, threshold=threshold)
-
-    def parts_of(rows: Predictions) -> list[Part]:
-        return (
-            []
-            if by is None
-            else task.parts(rows, labelling.names)
-            if by[1] is None
-            else parts_by_value(by[0], by[1], rows.owners)
-        )
-
-    def sliced(*parts: Part) -> Slice:
-        measurements, part = [with_intervals(*pair) for pair in paired(parts)], parts[0]
-        if by and by[1] is None and part.output is None and part.rows is not None:
-            # Among rows chosen by their true class, not even a perfect model is calibrated.
-            measurements = [replace(each, noise_floor=None) for each in measurements]
-        rows = part.of(first)
-        return Slice(part.name, len(rows if rows.owners is None else rows.owners.unique()), tuple(measurements))
+        figures |= {"threshold": entry.predictions.threshold, "decision": entry.predictions.decision}
+        return Result(**figures, name=entry.name, role=entry.role, changes=changes)
 
     results = tuple(
         result(entry, *pair) for entry, pair in zip(entries, paired([Part("")] * len(entries)), strict=True)
     )
     first, last = entries[0].predictions, main_places(roles)[-1]
-    slices = list(map(sliced, *(parts_of(each.predictions) for each in entries)))
-    slices.sort(key=lambda each: -each.measurements[last].metrics[task.metrics[0].name])
     return Results(
         labelling.task,
         len(first),
         bins,
         False,
         results,
-        by[0] if by else None,
-        tuple(slices),
+        "; ".join(each.name for each in by) or None,
+        slices_of(by, [each.predictions for each in entries], paired, labelling, last, bins),
         (),
         positive_class=labelling.names[1] if task.has_positive_class(labelling) else None,
         positions=None if first.owners is None else first.decisions,

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from ic_tool.backends.backend import Backend
+from ic_tool.core.decision import Decision
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Labelling, Predictions
@@ -20,6 +21,7 @@ from ic_tool.tasks.table import task_of
 class Predictor:
     matcher: Matcher
     threshold: float | None = None
+    decision: Decision | None = None
 
     @property
     def capturer(self) -> Capturer:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ic_tool.core.decision import Decision
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Predictions
@@ -15,6 +16,7 @@ from ic_tool.metrics.results import reference_place
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.measure import Entry
 from ic_tool.pipeline.predictor import Predictor
+from ic_tool.rules.table import RULES
 from ic_tool.tasks.table import task_of
 
 
@@ -30,10 +32,23 @@ class Variant:
     role: str  # as in Result
     members: Sequence[Member]  # their probabilities are averaged
     threshold: float | None = None
+    decision: Decision | None = None
 
     @staticmethod
     def of(predictor: Predictor, role: str, head: Head | None = None) -> "Variant":
-        return Variant(predictor.name, role, [Member(predictor, head)], predictor.threshold)
+        return Variant(predictor.name, role, [Member(predictor, head)], predictor.threshold).deciding(
+            predictor.decision
+        )
+
+    def deciding(self, decision: Decision | None) -> "Variant":
+        """Thresholds that were set for another mixture are not its own."""
+        if decision is None or not decision.thresholds or decision.members != len(self.members):
+            return replace(self, decision=decision and decision.unset)
+        labelling = self.members[0].predictor.labelling
+        is_the_threshold = RULES[decision.rule].is_yes_or_no and task_of(labelling).has_positive_class(labelling)
+        return replace(
+            self, threshold=decision.thresholds[0] if is_the_threshold else self.threshold, decision=decision
+        )
 
 
 def score(
@@ -43,7 +58,11 @@ def score(
     roles, matcher = [each.role for each in variants], variants[0].members[0].predictor.matcher
     measuring = Measuring([each.threshold for each in variants], reference_place(roles), context.bins, context.examples)
     found, worst_rows = matcher.collect(rows, _in_step(rows, variants, description, keep), measuring)
-    entries = [Entry(each.name, each.role, own) for each, own in zip(variants, found, strict=True)]
+    unset = next((each.decision.unset for each in variants if each.decision), None)  # so that all have its figures
+    entries = [
+        Entry(each.name, each.role, own.under(each.decision or unset))
+        for each, own in zip(variants, found, strict=True)
+    ]
     return [*entries[:-1], replace(entries[-1], worst_rows=worst_rows)]
 
 

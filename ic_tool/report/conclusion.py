@@ -1,4 +1,4 @@
-"""The one sentence that ends a run in the terminal, and opens each report."""
+"""The one line that ends a run in the terminal, and opens each report."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,31 @@ from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report.record import CalibrationSummary, Record
+from ic_tool.report.sentences import instruction
+from ic_tool.report.slice_tables import gap_cells, slice_name
 from ic_tool.report.text import counted
 
 _LOSSES = {"nll": "loss", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
 
 
 def conclusion(report: Record) -> str:
-    return _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
+    verdict = _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
+    is_sound = report.passed and not report.doubts
+    return " ".join(filter(None, [verdict, _worst_slice(report), instruction(report)])) if is_sound else verdict
+
+
+def _worst_slice(report: Record) -> str:
+    if not (gaps := [(each.gap, each) for each in report.slices if each.gap and each.gap.is_clear]):
+        return ""
+    gap, part = max(gaps, key=lambda each: each[0].shown)
+    predicted, observed = gap_cells(report, gap)
+    others = f", and {counted(len(gaps) - 1, 'other slice')} {'is' if len(gaps) == 2 else 'are'} off too" * bool(
+        gaps[1:]
+    )
+    return (
+        f'But in {part.by} "{slice_name(part)}" it is {gap.verdict}, with {predicted.text} predicted and '
+        f"{observed.text} observed{others}."
+    )
 
 
 def stopped_by(doubts: Sequence[str]) -> str:

@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import asdict
 
+from ic_tool.core.decision import Decision
+from ic_tool.metrics.gaps import Gap
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.conclusion import conclusion
@@ -25,6 +27,8 @@ def to_json(report: Record) -> str:
         "positions": report.positions,
         "positive_class": report.positive_class,
         "threshold": report.subjects[-1].threshold,
+        "decision": decision_fields(report.subjects[-1].decision),
+        "drift": report.drift and asdict(report.drift),
         "prior": report.prior and asdict(report.prior),
         "bins": report.bins,
         "in_sample": report.in_sample,
@@ -38,7 +42,9 @@ def to_json(report: Record) -> str:
         "slices": [
             {
                 "name": part.name,
+                "by": part.by,
                 "rows": part.rows,
+                **_gap(part.gap),
                 "results": [_result(report, *pair) for pair in zip(report.results, part.measurements, strict=True)],
             }
             for part in report.slices
@@ -47,8 +53,19 @@ def to_json(report: Record) -> str:
         "provenance": report.provenance,
     }
     if report.calibration is not None:
-        document |= _calibration(report.calibration)
+        document |= _calibration(report.calibration) | {"splits": report.splits}
     return json.dumps(_finite(document), indent=2, allow_nan=False)
+
+
+def decision_fields(decision: Decision | None) -> dict[str, object] | None:
+    if decision is None or not decision.thresholds:
+        return None
+    level = decision.level if decision.level[1:] else decision.level[0]
+    return {"rule": decision.rule, "level": level, "thresholds": decision.thresholds}
+
+
+def _gap(gap: Gap | None) -> dict[str, object]:
+    return {name: gap and getattr(gap, name) for name in ("predicted", "observed", "interval", "verdict")}
 
 
 def _result(report: Record, result: Result, measurement: Measurement) -> dict[str, object]:

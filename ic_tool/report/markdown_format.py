@@ -7,6 +7,8 @@ from ic_tool.report import sentences
 from ic_tool.report.conclusion import conclusion
 from ic_tool.report.glossary import glossary
 from ic_tool.report.record import Record
+from ic_tool.report.review_tables import splits_table
+from ic_tool.report.slice_tables import slice_tables
 from ic_tool.report.tables import (
     Cell,
     ReportTable,
@@ -14,7 +16,6 @@ from ic_tool.report.tables import (
     candidates_table,
     class_tables,
     further_table,
-    slices_table,
     summary_table,
 )
 from ic_tool.report.text import visible
@@ -40,9 +41,9 @@ def to_markdown(report: Record) -> str:
         parts += [f"**{_text(sentences.gate_tally(report))}**", _table(_gates_table(report))]
     if report.notes:
         parts += ["### Notes", _bullets(report.notes)]
-    if report.slices:
-        slices = slices_table(report, _MOST_SLICES)
+    for slices in slice_tables(report, _MOST_SLICES):
         parts += [f"### {_text(slices.title)}", _table(slices)]
+    parts += [_table(splits_table(report))] * bool(report.splits)
     hashes = {name: value for name, value in report.provenance.items() if name.startswith("SHA-256")}
     parts.append(_bullets(f"{name}: {value}" for name, value in hashes.items()))
     parts += ["<details><summary>Further figures, and how this was made</summary>", _table(further_table(report))]
@@ -62,7 +63,7 @@ def _gates_table(report: Record) -> ReportTable:
 
 
 def _table(table: ReportTable) -> str:
-    rule = [":--", *[":--" if table.words_last else "--:"] * (len(table.columns) - 1)]
+    rule = [":--", *["--:"] * (len(table.columns) - 2), ":--" if table.words_last else "--:"]
     lines = [[_text(column) for column in table.columns], rule]
     for row in table.rows:
         label = _text(row.label)

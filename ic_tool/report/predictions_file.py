@@ -1,6 +1,5 @@
 """Each row's output, as a table with one line for each model and row."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -11,34 +10,22 @@ import torch
 
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.pipeline.measure import Entry
+from ic_tool.report.cells import write_tables
 from ic_tool.report.text import visible
 from ic_tool.tasks.table import task_of
 
 _BLOCK_CELLS = 2**22
-_FORMULA = re.compile(r"\s*[=+\-@]")
-_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
 
 
 def write_rows(entries: Sequence[Entry], labelling: Labelling, places: Sequence[str], path: Path) -> None:
-    parquet = path.suffix.lower() == ".parquet"
-    tables = _tables(entries, labelling, places, _exact if parquet else _inert)
-    first = next(tables)
-    if parquet:
-        from pyarrow.parquet import ParquetWriter as Writer
-    else:
-        from pyarrow.csv import CSVWriter as Writer
-    with path.open("wb") as file, Writer(file, first.schema) as writer:
-        writer.write_table(first)
-        for table in tables:
-            writer.write_table(table)
+    write_tables(_tables(entries, labelling, places, _exact if path.suffix.lower() == ".parquet" else visible), path)
 
 
 def _tables(
     entries: Sequence[Entry], labelling: Labelling, places: Sequence[str], spell: Callable[[str], str]
 ) -> Iterator[pa.Table]:
     classes = pa.array([spell(name) for name in labelling.names])
-    repeats = Counter(labelling.names)
-    suffixes = [visible(name) + (f"_{i}" if repeats[name] > 1 else "") for i, name in enumerate(labelling.names)]
+    suffixes = column_suffixes(labelling.names)
     step = max(1, _BLOCK_CELLS // max(len(classes), 16))
     for entry in entries:
         for start in range(0, len(places), step):
@@ -62,6 +49,11 @@ def _tables(
             yield pa.table(columns)
 
 
+def column_suffixes(names: Sequence[str]) -> list[str]:
+    repeats = Counter(names)
+    return [visible(name) + (f"_{place}" if repeats[name] > 1 else "") for place, name in enumerate(names)]
+
+
 def _row_figures(decisions: Predictions, rows: range) -> dict[str, pa.Array]:
     """With many decisions in a row, its figures stand in for its outputs."""
     assert decisions.owners is not None
@@ -78,9 +70,3 @@ def _row_figures(decisions: Predictions, rows: range) -> dict[str, pa.Array]:
 
 def _exact(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
-
-
-def _inert(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, quoted or not; an apostrophe keeps it text."""
-    text = visible(text)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

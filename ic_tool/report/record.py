@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ic_tool.core.messages import Messages
+from ic_tool.metrics.drift import Drift
 from ic_tool.metrics.gates import Gate
-from ic_tool.metrics.results import Results
+from ic_tool.metrics.results import Results, main_places
+from ic_tool.metrics.review import Review
+from ic_tool.metrics.slice_verdicts import judge_slices
 from ic_tool.metrics.verdicts import Status, Verdict, judge, overruled
 
 if TYPE_CHECKING:
@@ -34,6 +37,9 @@ class Record(Results):
     strict: bool = False
     fail_on_warning: bool = False
     calibration: CalibrationSummary | None = None
+    splits: Mapping[str, int] = field(default_factory=dict)  # the rows of each that a calibration used
+    drift: Drift | None = None
+    review: Review | None = None
     doubts: tuple[str, ...] = ()  # the names of those that are open
     warnings: tuple[str, ...] = ()  # their text
     notes: tuple[str, ...] = ()
@@ -63,10 +69,12 @@ class Record(Results):
         return "improved" if after < before and not self.in_sample else "changed"
 
     def with_gates(self, gates: Sequence[Gate], judged: Results | None = None) -> "Self":
-        own = judged or self
+        own, strict = judged or self, self.strict or self.fail_on_warning
         verdicts = [
-            judge(gate, each.name, each, own.reference, own.rows, self.strict or self.fail_on_warning)
-            for each in own.subjects
+            judge_slices(gate, each.name, own.slices, place, strict)
+            if gate.for_each
+            else judge(gate, each.name, each, own.reference, own.rows, strict)
+            for place, each in zip(main_places([each.role for each in own.results]), own.subjects, strict=True)
             for gate in gates
         ]
         if self.in_sample:

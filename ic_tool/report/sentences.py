@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from ic_tool.core.errors import listing
+from ic_tool.metrics.drift import Drift
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.values import Prior
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report.record import CalibrationSummary, Record
 from ic_tool.report.text import counted
+from ic_tool.rules.table import RULES
 
 
 def title(report: Record) -> str:
@@ -46,7 +48,28 @@ def findings(report: Record) -> list[str]:
                 else f"{whose}No decision changed{at}."
             )
         lines += [whose + line for line in _about_the_positive_class(report, result)]
-    return lines + _about_the_prior(report.prior)
+    return [*lines, *_about_the_prior(report.prior), *(_about_drift(report.drift) if report.drift else ())]
+
+
+def instruction(report: Record) -> str:
+    """What production does under the last main result's rule, and what it gets."""
+    result = report.subjects[-1]
+    if not (decision := result.decision) or not decision.thresholds:
+        return ""
+    subject = "a label" if report.positive_class is None else f'"{report.positive_class}"'
+    return RULES[decision.rule].instruction(decision, subject, result.metrics)
+
+
+def _about_drift(drift: Drift) -> Iterator[str]:
+    rows = f"The {drift.rows:,} unlabelled rows"
+    yield f"{rows} {'differ' if drift.differs else 'show no clear difference'} from the labelled ones."
+    if moves := [f"{each.name} (mean {each.labelled:.4g} to {each.unlabeled:.4g})" for each in drift.columns]:
+        yield f"Moved most: {listing(moves, 5)}."
+    value = f"{drift.expected:.4g}" if drift.metric == "mean_target" else f"{drift.expected:.2%}"
+    what = {"accuracy": "an accuracy", "base_rate": "a rate"}.get(drift.metric, "a mean")
+    yield f"On them the model expects {what} of {value}" + (
+        f". Do not rely on that: {drift.caveat}." if drift.caveat else ", if labels still follow inputs as they did."
+    )
 
 
 def _about_the_positive_class(report: Record, result: Result) -> Iterator[str]:
@@ -60,6 +83,8 @@ def _about_the_positive_class(report: Record, result: Result) -> Iterator[str]:
         )
         yield f'The mean probability of "{report.positive_class}" is {claimed:.2%}, but its rate is {rate:.2%}.{remedy}'
     if not report.calibration or report.calibration.mode == "none":
+        return
+    if result.decision and (result.threshold is None or RULES[result.decision.rule].is_yes_or_no):
         return
     if result.threshold is None:
         yield "If you decide at another probability, it has moved: pass it as --threshold to get the new one."

@@ -10,6 +10,7 @@ from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.record import CalibrationSummary, Record
+from ic_tool.rules.table import RULES
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class ReportTable:
 
 
 def summary_table(report: Record) -> ReportTable:
-    return _results_table("Results", report, _headline(report))
+    return _results_table("Results", report, headline(report))
 
 
 def class_tables(report: Record) -> list[ReportTable]:
@@ -43,8 +44,11 @@ def class_tables(report: Record) -> list[ReportTable]:
     threshold, metrics = report.reference.threshold, _metrics(report)
     decisions = [*AT_THRESHOLD[:2], AT_THRESHOLD[2] if threshold else METRICS["accuracy"], RANKING[0]]
     at = "at the threshold" if threshold else f"at a probability of {USUAL_THRESHOLD}"
+    decision = report.subjects[-1].decision
+    rule = RULES[decision.rule] if decision and decision.thresholds else None
     titles = {
-        f'Deciding on "{report.positive_class}" {at}': decisions * (report.positive_class is not None),
+        f'Deciding on "{report.positive_class}" {at}': decisions * bool(report.positive_class and not rule),
+        f"Deciding by {decision}": [METRICS[name] for name in rule.metrics] if rule else [],
         "Over the classes": list(BY_CLASS),
     }
     shown = {title: [each for each in wanted if each in metrics] for title, wanted in titles.items()}
@@ -69,25 +73,6 @@ def further_table(report: Record) -> ReportTable:
     return _results_table("Further figures", report, metrics)
 
 
-def slices_table(report: Record, most: int | None = None) -> ReportTable:
-    """The last main's figures in each slice, with the change in its loss."""
-    index = main_places([result.role for result in report.results])[-1]
-    main = report.results[index]
-    metrics = _headline(report)
-    changing = metrics[:1] if main.comparison else []
-    rows = []
-    for part in report.slices[:most]:
-        measurement = part.measurements[index]
-        figures = [_figure(metric, measurement, measurement) for metric in metrics]
-        changes = [_change(metric, measurement, measurement) for metric in changing]
-        rows.append(Row(part.name if part.name.strip() else "(empty)", (Cell(f"{part.rows:,}"), *figures, *changes)))
-    shown = "worst first" if len(rows) == len(report.slices) else f"the worst {len(rows):,} of {len(report.slices):,}"
-    labels = [metric.label for metric in metrics] + [f"{metric.label} change" for metric in changing]
-    return ReportTable(
-        f"{main.name} by {report.sliced_by}, {shown}", (str(report.sliced_by), "Rows", *labels), tuple(rows)
-    )
-
-
 def candidates_table(summary: CalibrationSummary) -> ReportTable:
     rows = tuple(
         Row(
@@ -108,10 +93,10 @@ def _results_table(title: str, report: Record, metrics: Sequence[Metric]) -> Rep
     rows, places, scale = [], main_places([result.role for result in report.results]), report.reference
     for place, result in enumerate(report.results):
         main = place in places
-        figures = tuple(_figure(metric, result, scale) for metric in metrics)
+        figures = tuple(figure_cell(metric, result, scale) for metric in metrics)
         rows.append(Row(result.name, figures, "main" if main else "plain"))
         if main and result.comparison:
-            rows.append(Row("change", tuple(_change(metric, result, scale) for metric in metrics), "change"))
+            rows.append(Row("change", tuple(change_cell(metric, result, scale) for metric in metrics), "change"))
     return ReportTable(title, ("", *(metric.label for metric in metrics)), tuple(rows))
 
 
@@ -119,21 +104,22 @@ def _metrics(report: Record) -> list[Metric]:
     return [METRICS[name] for name in report.reference.metrics]
 
 
-def _headline(report: Record) -> list[Metric]:
+def headline(report: Record) -> list[Metric]:
     """The loss, and the task's main figures."""
     loss, *others = _metrics(report)
     if RATES[0] in others:
         return [loss, METRICS["ece"], *RATES[:2]]
+    others = [each for each in others if each.name != "coverage" or report.is_quantity]
     return [loss, *(each for each in others if each.headline and (each in INTERVALS) == (loss in INTERVALS))]
 
 
-def _figure(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
+def figure_cell(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
     like, interval = _size(scale), measurement.intervals.get(metric.name)
     text = figure_text(metric, measurement.metrics[metric.name], like=like)
     return Cell(text, "" if interval is None else interval_text(metric, interval, like=like))
 
 
-def _change(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
+def change_cell(metric: Metric, measurement: Measurement, scale: Measurement) -> Cell:
     assert measurement.comparison is not None
     like, interval = _size(scale), measurement.comparison.intervals.get(metric.name)
     text = figure_text(metric, measurement.comparison.differences[metric.name], signed=True, like=like)

@@ -22,6 +22,7 @@ from ic_tool.metrics.positive_class import decision_influence, ranking_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
 from ic_tool.metrics.values import Bin, Diagrams, NoiseFloor
+from ic_tool.rules.cases import rule_influence
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 from ic_tool.tasks.pooling import hard_labels, pool_classes, pooled_outcomes
 
@@ -131,7 +132,8 @@ class Classification(TaskDefinition):
     def _with_ranks(self, evidence: Evidence, rows: Predictions, bins: int) -> Evidence:
         """With the figures that need each decision, since they are no sums."""
         outcomes = evidence.outcomes if rows is evidence.predictions and evidence.outcomes else self.outcomes(rows)
-        claims, influence = self._claims(outcomes, rows), {}
+        claims, (influence, cases) = self._claims(outcomes, rows), rule_influence(rows)
+        influence = {name: each for name, each in influence.items() if name not in evidence.metrics}
         metrics = {
             "equal_mass_ece": _mean(
                 claims, rows, lambda each, right, w: calibration_error(each, right, equal_mass(each, bins, w), w)
@@ -148,14 +150,14 @@ class Classification(TaskDefinition):
             metrics={name: metrics[name] for name in METRICS if name in metrics},
             influence={**evidence.influence, **by_groups(rows, influence)},
             claims=outcomes.confidence,
+            cases={**cases, **evidence.cases},
         )
 
     def diagram(self, evidence: Evidence, names: Sequence[str], bins: int, seed: int) -> Diagrams:
         rows, outcomes, single = evidence.predictions, evidence.outcomes, evidence.predictions.one_by_one
         assert outcomes is not None
-        assert single is not None
         positive: tuple[Bin, ...] = ()
-        if self.margins(single):
+        if single is not None and self.margins(single):
             claims = self._claims(outcomes if single is rows else self.outcomes(single), single)
             positive = positive_class_bins(claims, single, bins)
         per_class = () if rows.owners is None else tuple(self._overlaps(rows, outcomes).per_class(names, bins))

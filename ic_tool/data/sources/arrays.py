@@ -21,6 +21,7 @@ from ic_tool.data.sources.array_files import Array, Arrays
 from ic_tool.tasks.labels import Labels, fold, name_key
 
 _HASHED_BYTES = 8 * 2**20
+_MOST_COLUMNS = 1000  # that are looked at one by one
 
 
 class ArraySource(Source):
@@ -107,6 +108,14 @@ class ArraySource(Source):
         used = {*self._input_names.values(), self._label_name, *["classes"] * self._named_classes}
         has_room = self._signature.has_room(len(self._input_names))
         return {name: has_room and self._looks_like_an_input(name) for name in self._arrays if name not in used}
+
+    def input_columns(self, positions: Positions) -> Mapping[str, NDArray[np.float64]]:
+        return {
+            f"{self._input_names[key]}[:, {place}]": column
+            for key, array in self._inputs.items()
+            if array.ndim == 2 and array.shape[1] <= _MOST_COLUMNS and key not in TOKEN_INPUTS
+            for place, column in enumerate(np.asarray(array[positions], dtype=np.float64).T)
+        }
 
     def column_names(self) -> Sequence[str]:
         return list(self._arrays)

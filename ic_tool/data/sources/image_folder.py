@@ -59,6 +59,9 @@ class ImageFolder(Source):
     def unused(self) -> Mapping[str, bool]:
         return dict.fromkeys(self.column_names(), False)
 
+    def other_columns(self) -> Sequence[tuple[str, Any]]:
+        return [("file", [os.path.relpath(each, self.name) for each in self.paths]), *super().other_columns()]
+
     def column_names(self) -> Sequence[str]:
         return self._metadata.names() if any(each.name == "metadata.csv" for each in entries(self.name)) else ()
 

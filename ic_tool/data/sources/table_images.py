@@ -24,7 +24,7 @@ class TableImages:
 
     @staticmethod
     def of(table: DataTable, roles: Roles, is_labelled: bool, messages: Messages) -> "TableImages":
-        target = roles.targets[0]
+        target = roles.targets[0] if is_labelled else ""
         has_masks = is_labelled and len(roles.images) == len(roles.targets) == 1 and _has_files(table, target)
         columns = {name: _files(table, name, messages, one_size=not has_masks) for name in roles.images}
         masks = Masks(columns[roles.images[0]], _files(table, target, messages), messages) if has_masks else None

@@ -21,12 +21,14 @@ from ic_tool.data.sources.image_files import ImageFiles
 from ic_tool.data.sources.masks import Masks
 from ic_tool.data.sources.table_images import TableImages
 from ic_tool.data.tables.cells import Cells, texts
-from ic_tool.data.tables.roles import USUAL_TEXTS, holds_prose, is_index
+from ic_tool.data.tables.roles import USUAL_TEXTS, holds_images, holds_prose, is_index
 from ic_tool.data.tables.table import holds_lists
 from ic_tool.data.tables.table_set import TableSet
 from ic_tool.data.tables.target_columns import read_labels
 from ic_tool.data.tables.word_lists import USUAL_WORDS, Tags, read_words
 from ic_tool.tasks.labels import Labels, distinct, fold, name_key
+
+_MOST_CATEGORIES = 200  # of a column, that are looked at one by one
 
 
 class TableSource(Source):
@@ -123,6 +125,33 @@ class TableSource(Source):
             for each in map(features.__getitem__, (columns,) if isinstance(columns, str) else columns)
             for name in ([f"{each.name} = {value}" for value in each.categories] if each.one_hot else [each.name])
         ]
+
+    def input_columns(self, positions: Positions) -> Mapping[str, NDArray[np.float64]]:
+        if not self._tables.roles.features:
+            return {}
+        found: dict[str, NDArray[np.float64]] = {}
+        for feature, values in zip(self._tables.encoder.features, self._features[positions].T, strict=True):
+            name, categories = feature.name, enumerate(feature.categories[:_MOST_CATEGORIES])
+            found |= {f"{name} = {word}": 1.0 * (values == at) for at, word in categories} or {name: values}
+            found |= {f"{name} is missing": 1.0 * np.isnan(values)} if feature.fill is not None else {}
+        return found
+
+    def other_columns(self) -> Sequence[tuple[str, Any]]:
+        table, roles = self._cells.table, self._tables.roles
+        used = {table.index(name) for name in (*roles.features, *roles.texts)}
+        columns = enumerate(zip(table.names, table.columns, strict=True))
+        return [(name.strip(), each) for place, (name, each) in columns if place not in used and not holds_images(each)]
+
+    @property
+    def encoding(self) -> str:
+        roles = self._tables.roles
+        table = self._tables.encoder.settings() if roles.features else {}
+        table |= (
+            {"features": None, "inputs": roles.arguments}
+            if roles.arguments
+            else {"features": roles.images or roles.features or None}
+        )
+        return json.dumps({"table": table, "text": {"column": roles.texts} if roles.texts else None})
 
     def texts(self, positions: Positions) -> Texts:
         if self.has_label_maps and not self.masks:

@@ -100,6 +100,9 @@ class Encoder:
         return inputs if self.scale is None else (inputs - np.array(self.scale.mean)) / np.array(self.scale.std)
 
     def describe(self) -> dict[str, str]:
+        return {key: json.dumps(value, ensure_ascii=False) for key, value in self.settings().items()}
+
+    def settings(self) -> dict[str, object]:
         """Spec keys, with values that repeat this encoding without the training split."""
         fills = {each.name: _shown_fill(each) for each in self.features if each.fill is not None}
         categories = {each.name: each.categories for each in self.features if each.categories}
@@ -111,7 +114,7 @@ class Encoder:
             "missing": fills,
             "standardize": self.scale and self.scale.model_dump(),
         }
-        return {key: json.dumps(value, ensure_ascii=False) for key, value in settings.items() if value}
+        return {key: value for key, value in settings.items() if value}
 
     def span(self, name: str) -> range:
         """The places among the model's inputs that a feature fills."""

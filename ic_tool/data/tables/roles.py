@@ -51,7 +51,7 @@ def find_roles(table: DataTable, spec: Spec, targets: tuple[str, ...], scores: S
         others = [name.strip() for place, name in enumerate(table.names) if place not in taken]
         inputs = features or tuple(name for name in others if not is_index(table, name))
         if scores and not features:
-            features = score_columns(table, inputs, targets[0], scores)
+            features = score_columns(table, inputs, next(iter(targets), None), scores)
         roles = Roles(targets, features) if scores and features else _usual_roles(table, inputs, spec, targets)
     if not roles.inputs or {*map(table.index, targets)} & {*map(table.index, roles.inputs)}:
         raise InputError(f"{table.name}: needs inputs apart from the target. Name them with --features.")
@@ -86,7 +86,9 @@ def _stated_roles(table: DataTable, spec: Spec, targets: tuple[str, ...], texts:
 
 
 def _usual_roles(table: DataTable, inputs: tuple[str, ...], spec: Spec, targets: tuple[str, ...]) -> Roles:
-    if words := [name for name in inputs if name_key(name) in USUAL_WORDS and holds_lists(table.cells(targets[0]))]:
+    if words := [
+        name for name in inputs if name_key(name) in USUAL_WORDS and targets and holds_lists(table.cells(targets[0]))
+    ]:
         return Roles(targets, texts=(words[0],))
     images = tuple(name for name in inputs if _lists_images(table.cells(name)))
     if len(images) == 1 and (len(inputs) == 1 or not spec.table.features):

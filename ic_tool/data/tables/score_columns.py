@@ -51,13 +51,15 @@ def truth_columns(table: DataTable) -> tuple[str, ...]:
     return named[:1] if len(named) == 1 else tuple(name for name in table.names if is_own and name[:7] == "actual_")
 
 
-def score_columns(table: DataTable, others: Sequence[str], target: str, kind: ScoreKind) -> tuple[str, ...]:
+def score_columns(table: DataTable, others: Sequence[str], target: str | None, kind: ScoreKind) -> tuple[str, ...]:
     """`others` are the columns that have no role yet."""
     cells = Cells(table, find_decimal(table, others))
     if not table.has_header or not (numeric := [name for name in others if cells.is_numeric(name)]):
         return tuple(others)
     by_word = (_with_a_word(numeric, words) for words in (_WORDS[kind], _OF_ANY_KIND))
-    classes = () if cells.is_numeric(target) else tuple(cells.words(target).distinct[:_MOST_CLASSES_NAMED])
+    classes = (
+        () if target is None or cells.is_numeric(target) else tuple(cells.words(target).distinct[:_MOST_CLASSES_NAMED])
+    )
     named = next(filter(None, by_word), None) or _named_after(numeric, classes)
     whole = [name for name in named or numeric if _counts(cells, name)]
     if len(whole) in (0, len(named or numeric)):

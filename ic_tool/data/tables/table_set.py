@@ -27,8 +27,15 @@ from ic_tool.tasks.labels import name_key
 
 class TableSet:
     def __init__(
-        self, place: str, spec: Spec, paths: Mapping[Split, Path], model: ModelFacts, messages: Messages
+        self,
+        place: str,
+        spec: Spec,
+        paths: Mapping[Split, Path],
+        model: ModelFacts,
+        messages: Messages,
+        is_labelled: bool = True,
     ) -> None:
+        self.is_labelled = is_labelled
         self.model = model
         self.place = place
         self.spec = spec
@@ -78,7 +85,13 @@ class TableSet:
                     f'{self.place}: "{argument}" under "inputs" is not an argument of the model. '
                     f"{suggestion(argument, signature.names)}"
                 )
-        roles = find_roles(table, self.spec, self._stated_targets or self._usual_target(table), self.model.scores)
+        if self.is_labelled:
+            targets = self._stated_targets or self._usual_target(table)
+        else:
+            inputs = {*map(name_key, self._stated_inputs)}
+            named = self._stated_targets or (name for name in table.names if name_key(name) in USUAL_TARGETS)
+            targets = tuple(name for name in named if table.has(name) and name_key(name) not in inputs)
+        roles = find_roles(table, self.spec, targets, self.model.scores)
         if len(roles.features) > 1 and not self._stated_inputs and not self.model.scores:
             self.messages.note(f"{table.name}: the features go in in the file's order: {listing(roles.features)}.")
         return roles
@@ -88,6 +101,10 @@ class TableSet:
         training = partial(self.cells, self.paths[Split.TRAIN]) if Split.TRAIN in self.paths else None
         scored = partial(self.cells, next(self.paths[split] for split in reversed(Split) if split in self.paths))
         return EncoderBuilder(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
+
+    @property
+    def has_stated_inputs(self) -> bool:
+        return all(map(self.table(next(iter(self.paths.values()))).has, self._stated_inputs))
 
     @property
     def _stated_targets(self) -> tuple[str, ...] | None:
@@ -105,7 +122,9 @@ class TableSet:
             wanted += MASK_NAMES if is_labelled else self.roles.inputs
             wanted += USUAL_TRUTHS * bool(self.model.scores)
             classes = self.spec.classes or self.model.classes
-            table = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
+            table = read_table(
+                path, self.spec.table, wanted, self.messages, classes, 1 + (is_labelled and self.is_labelled)
+            )
             self._tables[path] = with_finite_masks(table) if self.model.scores is ScoreKind.LOGITS else table
         return self._tables[path]
 

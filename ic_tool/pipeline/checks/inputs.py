@@ -13,6 +13,7 @@ from ic_tool.core.errors import listing
 from ic_tool.core.messages import Doubt
 from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs
 from ic_tool.data.rows import Rows
+from ic_tool.data.slicing import sliced_columns
 from ic_tool.data.splits import sample
 from ic_tool.features.capture import Capturer
 from ic_tool.pipeline.context import Context
@@ -47,10 +48,11 @@ def check_feeding(context: Context, capturer: Capturer, rows: Rows) -> Capturer:
 
 
 def list_unused(context: Context, rows: Rows) -> None:
-    described = rows.sources[0].row_columns.names
+    if not rows.sources[0].is_labelled:
+        return
+    described = (*rows.sources[0].row_columns.names, *sliced_columns(context.by))
     unused = {name: is_input for source in rows.sources for name, is_input in source.unused().items()}
     unused = {name: is_input for name, is_input in unused.items() if name_key(name) not in map(name_key, described)}
-    unused = {name: is_input for name, is_input in unused.items() if name_key(name) != name_key(context.by or "")}
     has_weights = context.dataset.deployment.sample_weight is not None
     for name in [name for name in unused if _WEIGHTS.fullmatch(name_key(name)) and not has_weights]:
         del unused[name]

@@ -3,26 +3,41 @@
 If so, the labelled rows, weighted to the estimate, are spread like the others along any direction. Three are tried.
 """
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ic_tool.core.features import Features
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
-from ic_tool.metrics.outcomes import Floats
+from ic_tool.metrics.drift import LEAST_DISTANCE, distance_between
 from ic_tool.pipeline.context import Context
 from ic_tool.tasks.table import task_of
 
 _MOST_ROWS = 5000
 _SURE = 2.1  # Kolmogorov's statistic, exceeded by chance about once in 1,000 over the three
-_LEAST_DISTANCE = 0.05  # between the two distributions: with many rows, a smaller one is sure but harmless
 
 
 def check_label_shift(
     context: Context, labelled: tuple[Features, Predictions], unlabeled: tuple[Features, Predictions]
 ) -> None:
     """The labelled predictions are weighted to the estimated shares."""
+    views = feature_distances(labelled, unlabeled)
+    if distances := [
+        each for each, rows in views if each > max(_SURE * sum(1 / own for own in rows) ** 0.5, LEAST_DISTANCE)
+    ]:
+        assert context.dataset.unlabeled is not None
+        context.messages.doubt(
+            Doubt.DRIFT,
+            f"{context.dataset.unlabeled.name}: its inputs differ from the labelled rows by more than other class "
+            f"shares can explain (Kolmogorov-Smirnov distance {max(distances):.2f}), so the estimated shares may be "
+            "far off, whatever their interval. Label some of these rows, and calibrate on those.",
+        )
+
+
+def feature_distances(
+    labelled: tuple[Features, Predictions], unlabeled: tuple[Features, Predictions]
+) -> list[tuple[float, list[float]]]:
+    """Along each direction: the distance, and how many independent rows each side has."""
     (first, first_rows), (second, second_rows) = _sampled(*labelled), _sampled(*unlabeled)
     weights = [
         torch.ones(len(each)).double() if each.weights is None else each.weights for each in (first_rows, second_rows)
@@ -39,19 +54,15 @@ def check_label_shift(
         ([each.square().sum(1) for each in standard], slice(None)),
         ([each @ (new - old) for each in standard], slice(1, None, 2)),
     ]
-    distances = []
-    for values, rows in views:
-        distance = _distance(*(each[rows].numpy() for each in (*values, *weights)))
-        noise = sum(1 / each.take(rows).independent_rows for each in (first_rows, second_rows)) ** 0.5
-        distances += [distance] * (distance > max(_SURE * noise, _LEAST_DISTANCE))
-    if distances:
-        assert context.dataset.unlabeled is not None
-        context.messages.doubt(
-            Doubt.DRIFT,
-            f"{context.dataset.unlabeled.name}: its inputs differ from the labelled rows by more than other class "
-            f"shares can explain (Kolmogorov-Smirnov distance {max(distances):.2f}), so the estimated shares may be "
-            "far off, whatever their interval. Label some of these rows, and calibrate on those.",
+    return [
+        (
+            distance_between(
+                *(each[rows].float().numpy() for each in values), *(each[rows].numpy() for each in weights)
+            ),
+            [each.take(rows).independent_rows for each in (first_rows, second_rows)],
         )
+        for values, rows in views
+    ]
 
 
 def _sampled(features: Features, predictions: Predictions) -> tuple[Tensor, Predictions]:
@@ -66,10 +77,6 @@ def _sampled(features: Features, predictions: Predictions) -> tuple[Tensor, Pred
 
 
 def _confidence(predictions: Predictions) -> Tensor:
-    return task_of(predictions).by_class(predictions).outputs.topk(2).values.diff(dim=1)[:, 0]
-
-
-def _distance(first: Floats, second: Floats, first_weights: Floats, second_weights: Floats) -> float:
-    rank = np.unique(np.concatenate([first, second]), return_inverse=True)[1]
-    steps = np.concatenate([first_weights / first_weights.sum(), -second_weights / second_weights.sum()])
-    return float(np.abs(np.bincount(rank, steps).cumsum()).max())
+    if not (task := task_of(predictions)).one_class_a_row:
+        return predictions.outputs.mean(1)
+    return task.by_class(predictions).outputs.topk(2).values.diff(dim=1)[:, 0]
