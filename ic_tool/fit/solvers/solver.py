@@ -1,8 +1,8 @@
 """Minimising an objective: L-BFGS, preconditioned by an approximate Hessian.
 
-It starts with a cheap approximation. Once its passes have cost as much as the exact Hessian of a sample
-would, it takes that instead, and again whenever it has paid for another. On a small head with many rows
-this is Newton's method; on a large head it stays a quasi-Newton method.
+It starts with a cheap one, and takes a sample's exact Hessian whenever its passes have cost as much. On a small head
+with many rows this is Newton's method. On a large head it stays quasi-Newton, and under a weak penalty the true gain
+left can be tens of times its estimate.
 """
 
 import math
