@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,6 @@ from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
 from ic_tool.data.row_columns import checked_weights, group_ids
 from ic_tool.tasks.labels import Labels, as_number, name_key, spell
-
-if TYPE_CHECKING:
-    from ic_tool.data.sources.masks import Masks
 
 Kind: TypeAlias = Literal["images", "text", "tensors"]
 Positions: TypeAlias = NDArray[np.int64]
@@ -30,6 +27,10 @@ DATASET_DICT = "dataset_dict.json"  # and a folder of those
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 _HASHED_LABELS = 2**21  # at once
+
+
+class MaskFiles(Protocol):
+    def read(self, position: int, exif: str | None = None) -> NDArray[Any]: ...
 
 
 class Source(ABC):
@@ -111,7 +112,7 @@ class Source(ABC):
         return np.asarray(self.labels.values[position])
 
     @property
-    def masks(self) -> "Masks | None":
+    def masks(self) -> MaskFiles | None:
         """If the labels are image files."""
         return None
 

@@ -18,6 +18,7 @@ CONFIDENCE = 0.9
 _SURE = 1 - 1e-5  # float32 tells higher probabilities apart too coarsely, so they count as equal
 _ROUNDING = 1e-9
 _FEWEST_TO_TELL = 30
+_NEAR = 0.7  # of the risk: what a model is taken to reach where its cases cannot tell whether it does
 
 
 def conformal_threshold(scores: Floats, weights: Floats, subjects: Integers, level: float) -> float:
@@ -67,7 +68,7 @@ def risk_threshold(scores: Floats, wrong: Floats, cases: Cases, risk: float, sta
     is_enough = ends + 1 >= _fewest(risk)
     first = max(int((scores[ends] >= start).sum()) - 1, int(is_enough.argmax()), 0)
     if not (passed := _leading(_is_shown_below(risk, shares[first:], worth[first:]))):
-        raise _shortfall(risk, shares, worth)
+        raise _shortfall(risk, shares, worth, ((weights * (1 - scores)).cumsum() / weights.cumsum())[ends])
     return _just_below(scores[ends[first + passed - 1]], scores)
 
 
@@ -126,16 +127,17 @@ def _fewest(risk: float) -> int:
     return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - risk))
 
 
-def _shortfall(risk: float, shares: Floats, worth: Floats) -> UnsupportedError:
-    """With enough cases that the test would pass four times in five, if the model does as these suggest."""
-    likely = (shares * worth + min(risk, 0.5)) / (worth + 2)
-    if (is_low := likely < risk).any():
-        reach = NormalDist().inv_cdf(CONFIDENCE) * math.sqrt(risk * (1 - risk)) + 0.84 * np.sqrt(likely * (1 - likely))
-        needed = np.maximum(np.square(reach / np.maximum(risk - likely, _ROUNDING)), _fewest(risk)) / worth
-        return UnsupportedError(max(float(needed[is_low].min()), 2.0))
-    if not (is_telling := worth >= _FEWEST_TO_TELL).any():
-        return UnsupportedError(max(_fewest(risk) / worth.max(), 2.0))
-    return UnsupportedError(None, f"even among its surest answers, {shares[is_telling].min():.1%} or more are wrong")
+def _shortfall(risk: float, shares: Floats, worth: Floats, claimed: Floats) -> UnsupportedError:
+    """With enough cases that the test would pass four times in five. Where errors are few, the model's claim counts."""
+    is_telling = worth >= min(_FEWEST_TO_TELL, worth.max() / 2)
+    shares, worth, claimed = shares[is_telling], worth[is_telling], claimed[is_telling]
+    if (shares - 2 * np.sqrt(risk * (1 - risk) / worth) > risk).all():
+        return UnsupportedError(None, f"even among its surest answers, {shares.min():.1%} or more are wrong")
+    likely = (shares * worth + claimed / risk) / (worth + 1 / risk)
+    likely = likely if likely.min() < _NEAR * risk else np.where(likely == likely.min(), _NEAR * risk, likely)
+    reach = NormalDist().inv_cdf(CONFIDENCE) * math.sqrt(risk * (1 - risk)) + 0.84 * np.sqrt(likely * (1 - likely))
+    needed = (np.square(reach / np.maximum(risk - likely, _ROUNDING)) + _fewest(risk)) / worth
+    return UnsupportedError(max(float(needed.min()), 2.0))
 
 
 def _as_production_has(scores: Floats) -> Floats:

@@ -72,7 +72,7 @@ def test_unlabelled_training_rows_stay_out_of_a_refit(ictool):
     }
     datasets.DatasetDict(splits).save_to_disk("set")
 
-    outcome = ictool("calibrate", "model", "--data", "set", "--fit-split", "all", "--json")
+    outcome = ictool("calibrate", "model", "--data", "set", "--fit-split", "all", "--mode", "vector", "--json")
 
     network = transformers.AutoModelForSequenceClassification.from_pretrained("model.calibrated").requires_grad_(False)
     after = network(**transformers.AutoTokenizer.from_pretrained("model")(texts, return_tensors="pt")).logits

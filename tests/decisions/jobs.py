@@ -24,7 +24,7 @@ def read_csv(path):
 def drawn(rows, outputs, seed, *, multilabel=False, offset=0.0):
     """Logits that are twice too sure, and their labels."""
     chance = np.random.default_rng(seed)
-    truth = (3 * chance.normal(size=(rows, outputs)) + offset).round(3)
+    truth = (3 * chance.normal(size=(rows, outputs)) + offset).round(6)
     if multilabel or outputs == 1:
         labels = (truth + chance.logistic(size=truth.shape) > 0).astype(int)
         return 2 * truth, labels if multilabel else labels[:, 0]

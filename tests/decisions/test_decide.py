@@ -56,7 +56,7 @@ def test_the_json_threshold_in_plain_pytorch_gives_predicts_decisions_and_evalua
     assert read_csv("out.csv")["decision"] == ["|".join(map(str, each.nonzero()[0])) for each in kept]
 
     write_csv("test.csv", {**columns_of(x), "label": y})
-    judged, truth = ictool("evaluate", OUTPUT, "--data", "test.csv", "--json").json, figures_of(kept, y)
+    judged, truth = ictool("evaluate", OUTPUT, "--data", "test.csv", "--all-rows", "--json").json, figures_of(kept, y)
     own = {"coverage": "coverage set_size", "error": "answered selective_error", "cost": "cost recall"}
     names = own.get(decision["rule"].removeprefix("class-"), "recall precision").split()
     assert {name: judged["results"][0]["metrics"][name] for name in names} == pytest.approx(

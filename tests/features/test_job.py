@@ -51,13 +51,14 @@ def test_a_rank_that_dies_fails_the_job_and_leaves_no_output():
 
 
 @pytest.mark.parametrize(
-    "step", ["networks.load_model", "write_outputs.write_together", "write_outputs.Draft.move_into_place"]
+    "step", ["networks.load_model", "write_outputs.write_together", "drafts.Draft.move_into_place"]
 )
 def test_an_error_on_the_first_rank_frees_the_others_with_no_launcher_to_stop_them(step):
     """As on another machine, and in a program that goes on after the error."""
     program = f"""
 import os, sys, time
 from ic_tool.commands import networks, write_outputs
+from ic_tool.core import drafts
 from ictool_cli.main import run_command
 if os.environ["RANK"] == "0":
     {step} = None
