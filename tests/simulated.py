@@ -49,6 +49,6 @@ def score(predictions, bins=10):
     return TASKS[predictions.task].evidence(predictions, bins, 0).metrics
 
 
-def build_report(command, entries, labelling, *, gates=(), bins=10, seed=0, by=None, messages=None, **fields):
+def build_report(command, entries, labelling, *, gates=(), bins=10, seed=0, by=(), messages=None, **fields):
     results = vars(results_of(entries, labelling, bins=bins, seed=seed, by=by))
     return Report(**results | fields, command=command).with_messages(messages or Messages()).with_gates(gates)

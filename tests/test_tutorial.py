@@ -42,3 +42,32 @@ def test_the_commands_of_the_deployment_page_run_with_no_doubt():
     assert "decide at 0." in finished.stdout
     assert re.search(r'Estimated from 5,000 unlabelled rows.*"1" (8|9|10|11)\.', " ".join(finished.stdout.split()))
     assert "conformal offset" in Path("forecast.html").read_text("utf-8")
+
+
+def worked(page):
+    """What each of its commands printed."""
+    printed = []
+    for language, block in blocks(page):
+        if language == "sh":
+            printed.append(" ".join(shell(block).stdout.split()))
+        else:
+            Path({"python": "example.py", "yaml": "spec.yaml"}[language]).write_text(block)
+            shell("python example.py" * (language == "python"))
+    return printed
+
+
+def test_the_fraud_page_finds_the_region_and_the_drift():
+    calibrated, gated, predicted, watched = worked("fraud.md")
+    assert re.search(r'But in region "east" it is too low.* at least 0.047619', calibrated)
+    assert gated.endswith("blocked, with status 1")
+    assert "Predicted 5,000 rows, and decided by cost=1:20" in predicted
+    assert re.search("Moved most: amount .* Do not rely on that.*drift, with status 1", watched)
+
+
+def test_the_medical_page_refers_some_visits_and_gives_sets():
+    triage, sets = worked("medical.md")
+    assert "Answer when the top probability is at least" in triage
+    assert "Passed every gate" in sets
+    assert ',""\n' in Path("triage.csv").read_text()
+    assert "benign|atypical" in Path("sets.csv").read_text()
+    assert "visit_id " in Path("review.html").read_text("utf-8")

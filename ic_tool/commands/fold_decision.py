@@ -6,11 +6,11 @@ from dataclasses import replace
 import torch
 
 from ic_tool.core.calibration import Calibration, HeadChange
-from ic_tool.core.choices import Task
 from ic_tool.core.decision import Decision
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.metrics.positive_class import log_odds
 from ic_tool.rules.table import RULES
+from ic_tool.tasks.table import TASKS
 
 
 def with_moved_threshold(
@@ -64,7 +64,7 @@ def reordered_rule(scores: Calibration, places: Sequence[int], name: str, messag
         return None
     if decision.thresholds[1:]:
         return replace(decision, thresholds=tuple(decision.thresholds[each] for each in places))
-    if not RULES[decision.rule].is_yes_or_no or scores.task is Task.MULTILABEL:
+    if not RULES[decision.rule].is_yes_or_no or (scores.task and not TASKS[scores.task].one_class_a_row):
         return decision
     messages.doubt(
         Doubt.SETTINGS,

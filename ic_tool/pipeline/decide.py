@@ -18,9 +18,9 @@ from ic_tool.pipeline.conformal import real_groups
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.seen_rows import seen_before
 from ic_tool.pipeline.variants import Variant, one_by_one
-from ic_tool.rules.cases import cases_of
 from ic_tool.rules.rule import UnsupportedError
 from ic_tool.rules.table import RULES
+from ic_tool.tasks.cases import cases_of
 from ic_tool.tasks.table import task_of
 
 _SPARE = 1.25  # other rows may hold fewer of a rare class

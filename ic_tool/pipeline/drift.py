@@ -20,7 +20,7 @@ from ic_tool.pipeline.checks.label_shift import feature_distances
 from ic_tool.pipeline.conformal import real_groups
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.variants import Variant, one_by_one
-from ic_tool.rules.cases import class_probabilities
+from ic_tool.tasks.cases import class_probabilities
 from ic_tool.tasks.definition import FEWEST_ROWS
 from ic_tool.tasks.table import task_of
 

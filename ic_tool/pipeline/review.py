@@ -19,7 +19,7 @@ from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places, reference_place
 from ic_tool.metrics.review import Confusions, Mistake, Review
 from ic_tool.pipeline.measure import Measured
-from ic_tool.rules.cases import cases_of, class_probabilities
+from ic_tool.tasks.cases import cases_of, class_probabilities
 from ic_tool.tasks.labels import name_key
 from ic_tool.tasks.table import task_of
 

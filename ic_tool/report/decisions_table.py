@@ -12,8 +12,8 @@ from ic_tool.core.decision import Decision
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.outcomes import Flags
 from ic_tool.report.predictions_file import column_suffixes
-from ic_tool.rules.cases import class_probabilities
 from ic_tool.rules.table import RULES
+from ic_tool.tasks.cases import class_probabilities
 from ic_tool.tasks.table import task_of
 
 _BETWEEN = "|"

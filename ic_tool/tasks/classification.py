@@ -22,7 +22,7 @@ from ic_tool.metrics.positive_class import decision_influence, ranking_influence
 from ic_tool.metrics.slices import Part
 from ic_tool.metrics.smooth import smooth_error
 from ic_tool.metrics.values import Bin, Diagrams, NoiseFloor
-from ic_tool.rules.cases import rule_influence
+from ic_tool.tasks.cases import rule_influence
 from ic_tool.tasks.definition import CHECK_INPUTS, TaskDefinition, luck
 from ic_tool.tasks.pooling import hard_labels, pool_classes, pooled_outcomes
 

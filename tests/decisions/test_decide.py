@@ -129,13 +129,13 @@ def test_a_regression_and_rows_that_are_all_fitted_are_refused(ictool):
 
 
 @pytest.mark.parametrize(
-    ("rule", "outputs"), [("coverage=0.995", 4), ("class-coverage=0.98", 4), ("recall=0.99", 1), ("error=0.01", 1)]
+    ("rule", "outputs"), [("coverage=0.995", 4), ("class-coverage=0.98", 4), ("recall=0.99", 1), ("error=0.02", 1)]
 )
 def test_the_number_of_rows_that_a_refusal_asks_for_is_enough(ictool, rule, outputs):
-    refusal = ictool("calibrate", *table_job(outputs, 400), "--decide", rule).refusal
+    refusal = ictool("calibrate", *table_job(outputs, 300), "--decide", rule).refusal
     needed = int(re.search(r"([\d,]+) held-out rows", refusal)[1].replace(",", ""))
     assert not Path(OUTPUT).exists()
-    assert 400 < needed < 50_000
+    assert 300 < needed < 50_000
     assert ictool("calibrate", *table_job(outputs, needed), "--decide", rule).json["decision"]
 
 

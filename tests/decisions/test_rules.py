@@ -24,7 +24,9 @@ def test_a_promise_holds_on_fresh_rows(goal, kind):
     found, level = outcomes(goal, kind, DRAWS, 50_000), float(goal.partition("=")[2])
     assert len(found) > DRAWS / 2  # some draws have too few groups
     if "coverage" in goal:
-        assert level - 3 * found.std() / len(found) ** 0.5 - 0.003 < found.mean() < level + 0.03  # few groups cover more
+        assert (
+            level - 3 * found.std() / len(found) ** 0.5 - 0.003 < found.mean() < level + 0.03
+        )  # few groups cover more
     else:
         broken = (found > level if goal.startswith("error") else found < level).sum()
         assert broken <= binom.ppf(0.999, len(found), 0.1)

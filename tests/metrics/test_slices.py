@@ -6,6 +6,7 @@ import torch
 from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.predictions import Predictions
+from ic_tool.metrics.slices import Slicing
 from tests.command import save_identity
 from tests.simulated import calibrated, compare, save_predictions, score, with_outputs
 
@@ -34,7 +35,7 @@ def test_a_column_slices_the_rows(ictool):
 def test_each_label_or_output_is_a_slice(task, alone):
     rows = calibrated(task, 200, outputs=3)
     worse = with_outputs(rows, rows.outputs * torch.tensor([1, 5, 1]))
-    worst = compare(rows, worse, by=("class", None)).slices[0]
+    worst = compare(rows, worse, by=[Slicing("class")]).slices[0]
     assert (worst.name, worst.rows) == ("class 1", 200)
     expected = score(Predictions(alone, worse.outputs[:, 1:2], rows.targets[:, 1:2]))
     assert worst.measurements[1].metrics == pytest.approx(
@@ -45,4 +46,4 @@ def test_each_label_or_output_is_a_slice(task, alone):
 def test_a_column_of_identifiers_is_refused():
     rows = calibrated(Task.BINARY, 1500)
     with pytest.raises(InputError, match="1,500 different values"):
-        compare(rows, rows, by=("id", [str(row) for row in range(1500)]))
+        compare(rows, rows, by=[Slicing("id", [str(row) for row in range(1500)])])

@@ -75,7 +75,8 @@ def test_a_calibration_is_carried_over_whole(ictool, name):
     with safe_open(f"{name}.calibrated.pt.ictool", "pt") as old, safe_open("folded.pt.ictool", "pt") as new:
         assert all(old.get_tensor(key).equal(new.get_tensor(key)) for key in old.keys())  # noqa: SIM118
         before, after = (json.loads(each.metadata()["ictool"]) for each in (old, new))
-    assert all(after[key] == value for key, value in before.items() if key not in ("version", "sha256"))
+    for key in before.keys() - {"version", "sha256"}:  # a group of settings may gain more
+        assert before[key].items() <= after[key].items() if key == "deployment" else before[key] == after[key]
     assert read_calibration(Path("folded.pt.ictool")).temperature == released(name)["temperature"]
 
 
