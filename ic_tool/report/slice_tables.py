@@ -38,7 +38,7 @@ def _table(report: Record, slices: Sequence[Slice], most: int | None) -> ReportT
     promised = main.decision and (RULES[main.decision.rule].promised or "cost")
     metrics = headline(report)[: 1 if first.gap else None]
     metrics += [METRICS[promised]] if promised and promised in first.measurements[index].metrics else []
-    changing, rows = metrics[:1] if main.comparison else [], []
+    changing, rows = metrics[:1] if main.comparison and not promised else [], []
     for part in slices[-most:] if most and first.is_period else slices[:most]:
         own = part.measurements[index]
         cells = [Cell(f"{part.rows:,}"), *(figure_cell(metric, own, own) for metric in metrics)]
