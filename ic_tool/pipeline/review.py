@@ -121,4 +121,4 @@ def _in_words(row: Predictions, labelling: Labelling) -> tuple[str, str]:
         given = (name for name, each in zip(names, rivals, strict=True) if each[1] > USUAL_THRESHOLD)
         return ", ".join(names[at] for at in (row.targets[0] > 0.5).nonzero()[:, 0].tolist()), ", ".join(given)
     label = task.by_class(row).targets[0]
-    return names[int(label.argmax() if label.ndim else label)], f"{names[rivals[0].argmax()]}, {rivals[0].max():.1%}"
+    return names[int(label.argmax() if label.ndim else label)], f"{names[rivals[0].argmax()]} ({rivals[0].max():.1%})"

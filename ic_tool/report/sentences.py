@@ -36,7 +36,7 @@ def findings(report: Record) -> list[str]:
         if floor := result.noise_floor:
             above = f"is above its noise floor: a calibrated model would show up to {floor.high:.4f} on these rows"
             lines.append(f"{whose}ECE {'is as low as these rows can show' if result.within_noise_floor else above}.")
-        if result.comparison and (decisions := result.comparison.decisions):
+        if result.comparison and not result.decision and (decisions := result.comparison.decisions):
             at = " at p = 0.5" * (report.positive_class is not None)
             unweighted = " These counts are not weighted." * (
                 report.prior is not None or "sample_weight" in report.provenance

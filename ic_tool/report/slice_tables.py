@@ -41,15 +41,16 @@ def _table(report: Record, slices: Sequence[Slice], most: int | None) -> ReportT
     changing, rows = metrics[:1] if main.comparison and not promised else [], []
     for part in slices[-most:] if most and first.is_period else slices[:most]:
         own = part.measurements[index]
-        cells = [Cell(f"{part.rows:,}"), *(figure_cell(metric, own, own) for metric in metrics)]
-        cells += [change_cell(metric, own, own) for metric in changing]
-        if part.gap:
+        cells = [Cell(f"{part.rows:,}")]
+        if part.gap:  # first, since a phone shows only a few columns
             predicted, observed = gap_cells(report, part.gap)
-            cells += [predicted, Cell(observed.text), Cell(observed.interval)]
-            cells.append(Cell(part.gap.verdict, tone="worse" if part.gap.is_clear else ""))
+            verdict = Cell(part.gap.verdict, tone="worse" if part.gap.is_clear else "")
+            cells += [verdict, predicted, Cell(observed.text), Cell(observed.interval)]
+        cells += [figure_cell(metric, own, own) for metric in metrics]
+        cells += [change_cell(metric, own, own) for metric in changing]
         rows.append(Row(slice_name(part), tuple(cells)))
     order, some = ("in order", "latest") if first.is_period else ("worst first", "worst")
     shown = order if len(rows) == len(slices) else f"the {some} {len(rows):,} of {len(slices):,}"
-    labels = [*(each.label for each in metrics), *(f"{each.label} change" for each in changing)]
-    labels += ["Predicted", "Observed", "95% CI", "Verdict"] * bool(first.gap)
-    return ReportTable(f"{main.name} by {first.by}, {shown}", (first.by, "Rows", *labels), tuple(rows), bool(first.gap))
+    labels = ["Verdict", "Predicted", "Observed", "95% CI"] * bool(first.gap)
+    labels += [*(each.label for each in metrics), *(f"{each.label} change" for each in changing)]
+    return ReportTable(f"{main.name} by {first.by}, {shown}", (first.by, "Rows", *labels), tuple(rows))

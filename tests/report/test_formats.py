@@ -17,6 +17,7 @@ from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import write_together
 from ic_tool.core.messages import Doubt, Messages, doubt, note
+from ic_tool.metrics.slices import Slicing
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.gates import parse_gate
 from ic_tool.pipeline.measure import Entry
@@ -135,7 +136,7 @@ def test_control_characters_are_spelt_out(suffix):
     said = {
         "messages": Messages([doubt(Doubt.INPUTS, name), note(name)]),
         "provenance": {name: name},
-        "by": ("class", None),
+        "by": [Slicing("class")],
     }
     write_together(
         [
