@@ -78,7 +78,7 @@ def calibrate(
         splits = _plan(run, opened, baseline)
         rows, spare = splits.validation or splits.test, partial(_spare_rows, run, splits)
         predictors = with_thresholds(run, opened.prepare(run, rows, spare, fitting=True), opened.calibrations)
-        predictors, compared = with_decisions(run, predictors, opened.calibrations), []
+        predictors, compared = with_decisions(run, predictors, [None] * len(predictors)), []
         for each in baseline:
             own = with_thresholds(run, each.prepare(run, rows, spare, fitting=False), each.calibrations)
             compared += with_decisions(run, own, each.calibrations)

@@ -32,14 +32,18 @@ def with_decisions(
     *,
     judged: int = 0,
 ) -> list[Predictor]:
-    """The last `judged` are measured or used as they are, so they need thresholds. Others may go without."""
+    """The last `judged` are measured or used as they are, so they need thresholds. Those before are baselines."""
     if (goal := run.goal) is None:
         return list(predictors)
     _require_suited(goal, predictors[0].name, predictors[0].labelling)
     found, members = [], judged if run.settings.ensemble else 1
     for place, (predictor, known) in enumerate(zip(predictors, calibrations, strict=True)):
         own, is_judged = known and known.decision, place >= len(predictors) - judged
-        if not RULES[goal.rule].promised:
+        is_stated_cost = run.settings.decide and not RULES[goal.rule].promised
+        if not (is_judged or is_stated_cost) and (deployed := _deployed(goal, known)):
+            run.messages.note(f"{predictor.name}: decides at its own recorded threshold.")
+            own = deployed
+        elif not RULES[goal.rule].promised:
             own = replace(goal, thresholds=(cheapest_threshold(goal.level),), members=members if is_judged else 1)
         elif not own or own.unset != goal:
             own = goal
@@ -63,6 +67,15 @@ def with_decisions(
             )
         found.append(replace(predictor, decision=own))
     return found
+
+
+def _deployed(goal: Decision, known: Calibration | None) -> Decision | None:
+    """A baseline's own thresholds, where it has some for another goal that decides alike."""
+    if known and known.decision and known.decision.unset != goal:
+        is_alike = RULES[goal.rule].decides_like(RULES[known.decision.rule])
+        return replace(known.decision, rule=goal.rule, level=goal.level) if is_alike else None
+    is_by_threshold = known and known.threshold and not known.decision and RULES[goal.rule].is_yes_or_no
+    return replace(goal, thresholds=(known.threshold,)) if known and known.threshold and is_by_threshold else None
 
 
 def _require_suited(goal: Decision, name: str, labelling: Labelling) -> None:

@@ -10,6 +10,7 @@ from typing import NoReturn
 import numpy as np
 import pyarrow as pa
 
+from ic_tool.checkpoints.calibration_file import read_calibration
 from ic_tool.commands.decisions import check_rule, with_decisions
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import check_new
@@ -77,6 +78,10 @@ def predict(
     The model is fed as its calibration records. An open doubt raises an InputError, which carries the `report`.
     """
     settings, path = replace(settings or Settings(), no_cache=True), Path(output) if output else None
+    if not settings.scores and (
+        maps := [each for each in files_among(as_list(models, settings)) if each.suffix == ".ictool"]
+    ):
+        settings = replace(settings, scores=read_calibration(maps[0]).scores)
     given, messages = as_list(models, settings), messages_for(settings, _messages)
     _check_request(settings, len(given), path)
     with watching_reads(filter(None, [path])) as reads, ExitStack() as stack:

@@ -7,7 +7,7 @@ from pathlib import Path
 from ic_tool.commands.make_report import provenance
 from ic_tool.commands.run import Run
 from ic_tool.core.calibration import Calibration
-from ic_tool.core.deployment import CLASSIFIER_LOSSES
+from ic_tool.core.deployment import CLASSIFIER_LOSSES, Columns
 from ic_tool.core.paths import without_outer_folders
 from ic_tool.core.preprocessing import TextSettings, Tokenizer
 from ic_tool.data.splits import Splits
@@ -42,10 +42,18 @@ def record_of(run: Run, predictor: Predictor, splits: Splits, result: Calibrated
         reported_rows=recorded_ids([] if splits.in_sample else [splits.test]),
         provenance={name: shorten(value) for name, value in facts.items()},
         align_corners=getattr(predictor.matcher, "align_corners", None),
-        columns=replace(run.dataset.columns, encoding=None if run.settings.scores else splits.test.sources[0].encoding),
+        columns=_columns(run, predictor, splits),
         accepted=run.messages.accepted,
         guess_was_tried=fit.mode != "none" and bool(preprocessing.other_readings),
     )
+
+
+def _columns(run: Run, predictor: Predictor, splits: Splits) -> Columns:
+    """Several columns of scores are found again by their classes' names, and a lone one only by its own."""
+    columns, encoding = run.dataset.columns, splits.test.sources[0].encoding
+    if run.settings.scores:
+        return replace(columns, encoding=encoding if predictor.backend.head.width == 1 else None)
+    return replace(columns, classes=run.dataset.classes, encoding=encoding)
 
 
 def _text_settings(tokenizer: Tokenizer) -> TextSettings:

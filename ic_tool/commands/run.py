@@ -88,7 +88,9 @@ def start_run(
     if is_labelled:
         dataset = with_found_group(settled(dataset, stated, recorded), sliced_columns(settings.by))
     else:
-        dataset = replace(dataset.without_labels(), recorded=known.labelling if (known := calibrations[-1]) else None)
+        dataset = replace(
+            dataset.without_labels(), recorded=next((each.labelling for each in calibrations if each), None)
+        )
     shared = {each.name: getattr(settings, each.name) for each in fields(Context) if each.name in SETTINGS}
     with wording_errors():
         yield Run(dataset, messages, progress, **shared, settings=settings, device=device, store=store)

@@ -77,13 +77,17 @@ class ScoreMaps:
             backend = replace(_scores_of(predictor), smoothing=share)
             return predictor.with_capturer(replace(predictor.capturer, backend=backend, progress=silent))
 
-        return smoothed(fit_smoothing(lambda share: smoothed(share).predict(rows, "Smoothing")))
+        share = fit_smoothing(lambda share: smoothed(share).predict(rows, "Smoothing"))
+        return replace(smoothed(share), threshold=predictor.threshold and (1 - share) * predictor.threshold + share / 2)
 
     def _predictor(self, run: Run, rows: Rows, name: str, known: Calibration | None, fitting: bool) -> Predictor:
         first, source = scores_in(next(rows.batches(1, Preprocessing()))), rows.sources[0]
         head = known.changes[0].new if known else identity(first.shape[1], to_scale=True)
         if head.width != first.shape[1]:
-            raise InputError(f"{name}: maps {head.width:,} scores a row, but {source.name} has {first.shape[1]:,}.")
+            named = f" ({listing(names)}). Name them with --features" if (names := source.input_names(0)) else ""
+            raise InputError(
+                f"{name}: maps {head.width:,} scores a row, but {source.name} has {first.shape[1]:,}{named}."
+            )
         order = order_for(name, known, source, run.dataset.classes, run.messages) if known else Order(None)
         labelling = self._labelling(run, rows, head.width, order)
         is_exact = first.dtype == torch.float32 and self._kind is not ScoreKind.PROBABILITIES

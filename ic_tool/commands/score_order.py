@@ -9,9 +9,10 @@ from ic_tool.commands.fold_decision import reordered_rule
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.head import Head
-from ic_tool.core.messages import Messages
+from ic_tool.core.messages import Doubt, Messages
 from ic_tool.data.source import Source
 from ic_tool.tasks.class_names import class_places
+from ic_tool.tasks.labels import name_key
 from ic_tool.tasks.score_names import classes_named_by, stems, words_of
 
 _OPPOSITES = (("no", "yes"), ("false", "true"), ("neg", "pos"), ("negative", "positive"), ("0", "1"))
@@ -49,7 +50,11 @@ def order_for(name: str, known: Calibration, source: Source, stated: Sequence[st
     own = classes_named_by(columns, known.classes) or (None if stated is None else tuple(stated))
     if known.changes[0].new.width == 1:
         if own is None and fitted and columns:
-            return Order(known.classes or None, is_reversed=_is_opposite(fitted[0], columns[0]))
+            if not (is_reversed := _is_opposite(fitted[0], columns[0])) and name_key(fitted[0]) != name_key(columns[0]):
+                text = f'{name}: was fitted on the column "{fitted[0]}", and "{columns[0]}" is taken for that.'
+                # With labels, the checks show whether it is.
+                messages.note(text) if source.is_labelled else messages.doubt(Doubt.COLUMNS, text)
+            return Order(known.classes or None, is_reversed=is_reversed)
         places = _places(known.classes, own or ())
         return Order(known.classes or None, is_reversed=places == (1, 0))
     by_column = _places(stems(fitted), stems(columns)) if fitted and columns else None

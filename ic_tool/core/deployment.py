@@ -57,9 +57,13 @@ class Columns:
 
     def over(self, other: "Columns") -> "Columns":
         """With what is open here taken from the other. Features and text each say what the input is."""
-        inputs = self if self.features or self.text or self.encoding else other
+        inputs = self if self.features or self.text else other
         return Columns(
-            self.target or other.target, inputs.features, inputs.text, self.classes or other.classes, inputs.encoding
+            self.target or other.target,
+            inputs.features,
+            inputs.text,
+            self.classes or other.classes,
+            self.encoding or other.encoding,
         )
 
 

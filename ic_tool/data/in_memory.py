@@ -26,6 +26,8 @@ def dataset_in_memory(
     data: object, model: ModelFacts, progress: Progress, messages: Messages, deployment: Deployment
 ) -> Dataset:
     def source(name: str, rows: object) -> Source:
+        if hasattr(rows, "iloc"):
+            raise InputError(f"{name}: is a pandas table. Save it with `to_parquet`, and give that file's path.")
         if name == _UNLABELED_NAME and isinstance(rows, Tensor | np.ndarray):
             rows = {"x": rows}
         if isinstance(rows, tuple | list) and len(rows) == 2 and not any(isinstance(each, tuple) for each in rows):

@@ -72,6 +72,11 @@ class OutputNamer:
         implied = (
             (Task.BINARY if outputs == 1 else Task.MULTILABEL) if activation is Activation.SIGMOID else Task.MULTICLASS
         )
+        if not self._stated(task) and activation is Activation.NONE and len(model_classes or ()) == outputs > 1:
+            self.messages.note(
+                "The model's classes are taken as rivals, under a softmax. If they are not, pass --task."
+            )
+            task = Task.MULTICLASS
         if (task := self._stated(task) or (None if activation is Activation.NONE else implied)) is None:
             raise InputError("With no labels and no calibration, nothing says what the outputs are. Pass --task.")
         namer = ClassNamer(self.place, (), self.classes, tuple(model_classes or ()) or None, self.messages)

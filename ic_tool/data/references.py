@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from ic_tool.core.choices import Split
 from ic_tool.core.deployment import Columns, RowColumns
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
-from ic_tool.core.messages import Doubt, Messages
+from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
 from ic_tool.data.source import CONLL_SUFFIXES, DATASET_DICT, DATASET_STATE, Source
@@ -174,24 +174,14 @@ class Resolver:
 
     def _table_opener(self, paths: Mapping[Split, Path]) -> Callable[[Path], Source]:
         from ic_tool.data.sources.tables import TableSource
+        from ic_tool.data.tables.recorded_encoding import as_recorded
         from ic_tool.data.tables.table_set import TableSet
 
         opened = partial(
             TableSet, self.place, paths=paths, model=self.model, messages=self.messages, is_labelled=self.is_labelled
         )
-        spec = self._table_spec()
-        if not (encoding := self.columns.encoding):
-            return partial(TableSource, opened(spec))
-        if (tables := opened(spec.with_encoding(encoding))).has_stated_inputs or not self.is_labelled:
-            self.messages.note(f"{self.place}: its columns are chosen and encoded as in the model's calibration.")
-            return partial(TableSource, tables)
-        if tables.spec.table.model_fields_set - spec.table.model_fields_set - {"features"}:
-            self.messages.doubt(
-                Doubt.COLUMNS,
-                f"{self.place}: lacks columns that the model was calibrated with, so it is not encoded as those were. "
-                "Name them as they were, or state the encoding in a spec.",
-            )
-        return partial(TableSource, opened(spec))
+        spec, encoding = self._table_spec(), self.columns.encoding
+        return partial(TableSource, as_recorded(spec, encoding, opened) if encoding else opened(spec))
 
     def _table_spec(self) -> "Spec":
         """With what flags and the model's calibration say."""

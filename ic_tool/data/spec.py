@@ -1,7 +1,6 @@
 """The YAML file that describes a dataset."""
 
 import codecs
-import json
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
@@ -21,7 +20,6 @@ from ic_tool.tasks.labels import fold
 Item = TypeVar("Item")
 
 LONGEST_SIDE = 8192
-_ENCODING_KEYS = {"standardize", "missing", "categories", "encoding", "unknown"}
 
 
 def _as_text(value: object) -> object:
@@ -175,9 +173,6 @@ class Spec(_Section):
         has_inputs = self.table.features or self.table.inputs or (self.text and self.text.column)
         has_target = self.table.target or (self.text and self.text.target)
         columns = replace(columns, features=None, text=None) if has_inputs else columns
-        columns = (
-            replace(columns, encoding=None) if has_inputs or self.table.model_fields_set & _ENCODING_KEYS else columns
-        )
         return replace(
             columns, target=None if has_target else columns.target, classes=None if self.classes else columns.classes
         )
@@ -192,15 +187,6 @@ class Spec(_Section):
         if target := columns.target or (self.text and self.text.target):
             table, text = table.model_copy(update={"target": target}), text and text.model_copy(update={"target": None})
         return self.model_copy(update={"table": table, "text": text, "classes": columns.classes or self.classes})
-
-    def with_encoding(self, encoding: str) -> "Spec":
-        stored = json.loads(encoding)
-        own = TableSpec.model_validate(stored["table"])
-        table = self.table.model_copy(update={name: getattr(own, name) for name in stored["table"]})
-        text = stored["text"] and (self.text or TextSpec()).model_copy(
-            update={"column": tuple(stored["text"]["column"])}
-        )
-        return self.model_copy(update={"table": table, "text": text})
 
     @model_validator(mode="after")
     def _consistent(self) -> "Spec":

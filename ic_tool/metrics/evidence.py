@@ -47,8 +47,10 @@ def by_groups(rows: Units, influence: Mapping[str, Floats]) -> dict[str, Floats]
 def by_group(rows: Units, influence: Floats) -> Floats:
     """One value for each independent unit. Their mean is the rows' weighted mean, and varies as it does."""
     weights = rows.relative_weights
-    if (rows.groups is None and weights is None) or not np.isfinite(mean := rows.mean(influence)):
+    if rows.groups is None and weights is None:
         return influence
+    if not np.isfinite(mean := rows.mean(influence)):
+        return influence if rows.groups is None else np.full(len(rows.groups.unique()), mean)
     usual: float | Floats = mean
     if rows.strata is not None:  # with the classes' shares fixed, only the spread within each class counts
         strata = rows.strata.numpy()

@@ -59,7 +59,7 @@ def calibrate(
         return moved_threshold(before, after, context.messages)
 
     variants = [
-        Variant(given.name, "original", [Member(unsmoothed or given)], given.threshold),
+        Variant(given.name, "original", [Member(unsmoothed or given)], (unsmoothed or given).threshold),
         *(
             Variant(each.name, "stage", [Member(predictor, each.head)], threshold_for(each.head))
             for each in fit.stages[:-1]

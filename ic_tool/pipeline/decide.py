@@ -97,7 +97,7 @@ def _refusal(context: Context, goal: Decision, splits: Splits, error: Unsupporte
     text = f"{context.dataset.name}: the {len(rows):,} rows{groups} that set the threshold cannot support {goal}"
     text += f": {error.reason}." if error.reason else "."
     if error.times is None:
-        return InputError(f"{text} More rows would not help. Choose an easier level.")
+        return InputError(f"{text} More rows are unlikely to help. Choose an easier level.")
     # They are half of the validation rows, which may be half of one held-out set.
     is_one_set = len({id(each) for each in splits.held_out.sources}) == 1
     needed = math.ceil(len(rows) * error.times * _SPARE)

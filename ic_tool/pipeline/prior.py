@@ -17,6 +17,7 @@ from ic_tool.fit.result import Fit
 from ic_tool.metrics.values import Prior
 from ic_tool.pipeline.checks.label_shift import check_label_shift
 from ic_tool.pipeline.checks.prior import check_classes
+from ic_tool.pipeline.conformal import real_groups
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.pipeline.variants import Member, Variant, one_by_one
@@ -48,7 +49,9 @@ def find_prior(
     intervals = share_intervals(balanced, held_out, unlabeled, shares)
     prior = ranks.agree(Prior(labelling.names, tuple(shares.tolist()), intervals, len(unlabeled)))
     old, new = (
-        (first.features(each, "Rows"), task.by_class(first.predict(each, "Rows", heads[0]))) for each in (rows, source)
+        (first.features(each, "Rows"), replace(task.by_class(own), groups=real_groups(each, own)))
+        for each in (rows, source)
+        for own in [first.predict(each, "Rows", heads[0])]
     )
     check_label_shift(context, (old[0], weighted_to(prior, old[1])), new)
     return prior

@@ -31,6 +31,9 @@ def findings(report: Record) -> list[str]:
     lines, subjects = [], report.subjects
     if any(each.comparison for each in subjects) and report.reference.role != "original":
         lines.append(f"Changes are from {report.reference.name}, row by row.")
+    for result in report.results if instruction(report) and report.positive_class else ():
+        if (own := result.decision) and not own.thresholds and RULES[own.rule].is_yes_or_no and result.role != "stage":
+            lines.append(f"{result.name}: has no threshold for {own}, and decides at {result.threshold or 0.5:g} here.")
     for result in subjects:
         whose = f"{result.name}: " if len(subjects) > 1 else ""
         if floor := result.noise_floor:

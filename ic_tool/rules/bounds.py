@@ -76,7 +76,7 @@ def likeliest_start(scores: Floats, wrong: Floats, weights: Floats, risk: float)
     """The threshold whose test other cases are likeliest to pass. Few labels are noisy, so the scores count too."""
     order = np.argsort(-scores, kind="stable")
     among = weights[order].cumsum()
-    errors = (weights * (wrong + 1 - scores) / 2)[order].cumsum()
+    errors = 1 + (weights * (wrong + 1 - scores) / 2)[order].cumsum()  # or a few lucky cases would win
     return float(scores[order[((risk * among - errors) / np.sqrt(among + _ROUNDING)).argmax()]])
 
 
@@ -129,7 +129,7 @@ def _fewest(risk: float) -> int:
 
 def _shortfall(risk: float, shares: Floats, worth: Floats, claimed: Floats) -> UnsupportedError:
     """With enough cases that the test would pass four times in five. Where errors are few, the model's claim counts."""
-    is_telling = worth >= min(_FEWEST_TO_TELL, worth.max() / 2)
+    is_telling = (worth >= min(_FEWEST_TO_TELL, worth.max() / 2)) | ((claimed < risk) & (worth < 1 / risk))
     shares, worth, claimed = shares[is_telling], worth[is_telling], claimed[is_telling]
     if (shares - 2 * np.sqrt(risk * (1 - risk) / worth) > risk).all():
         return UnsupportedError(None, f"even among its surest answers, {shares.min():.1%} or more are wrong")

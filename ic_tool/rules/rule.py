@@ -49,6 +49,10 @@ class Rule(ABC):
             return None
         return "the level must be above 0 and below 1. Write a percentage as a fraction: 0.9 for 90%."
 
+    def decides_like(self, other: "Rule") -> bool:
+        """Then the thresholds of either mean the same."""
+        return type(self).keeps is type(other).keeps
+
     @abstractmethod
     def thresholds(self, level: Sequence[float], cases: Cases, guide: Cases, names: Sequence[str]) -> tuple[float, ...]:
         """`cases` have played no part in the model. The `guide` may have, and only says where to look."""

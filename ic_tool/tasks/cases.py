@@ -48,7 +48,7 @@ def rule_influence(rows: Predictions) -> tuple[dict[str, Floats], dict[str, int]
     sums, step = {name: np.zeros((2, len(rows))) for name in rule.metrics}, 1 + _BLOCK_CELLS // rows.outputs.shape[1]
     for block in (slice(start, start + step) for start in range(0, len(rows), step)):
         for label, cases in enumerate(cases_of(rows.take(block))):
-            own = decision if rows.task is Task.MULTICLASS else decision.for_label(label)
+            own = decision.for_label(label) if rows.task is Task.MULTILABEL else decision
             kept = rule.keeps(cases.probabilities, own.thresholds)
             for name, ratio in rule.figures(decision.level, kept, cases).items():
                 sums[name][:, block] += np.array(ratio) * (cases.weights > 0)

@@ -19,6 +19,7 @@ RULES = [
     ("class-coverage=0.9", 4),
     ("error=0.05", 4),
     ("coverage=0.95", 1),
+    ("class-coverage=0.9", 1),
     ("error=0.05", 1),
     ("recall=0.9", 1),
     ("precision=0.9", 2),
@@ -143,7 +144,7 @@ def test_a_level_beyond_the_model_is_not_blamed_on_the_rows(ictool):
     x, y = drawn(4000, 4, 0)
     y = np.where(np.random.default_rng(1).random(4000) < 0.4, (y + np.arange(4000)) % 4, y)
     flags = "--data", save_rows("val.npz", x, y), "--decide", "error=0.02"
-    assert "More rows would not help" in ictool("calibrate", save_identity("model.pt", 4), *flags).refusal
+    assert "More rows are unlikely to help" in ictool("calibrate", save_identity("model.pt", 4), *flags).refusal
 
 
 def test_evaluate_sets_no_threshold_on_the_rows_that_it_reports_on(ictool):
@@ -280,3 +281,21 @@ def test_an_ensembles_rule_is_for_its_mixture_alone(ictool):
     alone = ictool("evaluate", written[0], *data).json
     assert alone["decision"] is None
     assert any("an ensemble of 2" in each for each in alone["notes"])
+
+
+def test_a_baseline_is_judged_at_its_own_rule(ictool):
+    job = table_job(1)
+    ictool("calibrate", *job, "--decide", "recall=0.98", "-o", "old.pt")
+    ictool("calibrate", *job, "--decide", "cost=1:1")
+    report = ictool("evaluate", OUTPUT, *job[1:], "--baseline", "old.pt", "--require", "recall>=baseline-0.02").stopped
+    assert report["results"][0]["metrics"]["recall"] > 0.97
+
+
+def test_grouped_rows_compare_a_rule_with_models_that_have_none(ictool):
+    x, y = drawn(4000, 3, 0)
+    write_csv("val.csv", {**columns_of(x), "label": y, "patient": np.arange(4000) // 2})
+    flags = "--data", "val.csv", "--group", "patient", "--json"
+    ictool("calibrate", save_identity("model.pt", 3), *flags, "--decide", "error=0.1", "--prior", "0.5,0.3,0.2")
+    assert (
+        ictool("evaluate", OUTPUT, *flags, "--baseline", "model.pt").json["results"][0]["metrics"]["answered"] is None
+    )

@@ -189,3 +189,52 @@ def test_arrays_need_no_labels_and_keep_their_other_columns(ictool):
     np.savez("new.npz", x=np.eye(2, dtype=np.float32), name=np.array(["a", "b"]))
     assert ictool("predict", OUTPUT, "--data", "new.npz", "-o", "out.csv").status == 0
     assert [read_csv("out.csv")[name] for name in ("name", "predicted")] == [["a", "b"], ["0", "1"]]
+
+
+def test_stated_features_and_keys_leave_the_rest_of_the_encoding_as_recorded(ictool, with_a_spec):
+    def shares(*flags):
+        assert ictool(*PREDICT[:2], "-o", "out.csv", "--force", *flags).status == 0
+        return read_csv("out.csv")["probability_yes"]
+
+    write_csv("new.csv", {"amount": [450, ""], "region": ["south", "north"]})
+    write_csv("renamed.csv", {"area": ["south", "north"], "sum": [450, ""]})
+    expected = shares("--data", "new.csv")
+    assert shares("--data", "new.csv", "--features", "amount,region") == expected
+    assert shares("--data", "renamed.csv", "--features", "sum,area") == expected
+    write_csv("odd.csv", {"amount": [450, 450], "region": ["south", "east"]})
+    Path("odd.yaml").write_text("{test: odd.csv, table: {unknown: zeros}}")
+    assert shares("--data", "odd.yaml")[0] == expected[0]
+
+
+def test_features_in_another_order_than_recorded_stop_it(ictool):
+    ictool("calibrate", *table_job(2))
+    write_csv("new.csv", columns_of(np.eye(2)))
+    assert ictool(*PREDICT, "--features", "x1,x0", "--json").stopped["doubts"] == ["columns"]
+    assert not Path("out.csv").exists()
+
+
+def test_evaluate_takes_the_target_and_classes_of_the_calibrations_spec(ictool):
+    x, y = drawn(1000, 2, 0)
+    write_csv("val.csv", {**columns_of(x), "outcome": np.array(["well", "ill"])[y]})
+    Path("spec.yaml").write_text("{validation: val.csv, classes: [well, ill], table: {target: outcome}}")
+    report = ictool("calibrate", save_identity("model.pt", 2), "--data", "spec.yaml", "--json")
+    assert ictool("evaluate", OUTPUT, "--data", "val.csv", "--json").metrics == pytest.approx(report.metrics, abs=1e-5)
+
+
+def test_an_empty_row_that_could_be_filled_is_not_dropped_in_silence(ictool, with_a_spec):
+    Path("new.csv").write_text("amount,region\n450,south\n,\n500,north\n")
+    assert "as on line 3" in ictool(*PREDICT, "--json").stopped["warnings"][0]
+
+
+def test_a_lone_score_is_found_by_its_name_and_a_smoothed_threshold_decides_as_before(ictool):
+    x, y = drawn(3000, 1, 0)
+    votes = np.random.default_rng(0).binomial(15, 1 / (1 + np.exp(-x[:, 0]))) / 15
+    write_csv("val.csv", {"score": votes, "label": y})
+    flags = "--scores", "probabilities", "--threshold", "0.37", "-o", "map.ictool"
+    assert ictool("calibrate", "--data", "val.csv", *flags).status == 0
+    assert ictool("inspect", "map.ictool", "--json").json["calibration"]["smoothing"] > 0
+    write_csv("new.csv", {"old_score": 1 - votes, "score": votes})
+    assert ictool("predict", "map.ictool", *PREDICT[2:]).status == 0
+    assert (numbers(read_csv("out.csv")["decision"]) == (votes >= 0.37)).all()
+    write_csv("new.csv", {"p_0": 1 - votes})
+    assert ictool("predict", "map.ictool", *PREDICT[2:], "--force", "--json").stopped["doubts"] == ["columns"]

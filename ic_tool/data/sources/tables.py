@@ -144,14 +144,16 @@ class TableSource(Source):
 
     @property
     def encoding(self) -> str:
-        roles = self._tables.roles
-        table = self._tables.encoder.settings() if roles.features else {}
+        roles, features = self._tables.roles, self._tables.encoder.features if self._tables.roles.features else ()
+        table = (self._tables.encoder.settings() if features else {}) | {"target": roles.targets}
         table |= (
             {"features": None, "inputs": roles.arguments}
             if roles.arguments
-            else {"features": roles.images or roles.features or None}
+            else {"features": roles.images or roles.features}
         )
-        return json.dumps({"table": table, "text": {"column": roles.texts} if roles.texts else None})
+        if any(each.one_hot for each in features) and all(each.one_hot for each in features if each.categories):
+            table["encoding"] = "onehot"
+        return json.dumps({"table": {key: each for key, each in table.items() if each}, "texts": roles.texts})
 
     def texts(self, positions: Positions) -> Texts:
         if self.has_label_maps and not self.masks:
@@ -249,6 +251,12 @@ class TableSource(Source):
         if filled := [(feature, count) for feature, count in gaps if count]:
             counts = listing([f'{count:,} in "{feature.name}"' for feature, count in filled], 5)
             self._tables.messages.note(f"{self.name}: missing cells were filled as the spec says: {counts}.")
+        if not self._tables.is_labelled and (lines := self._cells.table.empty_rows):
+            text = f"{self.name}: left out {len(lines):,} rows whose cells are all empty, as on line {lines[0]}."
+            if all(each.fill is not None for each in self._tables.encoder.features):
+                self._tables.messages.doubt(Doubt.ROWS, f"{text} If they are rows to predict, give every row an id.")
+            else:
+                self._tables.messages.note(text)
         for feature, _ in filled:
             self._check_code_taken_as_missing(feature.name, feature.categories)
         return parsed

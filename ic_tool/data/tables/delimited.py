@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,12 @@ def read_delimited(
     # The file's own header wins where it has the same names, because their order may differ.
     renamed = given_names and set(map(name_key, given_names)) != set(map(name_key, own_names))
     names = (given_names if renamed else own_names) or positional_names(layout.width)
-    return DataTable(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
+    table = DataTable(str(path), names, columns, lines, bool(given_names or own_names), layout.separator)
+    if lines[-1] - lines[0] < len(lines):
+        return table
+    empty = re.compile(rf" *(?:{re.escape(layout.separator)} *)+")
+    between = enumerate(text.split("\n")[lines[0] : lines[-1]], int(lines[0]) + 1)
+    return replace(table, empty_rows=tuple(number for number, line in between if empty.fullmatch(line)))
 
 
 def _parse(

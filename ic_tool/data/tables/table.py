@@ -58,6 +58,7 @@ class DataTable:
     # By column's place: the first row whose cell is no text though it is held as one, and what is wrong with it.
     faults: Mapping[int, tuple[int, str]] = field(default_factory=dict)
     assumption: str | None = None  # about the file's encoding
+    empty_rows: tuple[int, ...] = ()  # the lines above the last row that hold only separators
 
     def __len__(self) -> int:
         return len(self.columns[0])

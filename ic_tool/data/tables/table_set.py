@@ -1,6 +1,6 @@
 """The tables of one dataset, which share their columns' roles and one encoding."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -16,13 +16,15 @@ from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
 from ic_tool.data.tables.encoder import Encoder
-from ic_tool.data.tables.roles import USUAL_TARGETS, Roles, find_roles
+from ic_tool.data.tables.roles import USUAL_TARGETS, USUAL_TEXTS, Roles, find_roles
 from ic_tool.data.tables.score_columns import USUAL_TRUTHS, truth_columns, with_finite_masks
 from ic_tool.data.tables.table import DataTable, holds_lists, holds_text
 from ic_tool.data.tables.table_files import read_table
 from ic_tool.data.tables.word_lists import USUAL_TAGS
 from ic_tool.data.text_file import NAME_THE_ENCODING
 from ic_tool.tasks.labels import name_key
+
+_USUAL_FILES = ("path", "file", "file name", "filename", "image", "image path", "id")
 
 
 class TableSet:
@@ -102,9 +104,8 @@ class TableSet:
         scored = partial(self.cells, next(self.paths[split] for split in reversed(Split) if split in self.paths))
         return EncoderBuilder(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
 
-    @property
-    def has_stated_inputs(self) -> bool:
-        return all(map(self.table(next(iter(self.paths.values()))).has, self._stated_inputs))
+    def has_all(self, names: Iterable[str]) -> bool:
+        return all(map(self.table(next(iter(self.paths.values()))).has, names))
 
     @property
     def _stated_targets(self) -> tuple[str, ...] | None:
@@ -120,6 +121,7 @@ class TableSet:
             is_labelled = path in self.paths.values()
             wanted = (*(self._stated_targets or USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += MASK_NAMES if is_labelled else self.roles.inputs
+            wanted += () if self.is_labelled else (*USUAL_TEXTS, *_USUAL_FILES)  # no label shows the header
             wanted += USUAL_TRUTHS * bool(self.model.scores)
             classes = self.spec.classes or self.model.classes
             table = read_table(

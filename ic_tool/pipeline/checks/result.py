@@ -30,11 +30,15 @@ def check_harm(context: Context, loss: str, before: Result, after: Result) -> No
         least = min(sign * end for end in after.comparison.intervals[name])
         if harm > least_harm[name] and harm > _WIDER * (harm - least):
             old, new = (figure_text(metric, each.metrics[name]) for each in (before, after))
+            cause = (
+                "A prior that makes a class rarer also has it predicted less often."
+                if context.prior and name != loss
+                else "The usual causes are fitted rows that differ from the test rows, as those of one region or month "
+                "do, and a method with too much freedom for them."
+            )
             context.messages.doubt(
                 Doubt.WORSE,
-                f"The result is worse than the original on the test rows: {name} went from {old} to {new}. The usual "
-                "causes are fitted rows that differ from the test rows, as those of one region or month do, and a "
-                "method with too much freedom for them.",
+                f"The result is worse than the original on the test rows: {name} went from {old} to {new}. {cause}",
             )
             return
 
