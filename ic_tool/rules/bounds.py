@@ -18,6 +18,7 @@ CONFIDENCE = 0.9
 _SURE = 1 - 1e-5  # float32 tells higher probabilities apart too coarsely, so they count as equal
 _ROUNDING = 1e-9
 _FEWEST_TO_TELL = 30
+_CLAIMS_WORTH = 300  # cases with labels
 _NEAR = 0.7  # of the risk: what a model is taken to reach where its cases cannot tell whether it does
 
 
@@ -75,9 +76,9 @@ def risk_threshold(scores: Floats, wrong: Floats, cases: Cases, risk: float, sta
 def likeliest_start(scores: Floats, wrong: Floats, weights: Floats, risk: float) -> float:
     """The threshold whose test other cases are likeliest to pass. Few labels are noisy, so the scores count too."""
     order = np.argsort(-scores, kind="stable")
-    among = weights[order].cumsum()
-    errors = 1 + (weights * (wrong + 1 - scores) / 2)[order].cumsum()  # or a few lucky cases would win
-    return float(scores[order[((risk * among - errors) / np.sqrt(among + _ROUNDING)).argmax()]])
+    among, claimed, seen = ((weights * each)[order].cumsum() for each in (1, 1 - scores, wrong))
+    errors = claimed + (seen - claimed) * among / (among + _CLAIMS_WORTH)
+    return float(scores[order[((risk * among - errors - 1) / np.sqrt(among + _ROUNDING)).argmax()]])
 
 
 def _evidence(
