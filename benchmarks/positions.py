@@ -187,7 +187,7 @@ def speed(name="deeplabv3_mobilenet_v3_large", counts=(200,)):
         )
     )
     for count in counts:
-        report, seconds, memory = calibrate("model.pt", "--data", count, "--normalize", "none")
+        report, seconds, memory = calibrate("model.pt", "--data", count, "--normalize", "none", "--cache-dir", "cache")
         print(f"| `calibrate`, which chose {report['chosen']} | {count:,} | {seconds:.0f} | {memory:.2f} |", flush=True)
 
 

@@ -42,13 +42,15 @@ def better_order(rows: Predictions, names: Sequence[str]) -> str | None:
     counts, classes = rows.targets.bincount(minlength=rows.outputs.shape[1]), rows.outputs.shape[1]
     if not 2 < classes <= _MOST_REORDERED or not rows.outputs.isfinite().all():
         return None
-    from scipy.optimize import linear_sum_assignment
-
     logits = rows.outputs - rows.outputs.mean(1, keepdim=True)
     leanings = logits.new_zeros(classes, classes).index_add_(0, rows.targets, logits - logits.mean(0))
     known = (counts >= _FEWEST_OF_A_CLASS).nonzero()[:, 0]
-    order = torch.arange(classes)
-    order[known] = known[linear_sum_assignment(leanings[known][:, known].numpy(), maximize=True)[1]]
+    order, leanings = torch.arange(classes), leanings[known][:, known]
+    if (leanings <= leanings.diagonal()[:, None]).all():
+        return None
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most runs do without
+
+    order[known] = known[linear_sum_assignment(leanings.numpy(), maximize=True)[1]]
     if not (moved := {label: output for label, output in enumerate(order.tolist()) if label != output}):
         return None
     before, after = (

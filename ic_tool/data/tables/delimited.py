@@ -71,10 +71,11 @@ def _parse(
         odd_rows.append(row)
         return "skip"
 
-    names = positional_names(layout.width)
+    names, content = positional_names(layout.width), (body or "\n").encode(errors="replace")
+    del body  # as large as the file
     try:
         table = csv.read_csv(
-            pa.BufferReader((body or "\n").encode(errors="replace")),
+            pa.BufferReader(content),
             csv.ReadOptions(column_names=names, use_threads=False, block_size=_BLOCK_BYTES),
             csv.ParseOptions(
                 delimiter=separator,

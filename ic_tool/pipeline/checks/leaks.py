@@ -79,5 +79,5 @@ def without_held_out_copies(context: Context, train: Rows, wanted: Rows, held_ou
 
 def check_overlap(context: Context, splits: Splits) -> None:
     if splits.train is not None and splits.validation is not None and not splits.test_is_validation:
-        check_training_groups(context, splits.train, splits.held_out)
-        check_training_copies(context, splits.train, splits.held_out)
+        check_training_groups(context, splits.train, splits.never_fitted)
+        check_training_copies(context, splits.train, splits.never_fitted)
