@@ -3,6 +3,7 @@
 `resnet` and `gpu` need cifar10/ and resnet20-12fca82f.th under ICTOOL_DATA_ROOT. `spill` needs 9 GiB of disk.
 """
 
+import compileall
 import json
 import os
 import subprocess
@@ -235,6 +236,8 @@ def main(names):
     benchmarks = {each.__name__: each for each in (resnet, onnx, predict, poker, spill, ranks, gpu)}
     if "ICTOOL_DATA_ROOT" in os.environ:
         os.environ["ICTOOL_DATA_ROOT"] = str(Path(os.environ["ICTOOL_DATA_ROOT"]).resolve())
+    for package in ("ic_tool", "cli"):  # as pip does when it installs them
+        compileall.compile_dir(HERE.parent / package, quiet=1)
     print("| Work | ictool | Beside | | Ratio |\n|---|---|---|---|---|")
     (runs := HERE.parent / "runs").mkdir(exist_ok=True)
     for name in names or benchmarks:

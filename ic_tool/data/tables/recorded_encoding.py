@@ -37,7 +37,7 @@ def as_recorded(spec: Spec, encoding: str, opened: Callable[[Spec], TableSet]) -
         return opened(spec.model_copy(update={"table": spec.table.model_copy(update=keys), "text": text}))
 
     tables = with_keys(keys)
-    if "target" in keys and not tables.has_all(keys["target"]):
+    if "target" in keys and tables.is_labelled and not tables.has_all(keys["target"]):
         tables = with_keys(keys := {key: each for key, each in keys.items() if key != "target"})
     say, has_steps = tables.messages, any(key in keys for key in _STEPS)
     is_needed = not (tables.is_labelled or tables.model.scores)
