@@ -23,7 +23,7 @@ _STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.UNDECI
 
 def print_report(report: Report, *, verbose: bool) -> None:
     summary, conclusion, report = report.calibration, report.conclusion, report.before_and_after(stages=verbose)
-    for note in report.notes:
+    for note in (*report.shown, *report.notes):
         print_prose(note, "dim")
     print_prose(sentences.scope(report), "yellow" if report.in_sample else "dim")
     print_prose()

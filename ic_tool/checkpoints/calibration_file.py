@@ -16,7 +16,7 @@ from torch import Tensor
 from ic_tool.checkpoints.diagnosis import reading, unknown_file
 from ic_tool.checkpoints.safetensors_file import CALIBRATION_KEY, read_header, recognises
 from ic_tool.checkpoints.stored import StoredTensor
-from ic_tool.core.calibration import Calibration, HeadChange, StatisticChange
+from ic_tool.core.calibration import Calibration, HeadChange, MappedModel, StatisticChange
 from ic_tool.core.choices import Task
 from ic_tool.core.deployment import Columns, Deployment
 from ic_tool.core.errors import InputError, listing
@@ -71,7 +71,10 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
     earlier, below = _encoded(calibration.earlier) if calibration.earlier else (None, {})
     tensors |= {f"earlier.{name}": each for name, each in below.items()}
     description = {
-        "heads": [{"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")} for each in calibration.changes],
+        "heads": [
+            {"name": each.name, "dtype": str(each.dtype).removeprefix("torch."), "tokens": each.tokens}
+            for each in calibration.changes
+        ],
         "task": calibration.task,
         "mode": calibration.mode,
         "temperature": calibration.temperature,
@@ -81,6 +84,7 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
         "scores": calibration.scores,
         "classes": calibration.classes,
         "score_columns": calibration.score_columns,
+        "model": calibration.model and asdict(calibration.model),
         "align_corners": calibration.align_corners,
         "text": asdict(calibration.text),
         "deployment": asdict(calibration.deployment),
@@ -133,6 +137,7 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
             _head(tensors, f"{heads}.{index}.old"),
             _head(tensors, f"{heads}.{index}.new"),
             _DTYPES[head["dtype"]],
+            tuple(map(int, head.get("tokens", ()))),
         )
         for index, head in enumerate(description["heads"])
     )
@@ -155,6 +160,7 @@ def _calibration(description: Mapping[str, Any], tensors: Mapping[str, Tensor]) 
         classes=tuple(map(str, description.get("classes", ()))),
         score_columns=tuple(map(str, description.get("score_columns", ()))),
         smoothing=float(tensors.get("smoothing", 0)),
+        model=MappedModel(**model) if (model := description.get("model")) else None,
         align_corners=description.get("align_corners"),
         text=TextSettings(**description.get("text", {})),
         deployment=Deployment(**_with_tuples(description.get("deployment", {}))),

@@ -21,6 +21,7 @@ from ic_tool.commands.record import record_of
 from ic_tool.commands.remedies import messages_for
 from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
+from ic_tool.commands.write_answers import side_effects
 from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.choices import FitSplit, Split
@@ -64,7 +65,7 @@ def calibrate(
     with watching_reads([*side_files(settings), *named]) as reads, ExitStack() as cleanup:
         reads.add(files_among(given))
         messages = messages_for(settings)
-        opened, baseline = open_models(given, settings, trust, messages), _baseline(settings, trust, messages)
+        opened, baseline = open_models(given, settings, trust, messages, output), _baseline(settings, trust, messages)
         facts = replace(opened.facts, signature=Signature.union([each.facts.signature for each in (opened, *baseline)]))
         run = cleanup.enter_context(start_run(data, facts, settings, progress, messages, opened.calibrations))
         reads.add([*run.inputs, *(path for each in (opened, *baseline) for path in each.paths)])
@@ -102,11 +103,14 @@ def calibrate(
         else:
             statistics = ()
 
+        remark = side_effects(run, result, splits.test)
         report, fit = (
             report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline),
             result.fit,
         )
-        summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
+        summary = CalibrationSummary(
+            fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates, remark=remark
+        )
         report, outputs = replace(report, calibration=summary), []
         if not ranks.agree(report.passed):
             note_older_outputs(destinations, messages)

@@ -21,6 +21,7 @@ from ic_tool.commands.destinations import (
     note_older_outputs,
     refuse_overwriting,
 )
+from ic_tool.commands.fold_answers import fold_answers
 from ic_tool.commands.fold_formula import changes_from_formula, digest_of
 from ic_tool.commands.fold_record import (
     changes_from_record,
@@ -46,6 +47,7 @@ from ic_tool.core.calibration import Calibration, HeadChange
 from ic_tool.core.errors import InputError, listing, stopped
 from ic_tool.core.files import write_together
 from ic_tool.core.messages import Doubt, Messages
+from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.loading.load_model import ModelOptions, load_model
 from ic_tool.metrics.positive_class import log_odds
 from ic_tool.report.conclusion import stopped_by
@@ -110,6 +112,12 @@ def fold(
     read = [*lookup.read, *(other_files(lookup.model) if lookup.model else ()), *map(Path, filter(None, [calibration]))]
     refuse_overwriting(destination, [*read, *code_files(settings)])
     note_files_left_out(checkpoint, messages)
+    if lookup.model and is_language_model(lookup.model):
+        asked = source, str(calibration), destination, options, messages
+        layer, outputs = fold_answers(lookup.model, *asked, undo=undo, force=force)
+        folded = _unless_stopped(destination, [layer], messages)
+        write_together(outputs)
+        return folded
     messages.add(*(later_steps(lookup.network) if lookup.network and not undo else ()))
 
     earlier = None if undo else calibration_of(checkpoint, _head_meant(source, settings.head), messages)
@@ -131,16 +139,19 @@ def fold(
     _describe(path, source, str(calibration), record, earlier, len(statistics), messages)
     _refuse_ties(lookup, changes)
 
-    if messages.doubts:
-        note_older_outputs([destination], messages)
-    folded = Folded(
-        destination, tuple(layer.name for layer in layers), messages.warnings, messages.notes, messages.doubts
-    )
-    if not folded.passed:
-        raise stopped(folded)
+    folded = _unless_stopped(destination, [layer.name for layer in layers], messages)
     # The old network's features say nothing about one with other statistics.
     verify = partial(_verify, replace(lookup, inputs=None) if statistics else lookup, changes | statistics, options)
     write_together(model_outputs(checkpoint, changes | statistics, record, destination, verify, force))
+    return folded
+
+
+def _unless_stopped(destination: Path, layers: Sequence[str], messages: Messages) -> Folded:
+    if messages.doubts:
+        note_older_outputs([destination], messages)
+    folded = Folded(destination, tuple(layers), messages.warnings, messages.notes, messages.doubts)
+    if not folded.passed:
+        raise stopped(folded)
     return folded
 
 

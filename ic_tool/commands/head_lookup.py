@@ -22,6 +22,7 @@ from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
+from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
 from ic_tool.loading.load_model import ModelOptions, load_model
 
@@ -58,6 +59,8 @@ def look_up(
         messages.add(*checkpoint.messages)
         return Lookup(checkpoint, obstacle=obstacle)
     messages.add(*model.messages)
+    if is_language_model(model):  # its head is far too wide to study
+        return Lookup(model.checkpoint, model)
     shape = None if settings.input_shape is None else parse_shape(settings.input_shape)
     try:
         return Lookup(model.checkpoint, model, *study_without_data(model, shape, settings.head))

@@ -11,6 +11,7 @@ from torch import Tensor
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.checkpoints.calibration_file import calibration_path, read_calibration
 from ic_tool.checkpoints.checkpoint import Checkpoint
+from ic_tool.checkpoints.head_rows import rows_in
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
@@ -48,9 +49,9 @@ def _record_of(checkpoint: Checkpoint, calibration: Calibration) -> Calibration 
 
 def holds(checkpoint: Checkpoint, calibration: Calibration) -> bool:
     tensors = checkpoint.tensors
-    return all(layers_holding(tensors, change.new, change.dtype) for change in calibration.all_changes) and all(
-        tensor_holding(tensors, each.name, each.new) for each in calibration.all_statistics
-    )
+    return all(
+        layers_holding(rows_in(tensors, each), each.new, each.dtype) for each in calibration.all_changes
+    ) and all(tensor_holding(tensors, each.name, each.new) for each in calibration.all_statistics)
 
 
 def tensor_holding(tensors: Mapping[str, Tensor], name: str, values: Tensor) -> str | None:

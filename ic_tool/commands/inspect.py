@@ -23,7 +23,9 @@ from ic_tool.core.choices import Activation, Task
 from ic_tool.core.errors import listing
 from ic_tool.core.image_notation import pinning_flags
 from ic_tool.core.messages import Doubt, Message
+from ic_tool.core.prompts import HOW_TO_PROMPT
 from ic_tool.fit.methods import METHODS, MODES, modes_for
+from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.tasks.table import TASKS
 
 _LEARNED_RATE = "rate_logit"
@@ -99,7 +101,10 @@ def inspect(
     if loaded:
         messages.add(*loaded.image_messages)
     calibration = calibration_of(checkpoint, settings.head, messages)
-    readout = lookup.readout(settings.head) if network or settings.head else None
+    if writes_text := bool(loaded and is_language_model(loaded)):
+        prompt = calibration and calibration.columns.as_prompt()
+        messages.note(f"{checkpoint.name}: {f'was calibrated with {prompt.as_flags}' if prompt else HOW_TO_PROMPT}")
+    readout = lookup.readout(settings.head) if network or (settings.head and not writes_text) else None
     record = checkpoint.training
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
     images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
@@ -151,6 +156,8 @@ def _of_calibration(path: Path, known: Calibration) -> Inspection:
         : 1 + (head.bias is not None)
     ]
     rest = ["--scores", known.scores, "--data", "DATA"] if known.scores else []
+    rest, prompt = rest[2:] if known.model else rest, known.columns.as_prompt()
+    facts = {"model": known.model and known.model.name, "prompt": prompt and prompt.as_flags}
     return Inspection(
         model=str(path),
         format="map of saved scores" if known.scores else "calibration of a model's head",
@@ -167,7 +174,7 @@ def _of_calibration(path: Path, known: Calibration) -> Inspection:
         modes=(),
         next_command=_as_typed(["ictool", *(["evaluate"] if rest else ["fold", "MODEL"]), str(path), *rest]),
         warnings=(),
-        notes=(),
+        notes=tuple(f"Its {name}: {value}" for name, value in facts.items() if value),
         doubts=(),
         passed=True,
         calibration=CalibrationFacts(
@@ -217,6 +224,8 @@ def _next_command(
     arch = settings.arch or (None if lookup.model else record.architecture if record else "file.py:MyNetwork")
     flags = [("--arch", arch), *(("--arch-arg", each) for each in settings.arch_arg)]
     flags += [("--weights", settings.weights), ("--head", settings.head)]
+    if lookup.model and is_language_model(lookup.model) and not calibration:
+        flags += [("--prompt", "PROMPT"), ("--answers", "A,B")]
     words += [word for flag, value in flags if value for word in (flag, value)]
     return _as_typed([*words, *(["--trust"] if trust else [])])
 

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 from torch import nn
 
 from ic_tool.commands.destinations import model_path
-from ic_tool.commands.networks import Networks
+from ic_tool.commands.routes import RoutedNetworks
 from ic_tool.commands.run import Run, model_options
 from ic_tool.commands.saved_scores import ScoreMaps
 from ic_tool.commands.settings import Settings
@@ -68,7 +68,13 @@ def files_among(given: Sequence[Path | nn.Module]) -> list[Path]:
     return [each for each in given if isinstance(each, Path)]
 
 
-def open_models(given: Sequence[Path | nn.Module], settings: Settings, trust: bool, messages: Messages) -> Models:
+def open_models(
+    given: Sequence[Path | nn.Module],
+    settings: Settings,
+    trust: bool,
+    messages: Messages,
+    output: Path | str | None = None,
+) -> Models:
     if settings.scores:
         return ScoreMaps(files_among(given), ScoreKind(settings.scores))
-    return Networks(given, model_options(settings, trust), settings.head, messages)
+    return RoutedNetworks(given, model_options(settings, trust), settings.head, messages, output)

@@ -88,7 +88,7 @@ class Networks:
                 has_remedy = ". " in str(network.limit)
                 raise InputError(
                     f"{network.name}: cannot be calibrated, since {network.limit}. {need * (not has_remedy)}"
-                    "`ictool evaluate` still measures it."
+                    "`ictool evaluate` still measures it, and -o NAME.ictool writes a map of its scores."
                 )
         return predictors
 

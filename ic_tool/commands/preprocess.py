@@ -114,7 +114,7 @@ def _check_unused_processor(
 
 def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
     settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
-    source = settings.tokenizer or spec.tokenizer or _recorded_tokenizer(model, recorded.tokenizer)
+    source = settings.tokenizer or spec.tokenizer or recorded_tokenizer(model, recorded.tokenizer)
     length = settings.max_length or spec.max_length or recorded.max_length
     tokenizer = load_tokenizer(
         model, TextSettings(str(source) if source else None, length), rows.sources[0].has_label_maps
@@ -128,7 +128,7 @@ def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Ro
     return tokenizer
 
 
-def _recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
+def recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
     """A folder is recorded with "./" before it, so that it is never taken for a name on the hub."""
     if not (recorded and recorded.startswith("./")):
         return recorded

@@ -16,6 +16,7 @@ from ic_tool.commands.score_checks import check_scores
 from ic_tool.commands.score_order import Order, order_for, own_classes
 from ic_tool.core.calibration import Calibration, HeadChange, TrainingRecord
 from ic_tool.core.choices import ScoreKind, Task
+from ic_tool.core.deployment import Columns
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
@@ -183,4 +184,7 @@ def _read_map(path: Path, kind: ScoreKind) -> Calibration:
         raise InputError(f"{path}: is no map of scores. With --scores, name no model, or a map that `calibrate` wrote.")
     if calibration.scores != kind:
         raise InputError(f"{path}: was fitted on {calibration.scores}. Give those, with --scores {calibration.scores}.")
-    return calibration
+    # The columns that its model read are not those of a table of scores.
+    return (
+        replace(calibration, columns=Columns(classes=calibration.columns.classes)) if calibration.model else calibration
+    )

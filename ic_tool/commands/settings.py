@@ -53,6 +53,9 @@ class Settings:
     features: Names = _data(None, "Its input columns, in the model's order.", "A,B")
     text: Names = _data(None, "Its column of text, or a pair.", "A[,B]")
     classes: Names = _data(None, "The classes, in the model's order.", "A,B")
+    prompt: str | None = _data(None, "For a language model, with {column} for a row's cell.", "TEXT", commands=_RUN)
+    answers: Names = _data(None, "What it chooses from, in the labels' order.", "A,B", commands=_RUN)
+    chat: bool = _data(False, "Put the prompt in the model's chat template.", commands=_RUN)
     normalize: str | None = _data(
         None, "imagenet, cifar10, half, none, ... or MEAN:STD.", "NAME", notation.parse_normalisation
     )
@@ -164,4 +167,4 @@ class Settings:
 
 
 SETTINGS: dict[str, Setting] = {each.name: each.metadata["setting"] for each in fields(Settings)}
-COLUMN_NAMES = ("target", "features", "text", "classes")
+COLUMN_NAMES = ("target", "features", "text", "classes", "answers")

@@ -40,11 +40,12 @@ def model_outputs(
     destination: Path,
     verify: Callable[[Path], None],
     force: bool,
+    writer: Callable[[Path], None] | None = None,  # of the draft, where the changes are no whole tensors
 ) -> list[Output]:
     """The record goes first: beside the wrong model it is noticed, while a missing one is not."""
 
     def write(draft: Path) -> None:
-        checkpoint.write(changes, draft)
+        (writer or partial(checkpoint.write, changes))(draft)
         verify(draft)
         gc.collect()  # the model that was verified maps the draft, and Windows renames no such file
 

@@ -22,6 +22,15 @@ class HeadChange:
     old: Head
     new: Head
     dtype: torch.dtype  # as stored; both heads are exact in it
+    tokens: tuple[int, ...] = ()  # of a language model: the heads are these rows of its own
+
+
+@dataclass(frozen=True)
+class MappedModel:
+    """The one whose scores a map was fitted on."""
+
+    name: str  # on the hub, or a path with "./" before it
+    digest: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +61,7 @@ class Calibration:
     classes: tuple[str, ...] = ()
     score_columns: tuple[str, ...] = ()
     smoothing: float = 0.0
+    model: MappedModel | None = None
     align_corners: bool | None = None  # of a model with an output for each pixel
     text: TextSettings = field(default_factory=TextSettings)
     deployment: Deployment = field(default_factory=Deployment)  # with the shares, where they were estimated

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.core.prompts import Prompt
 
 ALWAYS_IGNORED = -100  # as in torch's losses
 ESTIMATE, AS_THE_ROWS = "estimate", "rows"  # priors
@@ -52,11 +53,20 @@ class Columns:
     features: tuple[str, ...] | None = None
     text: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
+    prompt: str | None = None
+    answers: tuple[str, ...] | None = None
+    chat: bool = False
+
+    def as_prompt(self) -> Prompt | None:
+        return Prompt(self.prompt, self.answers, self.chat) if self.prompt and self.answers else None
 
     def over(self, other: "Columns") -> "Columns":
         """With what is open here taken from the other. Features and text each say what the input is."""
         inputs = self if self.features or self.text else other
-        return Columns(self.target or other.target, inputs.features, inputs.text, self.classes or other.classes)
+        classes = self.classes or (other.classes if self.answers in (None, other.answers) else None)
+        chat = self.chat or (other.chat and not self.prompt)  # it belongs to its prompt
+        asked = self.prompt or other.prompt, self.answers or other.answers, chat
+        return Columns(self.target or other.target, inputs.features, inputs.text, classes, *asked)
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,14 @@ class InputError(Exception):
         self.about = about
 
 
+class RowError(InputError):
+    """About one row of a batch. Whoever knows where that came from puts its place before the text."""
+
+    def __init__(self, row: int, text: str) -> None:
+        super().__init__(text)
+        self.row = row
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence offering the nearest known word, or else listing them."""
     words = list(known)

@@ -53,9 +53,19 @@ class Messages:
     ) -> None:
         self._messages, self._remedy = dict.fromkeys(messages), remedy
         self._accepted = set(accepted)
+        self._aside: set[Doubt | Message | None] = set()
+        self.shown: tuple[str, ...] = ()
 
     def add(self, *messages: Message) -> None:
-        self._messages.update(dict.fromkeys(messages))
+        self._messages.update(dict.fromkeys(each for each in messages if not {each, each.doubt} & self._aside))
+
+    def set_aside(self, *kinds: Doubt | Message) -> None:
+        """Those that do not apply to this model."""
+        self._aside.update(kinds)
+
+    def show(self, text: str) -> None:
+        """In the terminal alone, since it quotes a row, and a report holds none."""
+        self.shown = (*dict.fromkeys([*self.shown, text]),)
 
     def note(self, text: str, about: str = "") -> None:
         self.add(note(text, about))

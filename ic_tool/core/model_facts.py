@@ -17,4 +17,5 @@ class ModelFacts:
     classes_last: bool = False  # their axis comes after those
     least_probability: float | None = None  # what a 0 counts as, where it gives probabilities from no known logits
     is_random: bool = False  # it gives other outputs on each run
+    is_prompted: bool = False  # it is asked, and was not trained for the task
     scores: ScoreKind | None = None  # the data holds its outputs, and there is no network

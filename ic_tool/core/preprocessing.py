@@ -82,6 +82,7 @@ class Tokenizer:
     unknown_id: int | None = None
     by_row: bool = False  # each text is encoded alone
     run_together: "Tokenizer | None" = None  # for words that get other tokens as a list than as running text
+    library: Any = field(default=None, compare=False, repr=False)  # transformers' own
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import TextSettings
+from ic_tool.core.prompts import Prompt
 from ic_tool.data.outputs import OutputNamer
 from ic_tool.data.pixels import ImageSettings
 from ic_tool.data.rows import Rows
@@ -62,6 +63,10 @@ class Dataset:
     @property
     def kind(self) -> Kind:
         return self.held_out_first[0].kind
+
+    @property
+    def prompt(self) -> Prompt | None:
+        return self.held_out_first[0].prompt
 
     def split(self, split: Split) -> Rows:
         if split not in self.sources:

@@ -186,5 +186,5 @@ class Resolver:
 
 
 def refuse_table_flags(place: str, stated: Columns) -> None:
-    if flags := [name for name in ("target", "features", "text") if getattr(stated, name)]:
+    if flags := [name for name in ("target", "features", "text", "prompt", "answers", "chat") if getattr(stated, name)]:
         raise InputError(f"--{flags[0]}: names a table's columns, and {place} is no table. Leave it out.")

@@ -12,6 +12,7 @@ from ic_tool.core.deployment import ALWAYS_IGNORED, RowColumns
 from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, combine, salt_repeats
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
+from ic_tool.core.prompts import Prompt
 from ic_tool.data.row_columns import checked_weights, group_ids
 from ic_tool.tasks.labels import Labels, as_number, name_key, spell
 
@@ -146,6 +147,15 @@ class Source(ABC):
 
     def input_names(self, argument: Key) -> Sequence[str]:
         """Of each column of one of the model's arguments, where they have names."""
+        return ()
+
+    @property
+    def prompt(self) -> Prompt | None:
+        """That its texts are the cells of."""
+        return None
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
         return ()
 
     def texts(self, positions: Positions) -> Texts:

@@ -14,6 +14,7 @@ from ic_tool.core.choices import Exif, Interpolation, Task
 from ic_tool.core.deployment import Columns, RowColumns, parse_ignore, parse_prior
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Messages
+from ic_tool.core.prompts import Prompt, checked_prompt
 from ic_tool.data.yaml_file import AnyCase, read_yaml
 from ic_tool.tasks.labels import fold
 
@@ -140,6 +141,9 @@ class TextSpec(_Section):
     tokenizer: Word | None = None
     max_length: Annotated[int, Field(gt=0, le=2**20)] | None = None
     target: Annotated[Words, BeforeValidator(_as_list)] | None = None
+    prompt: Word | None = None
+    answers: Annotated[tuple[Word, ...], BeforeValidator(_as_list)] | None = None
+    chat: bool = False
 
 
 class MasksSpec(_Section):
@@ -168,11 +172,19 @@ class Spec(_Section):
     def row_columns(self) -> RowColumns:
         return RowColumns(self.group, self.time, self.sample_weight)
 
+    @property
+    def prompt(self) -> Prompt | None:
+        text = self.text or TextSpec()
+        return checked_prompt(text.prompt, text.answers, text.chat)
+
     def left_open(self, columns: Columns) -> Columns:
         """Those of which this says nothing."""
         has_inputs = self.table.features or self.table.inputs or (self.text and self.text.column)
         has_target = self.table.target or (self.text and self.text.target)
         columns = replace(columns, features=None, text=None) if has_inputs else columns
+        columns = replace(columns, prompt=None, chat=False) if self.text and self.text.prompt else columns
+        if self.text and self.text.answers and self.text.answers != columns.answers:
+            columns = replace(columns, answers=None, classes=None) if columns.answers else columns
         return replace(
             columns, target=None if has_target else columns.target, classes=None if self.classes else columns.classes
         )
@@ -184,6 +196,8 @@ class Spec(_Section):
         if columns.text:
             table = table.model_copy(update={"features": None})
             text = (text or TextSpec()).model_copy(update={"column": columns.text})
+        if asked := {name: value for name in ("prompt", "answers", "chat") if (value := getattr(columns, name))}:
+            text = (text or TextSpec()).model_copy(update=asked)
         if target := columns.target or (self.text and self.text.target):
             table, text = table.model_copy(update={"target": target}), text and text.model_copy(update={"target": None})
         return self.model_copy(update={"table": table, "text": text, "classes": columns.classes or self.classes})

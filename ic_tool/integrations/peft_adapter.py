@@ -22,6 +22,7 @@ from ic_tool.integrations.transformers_folder import (
     PROCESSOR_FILES,
     as_model,
     class_name,
+    dtype_for,
     from_pretrained,
     quietly,
     with_preprocessing,
@@ -29,6 +30,7 @@ from ic_tool.integrations.transformers_folder import (
 
 _PREFIX, _SAVED = "base_model.model.", ".modules_to_save.default"
 _TASKS = {"SEQ_CLS": "MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING", "TOKEN_CLS": "MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING"}
+_TASKS |= {"CAUSAL_LM": "MODEL_FOR_CAUSAL_LM_MAPPING", "SEQ_2_SEQ_LM": "MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING"}
 _ODD_COUNT = 7919  # of classes, which no other size of a network is
 _SAVE_THE_HEAD = "Train it with its last layer in modules_to_save, or merge it into its base (merge_and_unload)"
 
@@ -45,7 +47,9 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         kind = _class_of(transformers, adapter, settings, checkpoint)
         if (classes := _saved_classes(kind, settings, checkpoint)) and classes != settings.num_labels:
             settings.num_labels = classes
-        module, unfilled = from_pretrained(kind, base, torch.float32, config=settings)
+        weights = open_checkpoint(base, trust=trust)
+        dtype = dtype_for(kind, weights)
+        module, unfilled = from_pretrained(kind, base, dtype, config=settings)
         if unfilled := [name for name in unfilled if _PREFIX + name not in checkpoint.stored]:
             raise InputError(
                 f"{checkpoint.name}: neither it nor its base has weights for {listing(unfilled, 4)}, so they would be "
@@ -60,8 +64,8 @@ def load_adapter(checkpoint: Checkpoint, arguments: Mapping[str, object], trust:
         module = wrapped.get_base_model()
         saved = {_PREFIX + path.replace(_SAVED, ""): path for path in named_tensors(module) if _SAVED in path}
         attributes = {name: path for name, path in saved.items() if name in checkpoint.stored}
-        below = f"{open_checkpoint(base, trust=trust).digest()} {json.dumps(adapter, sort_keys=True)}"
-        model = replace(as_model(checkpoint, module, attributes, torch.float32, below), base=base)
+        below = f"{weights.digest()} {json.dumps(adapter, sort_keys=True)}"
+        model = replace(as_model(checkpoint, module, attributes, dtype, below), base=base)
         is_own = has_tokenizer(folder) or any((folder / name).exists() for name in PROCESSOR_FILES)
         model = with_preprocessing(model, transformers, folder if is_own else base, trust)
     return model if classes else replace(model, why_no_head=f"the adapter has no saved head. {_SAVE_THE_HEAD}")

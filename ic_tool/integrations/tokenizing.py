@@ -62,7 +62,13 @@ def load_tokenizer(model: Model, settings: TextSettings, by_word: bool = False) 
     encoder = _Encoder(tokenizer, source, length, limits.fixed_length, filler, by_word)
     unknown = None if tokenizer.unk_token_id == tokenizer.eos_token_id else tokenizer.unk_token_id
     result = Tokenizer(
-        encoder.encode, encoder.count_cut, settings.tokenizer, length, _digest(tokenizer, length), unknown
+        encoder.encode,
+        encoder.count_cut,
+        settings.tokenizer,
+        length,
+        _digest(tokenizer, length),
+        unknown,
+        library=tokenizer,
     )
     if not (by_word and _runs_words_together(tokenizer)):
         return result

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.torch_version import TorchVersion
 
 from ic_tool.backends.torch.code_digest import code_digest
-from ic_tool.backends.torch.model import MaskLabels, Model, TextLimits, named_tensors, running_dtype
+from ic_tool.backends.torch.model import MaskLabels, Model, TextLimits, named_tensors, running_dtype, stored_dtype
 from ic_tool.backends.torch.signatures import eager_signature
 from ic_tool.checkpoints.checkpoint import Checkpoint
 from ic_tool.checkpoints.folder import read_json
@@ -33,6 +33,7 @@ TASKS = {
 }
 _FOR_TEXT = ("ForSequenceClassification", "ForTokenClassification")
 _CLASSIFIERS = ("ForImageClassification", *_FOR_TEXT, "ForSemanticSegmentation")
+_WRITERS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "MarianMTModel")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _POSITION_TABLES = ("position_embeddings", "embed_positions", "positions_embed", "pos_encoding", "wpe")
 _ENDS = 256  # values at each end of a tensor, which tell it from the others without reading it all
@@ -62,8 +63,17 @@ def load_transformers(
         return with_preprocessing(model, transformers, folder, trust)
 
 
+def is_language_model(model: Model) -> bool:
+    return str(model.architecture).endswith(_WRITERS) and model.text_limits.home is not None
+
+
+def dtype_for(kind: Any, checkpoint: Checkpoint) -> torch.dtype:
+    """A language model may be too large for any other dtype than its own."""
+    return (stored_dtype if kind.__name__.endswith(_WRITERS) else running_dtype)(checkpoint)
+
+
 def with_preprocessing(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
-    if any(kind in str(model.architecture) for kind in _FOR_TEXT):
+    if any(kind in str(model.architecture) for kind in (*_FOR_TEXT, *_WRITERS)):
         return _with_text_limits(model, folder, trust)
     return _with_images(model, transformers, folder, trust)
 
@@ -79,10 +89,10 @@ def from_pretrained(kind: Any, folder: Path, dtype: torch.dtype, **arguments: ob
 
 def class_name(configuration: Mapping[str, Any], folder: Path) -> str:
     names = [str(name) for name in configuration.get("architectures") or ()]
-    if not (names and any(kind in names[0] for kind in _CLASSIFIERS)):
+    if not (names and any(kind in names[0] for kind in (*_CLASSIFIERS, *_WRITERS))):
         raise InputError(
             f"{folder}: holds {listing(names) or 'a model that config.json does not name'}, which does not classify "
-            f"images or texts. Give a {' or '.join(f'...{kind}' for kind in _CLASSIFIERS)} model."
+            f"images or texts. Give a {' or '.join(f'...{kind}' for kind in _CLASSIFIERS)} model, or a language model."
         )
     return names[0]
 
@@ -94,7 +104,7 @@ def _remote_class(reference: str, folder: Path) -> Any:
 
 
 def _load(kind: Any, settings: Any, checkpoint: Checkpoint) -> Model:
-    dtype = running_dtype(checkpoint)
+    dtype = dtype_for(kind, checkpoint)
     module, unfilled = from_pretrained(kind, checkpoint.path, dtype, config=settings)
     if unfilled:
         raise InputError(
@@ -110,7 +120,7 @@ def _located(module: torch.nn.Module, checkpoint: Checkpoint, dtype: torch.dtype
 
     def ends(tensor: Tensor) -> tuple[object, ...]:
         flat = tensor.detach().flatten()
-        return tensor.shape, torch.cat([flat[:_ENDS], flat[-_ENDS:]]).to(dtype).numpy().tobytes()
+        return tensor.shape, torch.cat([flat[:_ENDS], flat[-_ENDS:]]).to(dtype).double().numpy().tobytes()
 
     live = {path: ends(tensor) for path, tensor in named_tensors(module).items()}
     stored = {name: ends(tensor.view()) for name, tensor in checkpoint.stored.items()}
@@ -120,7 +130,7 @@ def _located(module: torch.nn.Module, checkpoint: Checkpoint, dtype: torch.dtype
         free[live[path]].append(path)
     for name in stored:
         if name not in found and (paths := free[stored[name]]):
-            found[name] = get_close_matches(name, paths, 1, 0)[0]
+            found[name] = get_close_matches(name, [each for each in paths if each.endswith(name)] or paths, 1, 0)[0]
             paths.remove(found[name])
     return found
 

@@ -28,6 +28,7 @@ def _of_calibration(report: Record, summary: CalibrationSummary) -> str:
     rows = counted(report.rows, "fitted row" if report.in_sample else "test row")
     copy = "an unchanged copy, " * (report.verdict == "unchanged" and len(summary.outputs) == 1)
     wrote = f"; wrote {copy}{', '.join(summary.outputs)}" if summary.outputs else "; wrote no file"
+    wrote += f", {summary.remark}" * bool(summary.remark and summary.outputs)
     if report.verdict == "unchanged":
         return f"Unchanged: nothing helped, and the {_loss(after)} stays {_figure(report, after)} on {rows}{wrote}."
     start = "Improved" if report.verdict == "improved" else "Changed as asked, with no gain shown"

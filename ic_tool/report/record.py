@@ -25,6 +25,7 @@ class CalibrationSummary:
     penalty: float | None
     candidates: tuple["Candidate", ...]
     outputs: tuple[str, ...] = ()
+    remark: str = ""  # on what was written, for the verdict
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Record(Results):
     doubts: tuple[str, ...] = ()  # the names of those that are open
     warnings: tuple[str, ...] = ()  # their text
     notes: tuple[str, ...] = ()
+    shown: tuple[str, ...] = field(default=(), repr=False, compare=False)  # as in Messages
     provenance: Mapping[str, str] = field(default_factory=dict)
     paths: tuple[Path, ...] = field(default=(), repr=False, compare=False)  # that were read or written
     model: Any = field(default=None, repr=False, compare=False)  # the calibrated copy of a module; a list, of several
@@ -82,7 +84,9 @@ class Record(Results):
         return replace(self, gates=tuple(verdicts))
 
     def with_messages(self, messages: Messages) -> "Self":
-        return replace(self, doubts=messages.doubts, warnings=messages.warnings, notes=messages.notes)
+        return replace(
+            self, doubts=messages.doubts, warnings=messages.warnings, notes=messages.notes, shown=messages.shown
+        )
 
     def blocks(self, verdict: Verdict) -> bool:
         is_unsure = verdict.within_noise or verdict.status is Status.UNDECIDED

@@ -11,10 +11,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ic_tool.core.errors import InputError, listing
+from ic_tool.core.errors import InputError, RowError, listing
 from ic_tool.core.hashing import Hashes, combine_inputs, hash_texts
 from ic_tool.core.messages import Doubt
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing, Texts
+from ic_tool.core.prompts import Prompt
 from ic_tool.data.pixels import image_steps
 from ic_tool.data.source import ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.image_files import ImageFiles
@@ -47,7 +48,7 @@ class TableSource(Source):
             return Labels.of_digests(self.masks.files.hashes(np.arange(len(self))))
         if self.has_label_maps:
             return self._tags.digests()
-        return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.model.classes)
+        return read_labels(self._cells, self._tables.roles.targets, self._tables.spec, self._tables.classes)
 
     @cached_property
     def has_label_maps(self) -> bool:
@@ -86,6 +87,7 @@ class TableSource(Source):
         roles = self._tables.roles
         facts = {"target": roles.targets, "text": roles.texts, "images": roles.images}
         described = {key: ", ".join(names) for key, names in facts.items() if names}
+        described |= {"prompt": self.prompt.as_flags} if self.prompt else {}
         described |= self._tables.encoder.describe() if roles.features else {}
         if roles.arguments:
             described.pop("features", None)
@@ -106,7 +108,10 @@ class TableSource(Source):
         batch: dict[Key, Tensor] = {}
         if roles.texts:
             assert preprocessing.tokenizer is not None
-            batch |= preprocessing.tokenizer.encode(self.texts(positions))
+            try:
+                batch |= preprocessing.tokenizer.encode(self.texts(positions))
+            except RowError as error:
+                raise InputError(f"{self.place(int(positions[error.row]))}: {error}") from error
         for argument, columns in roles.arguments.items():
             batch[argument] = (
                 images[columns]
@@ -124,6 +129,14 @@ class TableSource(Source):
             for name in ([f"{each.name} = {value}" for value in each.categories] if each.one_hot else [each.name])
         ]
 
+    @property
+    def prompt(self) -> Prompt | None:
+        return self._tables.spec.prompt
+
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        return self._tables.roles.texts
+
     def texts(self, positions: Positions) -> Texts:
         if self.has_label_maps and not self.masks:
             return [[self._words[row] for row in positions.tolist()]]
@@ -137,6 +150,7 @@ class TableSource(Source):
         table, roles = self._cells.table, self._tables.roles
         used = {table.index(name) for name in (*roles.inputs, *filter(table.has, roles.targets))}
         is_guess = bool(roles.texts) and not (self._tables.spec.text and self._tables.spec.text.column)
+        is_guess &= self.prompt is None or self.prompt.is_hypothesis
         return {
             name.strip(): is_guess and holds_prose(table.columns[place])
             for place, name in enumerate(table.names)
@@ -240,7 +254,8 @@ class TableSource(Source):
         if self.has_label_maps and not self.masks:
             return {roles.texts[0]: ["\t".join(words) for words in self._words]}
         columns = {name: texts(self._cells.table, name).to_pylist() for name in roles.texts}
-        for name, cells in columns.items():
+        optional = self.prompt.answer_columns if self.prompt else ()  # rows may have different numbers of answers
+        for name, cells in ((name, cells) for name, cells in columns.items() if name not in optional):
             for position, cell in enumerate(cells):
                 if not cell.strip():
                     raise InputError(f'{self.place(position)}: "{name}" is empty. Fill it in, or remove the row.')

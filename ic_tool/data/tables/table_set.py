@@ -10,12 +10,14 @@ from ic_tool.core.choices import ScoreKind, Split
 from ic_tool.core.errors import InputError, listing, suggestion
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.model_facts import ModelFacts
+from ic_tool.core.prompts import HOW_TO_PROMPT
 from ic_tool.data.source import MASK_NAMES
 from ic_tool.data.sources.table_images import mask_columns
 from ic_tool.data.spec import Spec
 from ic_tool.data.tables.build_encoder import EncoderBuilder
 from ic_tool.data.tables.cells import Cells, find_decimal
 from ic_tool.data.tables.encoder import Encoder
+from ic_tool.data.tables.prompt_columns import USUAL_ANSWERS, prompt_roles
 from ic_tool.data.tables.roles import USUAL_TARGETS, Roles, find_roles
 from ic_tool.data.tables.score_columns import USUAL_TRUTHS, truth_columns, with_finite_masks
 from ic_tool.data.tables.table import DataTable, holds_lists, holds_text
@@ -78,7 +80,12 @@ class TableSet:
                     f'{self.place}: "{argument}" under "inputs" is not an argument of the model. '
                     f"{suggestion(argument, signature.names)}"
                 )
-        roles = find_roles(table, self.spec, self._stated_targets or self._usual_target(table), self.model.scores)
+        if self.model.is_prompted and not self.spec.prompt:
+            raise InputError(f"The model {HOW_TO_PROMPT}")
+        targets = self._stated_targets or self._usual_target(table)
+        if self.spec.prompt:
+            return prompt_roles(table, self.spec, self.spec.prompt, targets)
+        roles = find_roles(table, self.spec, targets, self.model.scores)
         if len(roles.features) > 1 and not self._stated_inputs and not self.model.scores:
             self.messages.note(f"{table.name}: the features go in in the file's order: {listing(roles.features)}.")
         return roles
@@ -90,12 +97,18 @@ class TableSet:
         return EncoderBuilder(self.place, self.spec.table, training, scored, self.messages).build(self.roles.features)
 
     @property
+    def classes(self) -> tuple[str, ...]:
+        """The model's."""
+        return self.spec.prompt.names if self.spec.prompt else self.model.classes
+
+    @property
     def _stated_targets(self) -> tuple[str, ...] | None:
         return (self.spec.text and self.spec.text.target) or self.spec.table.target
 
     @property
     def _stated_inputs(self) -> tuple[str, ...]:
         texts = (self.spec.text and self.spec.text.column) or ()
+        texts += self.spec.prompt.columns if self.spec.prompt else ()
         return (*texts, *(self.spec.table.features or self.spec.table.input_columns))
 
     def table(self, path: Path) -> DataTable:
@@ -104,7 +117,7 @@ class TableSet:
             wanted = (*(self._stated_targets or USUAL_TARGETS), *self._stated_inputs, *self.spec.row_columns.names)
             wanted += MASK_NAMES if is_labelled else self.roles.inputs
             wanted += USUAL_TRUTHS * bool(self.model.scores)
-            classes = self.spec.classes or self.model.classes
+            classes = self.spec.classes or self.classes
             table = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
             self._tables[path] = with_finite_masks(table) if self.model.scores is ScoreKind.LOGITS else table
         return self._tables[path]
@@ -119,6 +132,9 @@ class TableSet:
         lists = [name for name, column in zip(table.names, table.columns, strict=True) if holds_lists(column)]
         usual = usual or tuple(name for key in USUAL_TAGS for name in lists if name_key(name) == key)[:1]
         usual = usual or mask_columns(table)
+        usual = usual or tuple(
+            name.strip() for name in table.names if self.spec.prompt and name_key(name) in USUAL_ANSWERS
+        )
         if not usual and self.model.scores and (truths := truth_columns(table)):
             return truths
         if len(usual) != 1:

@@ -6,6 +6,7 @@ from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
+from ic_tool.pipeline.checks.answers import check_answers
 from ic_tool.pipeline.checks.no_chance import check_no_chance
 from ic_tool.pipeline.context import Context
 from ic_tool.pipeline.predictor import Predictor
@@ -28,6 +29,8 @@ def check_predictions(
         context.messages.doubt(Doubt.LABELS, message)
     elif doubts and (order := task.better_order(predictions.thinned(_MOST_ROWS), predictor.labelling.names)):
         context.messages.doubt(Doubt.LABELS, f"{predictor.name} on {context.dataset.name}: {order}")
+    elif doubts and predictor.backend.facts.is_prompted:
+        check_answers(context, predictor.name, predictions.thinned())
     elif doubts and len(predictions) >= FEWEST_ROWS and (sign := task.doubt(predictions.thinned())):
         context.messages.doubt(Doubt.INPUTS, f"{predictor.name}: {sign}")
 

@@ -1,0 +1,59 @@
+"""The words inside the prompts, which stand for ordinary text: new rows of a head should leave those as they were."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ic_tool.backends.language.answer_rows import AnswerRows, WrittenHead
+from ic_tool.backends.language.reader import Query, Reader
+from ic_tool.backends.language.tokens import Tokens
+
+_OF_A_PROMPT, _OF_THE_FIRST = 128, 256  # positions. Only the first gives those of a shared prefix
+
+
+@dataclass(frozen=True, eq=False)
+class OtherText:
+    states: Tensor  # (positions, width)
+    following: Tensor  # (positions,): the token that comes next
+
+
+@dataclass(frozen=True)
+class Effect:
+    positions: int
+    changed: int  # of the likeliest next tokens
+    perplexity: float  # after, over before
+
+
+def other_text(reader: Reader, prompts: Iterable[Tokens], positions: int) -> OtherText | None:
+    """About so many. A decoder is made to go on with the prompt whose first half its encoder reads."""
+    queries: list[Query] = []
+    following: list[int] = []
+    for prompt in (each for each in prompts if len(each) > 1):
+        if reader.decoder_start:
+            rest = prompt[len(prompt) // 2 :][:_OF_A_PROMPT]
+            query = reader.query(prompt[: len(prompt) // 2], rest)
+        else:
+            start = max(len(reader.prefix), len(prompt) - _OF_A_PROMPT) if queries else len(prompt) - _OF_THE_FIRST
+            query = Query(prompt[:-1], max(0, min(start, len(prompt) - 2)))
+            rest = prompt[query.start + 1 :]
+        queries.append(query)
+        following += rest
+        if len(following) >= positions:
+            break
+    return OtherText(torch.cat(reader.states(queries)), torch.tensor(following)) if queries else None
+
+
+def effect_on(text: OtherText, backend: AnswerRows, head: WrittenHead) -> Effect:
+    layer, tokens, step = backend.layer, list(backend.tokens), backend.reader.positions_at_once
+    changed, rise = 0, 0.0
+    for states, following in zip(text.states.split(step), text.following.split(step), strict=True):
+        logits = (states.to(layer.weight.device) @ layer.weight.T).cpu().float().mul_(layer.scale)
+        logits += layer.offsets.float()
+        before = logits.argmax(1), torch.nn.functional.cross_entropy(logits, following, reduction="sum")
+        logits[:, tokens] += (states.double() @ (head.weight - backend.head.weight).T).float()
+        changed += int((logits.argmax(1) != before[0]).sum())
+        rise += float(torch.nn.functional.cross_entropy(logits, following, reduction="sum") - before[1])
+    return Effect(len(text.following), changed, math.exp(min(rise / len(text.following), 50)))
