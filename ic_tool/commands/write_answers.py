@@ -44,7 +44,7 @@ def side_effects(run: Run, result: Calibrated, rows: Rows) -> str:
             f"Inside the test rows' prompts, the new rows of the head change {effect.changed:,} of "
             f"{effect.positions:,} greedy tokens, and the perplexity by {effect.perplexity - 1:+.2%}."
         )
-        if effect.perplexity > _MOST_PERPLEXITY:
+        if effect.perplexity > _MOST_PERPLEXITY and effect.is_predicted:
             run.messages.doubt(Doubt.WORSE, f"{sign} -o NAME.ictool writes a map, and leaves the model as it is.")
         else:
             run.messages.note(sign)

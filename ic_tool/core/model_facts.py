@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+import torch
+
 from ic_tool.core.choices import ScoreKind
 from ic_tool.core.signature import Signature
 
@@ -18,4 +20,5 @@ class ModelFacts:
     least_probability: float | None = None  # what a 0 counts as, where it gives probabilities from no known logits
     is_random: bool = False  # it gives other outputs on each run
     is_prompted: bool = False  # it is asked, and was not trained for the task
+    runs_in: torch.dtype | None = None  # where that may be narrower than its features
     scores: ScoreKind | None = None  # the data holds its outputs, and there is no network

@@ -132,7 +132,7 @@ class Capturer:
             fresh = torch.cat(list(self._run(rows.take(torch.from_numpy(known)), lambda steps: None)))
             cached = torch.empty_like(fresh)
             found = torch.from_numpy(entry.read(known, cached.numpy()))
-            if not found.all() or not close(fresh, cached):
+            if not found.all() or not close(fresh.to(self.backend.facts.runs_in or fresh.dtype), cached):
                 entry.discard()
         return entry, ids
 

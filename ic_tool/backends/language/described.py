@@ -12,7 +12,7 @@ MC_DROPOUT = "--mc-dropout: is not for a model that is prompted, or whose scores
 
 def facts_of(model: Model) -> ModelFacts:
     weights = sum(each.numel() for each in model.module.parameters())
-    return ModelFacts(model.signature, weights=weights, is_prompted=True)
+    return ModelFacts(model.signature, weights=weights, is_prompted=True, runs_in=model.input_dtype)
 
 
 def digest_of(model: Model, device: torch.device, output: str) -> str | None:

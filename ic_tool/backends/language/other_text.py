@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from ic_tool.backends.language.answer_rows import AnswerRows, WrittenHead
+from ic_tool.backends.language.half_products import half_products
 from ic_tool.backends.language.reader import Query, Reader
 from ic_tool.backends.language.tokens import Tokens
 
@@ -25,6 +27,7 @@ class Effect:
     positions: int
     changed: int  # of the likeliest next tokens
     perplexity: float  # after, over before
+    is_predicted: bool  # the original does better on this text than an even guess
 
 
 def other_text(reader: Reader, prompts: Iterable[Tokens], positions: int) -> OtherText | None:
@@ -48,12 +51,14 @@ def other_text(reader: Reader, prompts: Iterable[Tokens], positions: int) -> Oth
 
 def effect_on(text: OtherText, backend: AnswerRows, head: WrittenHead) -> Effect:
     layer, tokens, step = backend.layer, list(backend.tokens), backend.reader.positions_at_once
-    changed, rise = 0, 0.0
+    changed, old, new, count = 0, 0.0, 0.0, len(text.following)
     for states, following in zip(text.states.split(step), text.following.split(step), strict=True):
-        logits = (states.to(layer.weight.device) @ layer.weight.T).cpu().float().mul_(layer.scale)
-        logits += layer.offsets.float()
-        before = logits.argmax(1), torch.nn.functional.cross_entropy(logits, following, reduction="sum")
+        with half_products(layer.weight.device, layer.weight.dtype):
+            logits = F.linear(states.to(layer.weight.device), layer.weight)
+        logits = logits.cpu().float().mul_(layer.scale).add_(layer.offsets.float())
+        greedy = logits.argmax(1)
+        old += float(F.cross_entropy(logits, following, reduction="sum")) / count
         logits[:, tokens] += (states.double() @ (head.weight - backend.head.weight).T).float()
-        changed += int((logits.argmax(1) != before[0]).sum())
-        rise += float(torch.nn.functional.cross_entropy(logits, following, reduction="sum") - before[1])
-    return Effect(len(text.following), changed, math.exp(min(rise / len(text.following), 50)))
+        changed += int((logits.argmax(1) != greedy).sum())
+        new += float(F.cross_entropy(logits, following, reduction="sum")) / count
+    return Effect(count, changed, math.exp(min(new - old, 50)), old < math.log(len(layer.weight)))

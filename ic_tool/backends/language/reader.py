@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ic_tool.backends.batches import close
+from ic_tool.backends.language.half_products import half_products
 from ic_tool.backends.language.tokens import Tokens, packed
 from ic_tool.backends.torch.devices import full_precision, is_out_of_memory
 from ic_tool.backends.torch.model import Model
@@ -200,7 +201,7 @@ class Reader:
 
     def _call(self, arguments: dict[str, Any]) -> Any:
         try:
-            with torch.no_grad(), full_precision(self.device):
+            with torch.no_grad(), full_precision(self.device), half_products(self.device, self.model.input_dtype):
                 return self.module(**arguments, return_dict=True)
         except Exception as error:
             if is_out_of_memory(error) or isinstance(error, _ReachedError):
