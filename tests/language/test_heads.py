@@ -84,7 +84,7 @@ def test_a_second_calibration_is_undone_alone_and_both_fold_into_the_original(ic
     save_model(tied=False)
     save_job(rows=80)
     assert ictool("calibrate", "model", *ASK, *VECTOR, "-o", "one").status == 0
-    assert ictool("calibrate", "one", "--data", "rows.csv", "--mode", "O", "--l2", 1, "-o", "two").status == 0
+    assert ictool("calibrate", "one", "--data", "rows.csv", "--mode", "T", "--accept", "worse", "-o", "two").status == 0
     assert ictool("fold", "two", "two.ictool", "--undo", "-o", "back").status == 0
     assert ictool("fold", "model", "two.ictool", "-o", "both").status == 0
     one, two, back, both = (Path(each, "model.safetensors").read_bytes() for each in ("one", "two", "back", "both"))
@@ -97,7 +97,9 @@ def test_a_model_that_nothing_helps_is_copied_and_stays_tied(ictool):
     save_rows({"text": texts, "label": [0, 1, 2, 0, 1, 2, 0, 1]})
     report = ictool("calibrate", "model", *ASK, "--accept", "labels", "--json").json
     assert report["verdict"] == "unchanged"
-    assert all(each.read_bytes() == Path("model.calibrated", each.name).read_bytes() for each in Path("model").iterdir())
+    assert all(
+        each.read_bytes() == Path("model.calibrated", each.name).read_bytes() for each in Path("model").iterdir()
+    )
 
 
 def as_the_first_gpt2():

@@ -106,12 +106,17 @@ def test_an_adapter_takes_the_rows_if_it_has_a_head_and_else_a_map(ictool, saved
 def test_an_nli_model_is_scored_as_its_pipeline_scores_it(ictool):
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
     names = dict(enumerate(["contradiction", "entailment", "neutral"]))
-    settings = transformers.BertConfig(vocab_size=VOCABULARY, **sizes, id2label=names, initializer_range=0.4, pad_token_id=1)
+    settings = transformers.BertConfig(
+        vocab_size=VOCABULARY, **sizes, id2label=names, initializer_range=0.4, pad_token_id=1
+    )
+    settings.label2id = {name: place for place, name in names.items()}
     transformers.BertForSequenceClassification(settings).save_pretrained("model")
     tokenizer_of().save_pretrained("model")
     texts, answers = sentences(60), ["film", "the plot", "dull"]
     found = transformers.pipeline("zero-shot-classification", "model")(texts, answers, hypothesis_template="very {}.")
-    logits = torch.tensor([[row["scores"][row["labels"].index(each)] for each in answers] for row in found]).double().log()
+    logits = (
+        torch.tensor([[row["scores"][row["labels"].index(each)] for each in answers] for row in found]).double().log()
+    )
     save_rows({"text": texts, "label": biased_labels(logits).tolist()})
     ask = ("--data", "rows.csv", "--prompt", "very {answer}.", "--answers", ",".join(answers))
     ictool("evaluate", "model", *ask, *SAVE)
@@ -140,7 +145,9 @@ def test_any_model_gets_a_map_that_runs_with_it_or_on_its_saved_scores(ictool, l
     expected = float(nn.functional.nll_loss(by_the_manual(outputs, "map.ictool", kind=kind), y))
     np.savez("scores.npz", x=outputs.numpy(), y=y.numpy())
     for data in (("val.npz", "--all-rows"), ("scores.npz", "--scores", kind)):
-        assert ictool("evaluate", "map.ictool", "--data", *data, "--json").metrics["nll"] == pytest.approx(expected, 1e-5)
+        assert ictool("evaluate", "map.ictool", "--data", *data, "--json").metrics["nll"] == pytest.approx(
+            expected, 1e-5
+        )
     assert ictool("fold", "model.pt", "map.ictool").status == 0
     assert ictool("evaluate", "model.calibrated.pt", "--data", "val.npz", "--json").metrics["nll"] == pytest.approx(
         expected, 1e-5
@@ -149,7 +156,10 @@ def test_any_model_gets_a_map_that_runs_with_it_or_on_its_saved_scores(ictool, l
 
 def test_a_map_notices_that_its_model_is_gone_or_has_changed(ictool):
     save_classifier()
-    assert "the model's own record" in ictool("calibrate", "model.pt", "--data", "val.npz", "-o", "model.pt.ictool").refusal
+    assert (
+        "the model's own record"
+        in ictool("calibrate", "model.pt", "--data", "val.npz", "-o", "model.pt.ictool").refusal
+    )
     assert ictool("calibrate", "model.pt", "--data", "val.npz", "-o", "map.ictool").status == 0
     shutil.move("model.pt", "moved.pt")
     evaluate = ("evaluate", "map.ictool", "--data", "val.npz", "--json")

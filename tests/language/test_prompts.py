@@ -57,7 +57,9 @@ def test_a_prompt_is_tokenised_with_its_answer(ictool, model):
     assert wholes[0][:-1] != tokenizer(f"{TEXTS[0]}\n\n").input_ids
     answers = tokenizer.convert_tokens_to_ids(list(ANSWERS))
     ictool(*ask("{text}\\n\\n"), *SAVE)
-    assert_predicted(torch.stack([network(torch.tensor([each[:-1]])).logits[0, -1, answers] for each in wholes]).double())
+    assert_predicted(
+        torch.stack([network(torch.tensor([each[:-1]])).logits[0, -1, answers] for each in wholes]).double()
+    )
 
 
 def test_a_token_that_ends_every_text_does_not_end_the_prompt(ictool, model):
@@ -151,5 +153,10 @@ def test_guessing_is_no_doubt_but_answers_in_the_wrong_order_are(ictool):
     save_rows({"text": sentences(400), "label": torch.randint(2, (400,)).tolist()})
     assert ictool("calibrate", *two).json["doubts"] == []
     margins = logits[:, 1] - logits[:, 0]
-    save_rows({"text": sentences(400), "label": (margins + 2 * margins.std() * torch.randn(400) < margins.median()).long().tolist()})
+    save_rows(
+        {
+            "text": sentences(400),
+            "label": (margins + 2 * margins.std() * torch.randn(400) < margins.median()).long().tolist(),
+        }
+    )
     assert "its answers are worse than chance" in warned(ictool("calibrate", *two))
