@@ -15,7 +15,7 @@ from ic_tool.commands.history import calibration_of, layers_holding
 from ic_tool.commands.prompted import reader_of
 from ic_tool.commands.write_answers import row_outputs, untying
 from ic_tool.core.calibration import Calibration, HeadChange
-from ic_tool.core.errors import InputError
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.files import Output
 from ic_tool.core.messages import Messages
 from ic_tool.loading.load_model import ModelOptions
@@ -58,7 +58,9 @@ def fold_answers(
     record = source.undone() if undo else source.on_top_of(earlier if earlier and earlier.is_a_change else None)
     if (untied := untying(reader, layer)) and source.is_a_change:
         messages.note(f"{destination}: is written {untied}.")
-    if record and record.threshold:
+    if record and record.decision:
+        messages.note(f"The rule {record.decision} goes with it, at {listing(record.decision.thresholds)}.")
+    elif record and record.threshold:
         messages.note(f"Decide at {record.threshold:.6g}.")
     outputs = row_outputs(reader, layer, tuple(new), rows, record, destination, options, force)
     return layer.stored.name.removesuffix(".weight"), outputs

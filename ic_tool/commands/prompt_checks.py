@@ -16,6 +16,7 @@ from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import TOKEN_INPUTS, Inputs, Preprocessing
 from ic_tool.core.prompts import Prompt
 from ic_tool.data.rows import Rows
+from ic_tool.data.slicing import slicing_of
 from ic_tool.data.splits import sample
 from ic_tool.fit.temperature import Obstacle
 from ic_tool.integrations.prompting import PairEncoder, PromptEncoder, spelt
@@ -54,6 +55,8 @@ def check_prompts(
             "from the original.",
         )
     list_unused(run, rows)
+    for by in run.by:
+        slicing_of(rows, by)
     # A row that cannot be asked is refused now, and not after an hour.
     reported = [run.dataset.split(Split.TEST)] if fitting and Split.TEST in run.dataset.given and not run.limit else []
     for each in (rows, *reported):

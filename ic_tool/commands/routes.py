@@ -90,7 +90,7 @@ class RoutedNetworks(Networks):
             premise = (*rows.sources[0].text_columns[:1],) if prompt.is_hypothesis else None
             classes = None if (names := predictor.labelling.names) == prompt.names else names
             asked = prompt.template, prompt.answers, prompt.chat
-            record = replace(record, columns=Columns(record.columns.target, None, premise, classes, *asked))
+            record = replace(record, columns=Columns(record.columns.target, None, premise, classes, None, *asked))
         if isinstance(predictor.backend, AnswerRows):
             return answer_outputs(predictor.backend, head, record, destination, self._options, force)
         if isinstance(predictor.backend, MappedScores):

@@ -35,6 +35,7 @@ class Deployment(RowColumns):
 
     prior: tuple[float, ...] | str | None = None  # shares, ESTIMATE or AS_THE_ROWS
     threshold: float | None = None
+    decide: str | None = None  # as `parse_decision` takes it
     loss: str | None = None  # as `parse_loss` takes it
     target_transform: str | None = None
     ignore: tuple[int, ...] | None = None  # labels that stand for none
@@ -53,6 +54,7 @@ class Columns:
     features: tuple[str, ...] | None = None
     text: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
+    encoding: str | None = None  # as in Source; only a calibration's record has one
     prompt: str | None = None
     answers: tuple[str, ...] | None = None
     chat: bool = False
@@ -62,11 +64,11 @@ class Columns:
 
     def over(self, other: "Columns") -> "Columns":
         """With what is open here taken from the other. Features and text each say what the input is."""
-        inputs = self if self.features or self.text else other
+        inputs = self if self.features or self.text or self.encoding else other
         classes = self.classes or (other.classes if self.answers in (None, other.answers) else None)
         chat = self.chat or (other.chat and not self.prompt)  # it belongs to its prompt
         asked = self.prompt or other.prompt, self.answers or other.answers, chat
-        return Columns(self.target or other.target, inputs.features, inputs.text, classes, *asked)
+        return Columns(self.target or other.target, inputs.features, inputs.text, classes, inputs.encoding, *asked)
 
 
 @dataclass(frozen=True)

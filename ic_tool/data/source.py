@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +17,6 @@ from ic_tool.core.prompts import Prompt
 from ic_tool.data.row_columns import checked_weights, group_ids
 from ic_tool.tasks.labels import Labels, as_number, name_key, spell
 
-if TYPE_CHECKING:
-    from ic_tool.data.sources.masks import Masks
-
 Kind: TypeAlias = Literal["images", "text", "tensors"]
 Positions: TypeAlias = NDArray[np.int64]
 ImageShape: TypeAlias = tuple[int, int, int]  # (channels, height, width)
@@ -30,6 +28,10 @@ DATASET_DICT = "dataset_dict.json"  # and a folder of those
 MASK_NAMES = ("mask", "masks")  # the labels, where nothing else is and the model takes no such input
 LABEL_NAMES = ("y", "label", "labels", "target")
 _HASHED_LABELS = 2**21  # at once
+
+
+class MaskFiles(Protocol):
+    def read(self, position: int, exif: str | None = None) -> NDArray[Any]: ...
 
 
 class Source(ABC):
@@ -111,7 +113,7 @@ class Source(ABC):
         return np.asarray(self.labels.values[position])
 
     @property
-    def masks(self) -> "Masks | None":
+    def masks(self) -> MaskFiles | None:
         """If the labels are image files."""
         return None
 
@@ -157,6 +159,23 @@ class Source(ABC):
     @property
     def text_columns(self) -> tuple[str, ...]:
         return ()
+
+    def input_columns(self, positions: Positions) -> Mapping[str, NDArray[np.float64]]:
+        """In the data's own units, where the inputs are columns. A category is a 0 or a 1, and so is a gap."""
+        return {}
+
+    def other_columns(self) -> Sequence[tuple[str, Any]]:
+        """Those that the model does not get, as pyarrow takes them."""
+        found = []
+        for name in self.unused():
+            with suppress(InputError):  # it is not one value a row
+                found.append((name, self.cells(name)))
+        return found
+
+    @property
+    def encoding(self) -> str | None:
+        """Of a table: the JSON of a spec that turns its cells into the same inputs, with no training split."""
+        return None
 
     def texts(self, positions: Positions) -> Texts:
         return ()

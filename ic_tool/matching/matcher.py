@@ -51,6 +51,11 @@ class Matcher(ABC):
     seed: int = 0
     _kept: "WeakKeyDictionary[Rows, Features]" = field(default_factory=WeakKeyDictionary, init=False, repr=False)
 
+    @property
+    def own_head(self) -> Head:
+        """As the model computes with it."""
+        return self.capturer.backend.head
+
     def features(self, rows: Rows, description: str, *, keep: bool = True) -> Features:
         """The head's inputs for those rows' decisions, or for a weighted sample of them."""
         features = self._kept.get(rows) or self.capture(rows, description, sharded=False)

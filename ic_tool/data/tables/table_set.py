@@ -29,8 +29,15 @@ from ic_tool.tasks.labels import name_key
 
 class TableSet:
     def __init__(
-        self, place: str, spec: Spec, paths: Mapping[Split, Path], model: ModelFacts, messages: Messages
+        self,
+        place: str,
+        spec: Spec,
+        paths: Mapping[Split, Path],
+        model: ModelFacts,
+        messages: Messages,
+        is_labelled: bool = True,
     ) -> None:
+        self.is_labelled = is_labelled
         self.model = model
         self.place = place
         self.spec = spec
@@ -82,7 +89,12 @@ class TableSet:
                 )
         if self.model.is_prompted and not self.spec.prompt:
             raise InputError(f"The model {HOW_TO_PROMPT}")
-        targets = self._stated_targets or self._usual_target(table)
+        if self.is_labelled:
+            targets = self._stated_targets or self._usual_target(table)
+        else:
+            inputs = {*map(name_key, self._stated_inputs)}
+            named = self._stated_targets or (name for name in table.names if name_key(name) in USUAL_TARGETS)
+            targets = tuple(name for name in named if table.has(name) and name_key(name) not in inputs)
         if self.spec.prompt:
             return prompt_roles(table, self.spec, self.spec.prompt, targets)
         roles = find_roles(table, self.spec, targets, self.model.scores)
@@ -102,6 +114,10 @@ class TableSet:
         return self.spec.prompt.names if self.spec.prompt else self.model.classes
 
     @property
+    def has_stated_inputs(self) -> bool:
+        return all(map(self.table(next(iter(self.paths.values()))).has, self._stated_inputs))
+
+    @property
     def _stated_targets(self) -> tuple[str, ...] | None:
         return (self.spec.text and self.spec.text.target) or self.spec.table.target
 
@@ -118,7 +134,9 @@ class TableSet:
             wanted += MASK_NAMES if is_labelled else self.roles.inputs
             wanted += USUAL_TRUTHS * bool(self.model.scores)
             classes = self.spec.classes or self.classes
-            table = read_table(path, self.spec.table, wanted, self.messages, classes, 1 + is_labelled)
+            table = read_table(
+                path, self.spec.table, wanted, self.messages, classes, 1 + (is_labelled and self.is_labelled)
+            )
             self._tables[path] = with_finite_masks(table) if self.model.scores is ScoreKind.LOGITS else table
         return self._tables[path]
 
