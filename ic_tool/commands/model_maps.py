@@ -42,7 +42,7 @@ def model_of(path: Path, known: Calibration, stated: object) -> Path:
             f"{path}: is a map of the scores of {found}, which is neither in this folder nor beside the map. Give it "
             f"with --arch-arg {MODEL_ARGUMENT}=PATH; or give its scores as the data, with --scores {known.scores}."
         )
-    return model_path(found.absolute() if found.name == "" else found)
+    return model_path(found)
 
 
 def map_destination(model: Path, output: Path | str | None, inputs: Sequence[Path], force: bool) -> Path:

@@ -33,7 +33,7 @@ def preprocessed(
     losses: RowLosses,
     fitting: bool,
 ) -> Capturer:
-    _check_ignored_settings(run)
+    check_ignored_settings(run)
     if run.dataset.kind == "images":
         return _for_images(run, model, calibration, rows, spare, study, losses, fitting)
     if run.dataset.kind != "text":
@@ -140,7 +140,7 @@ def recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
     return str(folder)
 
 
-def _check_ignored_settings(run: Run) -> None:
+def check_ignored_settings(run: Run) -> None:
     settings, dataset = run.settings, run.dataset
     for_images = settings.normalize or settings.resize or settings.crop or settings.interpolation or settings.exif
     if dataset.kind != "images" and (for_images or dataset.images != ImageSettings()):

@@ -1,19 +1,21 @@
 """What is checked and said about a prompt, its answers and its labels, before the model runs on the rows."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from ic_tool.backends.language.tokens import unpacked
+from ic_tool.backends.language.tokens import PROMPT, unpacked
+from ic_tool.commands.preprocess import check_ignored_settings
 from ic_tool.commands.run import Run
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Split, Task
 from ic_tool.core.errors import InputError, listing
 from ic_tool.core.messages import Doubt
 from ic_tool.core.predictions import Labelling
-from ic_tool.core.preprocessing import TOKEN_INPUTS, Inputs, Preprocessing
+from ic_tool.core.preprocessing import TOKEN_INPUTS, Inputs, Preprocessing, by_key
 from ic_tool.core.prompts import Prompt
 from ic_tool.data.rows import Rows
 from ic_tool.data.slicing import slicing_of
@@ -23,7 +25,8 @@ from ic_tool.integrations.prompting import PairEncoder, PromptEncoder, spelt
 from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.tasks.pooling import hard_labels
 
-_ROWS_FOR_THE_SHARE = 8
+_ROWS_FOR_THE_SHARE, _ROWS_AT_ONCE = 8, 256
+_MOST_UNKNOWN = 0.1
 _SHOWN = 60  # tokens at each end of a prompt
 
 
@@ -46,8 +49,9 @@ def check_prompts(
     run: Run, name: str, known: Calibration | None, preprocessing: Preprocessing, rows: Rows, *, fitting: bool
 ) -> None:
     settings, prompt, recorded = run.settings, run.dataset.prompt, known and known.columns.as_prompt()
-    if flag := ("--ensemble" if fitting and settings.ensemble else "--batchnorm" if settings.batchnorm else None):
-        raise InputError(f"{flag}: is not for calibrating a prompted model. Leave it out, and give one model.")
+    if settings.head:
+        raise InputError("--head: a prompted model's answers say which outputs are meant. Leave it out.")
+    check_ignored_settings(run)
     if prompt and recorded and prompt.wording != recorded.wording:
         run.messages.doubt(
             Doubt.PREPROCESSING,
@@ -59,9 +63,38 @@ def check_prompts(
         slicing_of(rows, by)
     # A row that cannot be asked is refused now, and not after an hour.
     reported = [run.dataset.split(Split.TEST)] if fitting and Split.TEST in run.dataset.given and not run.limit else []
-    for each in (rows, *reported):
-        for _ in each.batches(256, preprocessing):
-            pass
+    for each in (*reported, rows):
+        unknown, tokens = _count_unknown(each, preprocessing)
+    if unknown > _MOST_UNKNOWN * tokens:
+        run.messages.doubt(
+            Doubt.INPUTS,
+            f"{run.dataset.name}: {unknown / tokens:.0%} of its tokens are unknown to the tokenizer of {name}. "
+            "Check the texts' language and encoding.",
+            "tokenizer",
+        )
+    _note_special_tokens(run, rows, preprocessing)
+
+
+def _count_unknown(rows: Rows, preprocessing: Preprocessing) -> tuple[int, int]:
+    """Of the prompts' tokens; and all of those."""
+    assert preprocessing.tokenizer is not None
+    unknown = tokens = 0
+    for batch in map(by_key, rows.batches(_ROWS_AT_ONCE, preprocessing)):
+        ids = batch[PROMPT] if PROMPT in batch else batch[TOKEN_INPUTS[0]]
+        unknown += int((ids == own).sum()) if (own := preprocessing.tokenizer.unknown_id) is not None else 0
+        tokens += int((ids >= 0).sum())
+    return unknown, tokens
+
+
+def _note_special_tokens(run: Run, rows: Rows, preprocessing: Preprocessing) -> None:
+    assert preprocessing.tokenizer is not None
+    special = re.compile("|".join(map(re.escape, preprocessing.tokenizer.library.all_special_tokens)) or "$^")
+    cells = ("\0".join(map(str, row)) for texts in rows.texts() for row in zip(*texts, strict=True))
+    if found := next(((place, match[0]) for place, each in enumerate(cells) if (match := special.search(each))), None):
+        run.messages.note(
+            f'{rows.place(found[0])}: holds "{found[1]}", which the tokenizer reads as its special token, and not as '
+            "text. So it does in production, unless that is escaped there."
+        )
 
 
 def has_absent_answers(run: Run, prompt: Prompt, labelling: Labelling) -> bool:

@@ -59,8 +59,7 @@ class RoutedNetworks(Networks):
         why = why or ("it is a map" if any(self._maps) else None)
         if not (why or self._wants_map):
             return super().destinations(run, output, force)
-        if run.settings.ensemble or run.settings.batchnorm:
-            raise InputError("--ensemble and --batchnorm write models, and no map. Leave them out, or change -o.")
+        _refuse_whole_models(run)
         if output and not (self._wants_map or Path(output).is_dir()):
             raise InputError(
                 f"{self.names[0]}: cannot be written with a new head, since {why}. Pass -o NAME{maps.SUFFIX} for a "
@@ -73,6 +72,8 @@ class RoutedNetworks(Networks):
 
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
         mapped = [self._wants_map or known is not None for known in self._maps]
+        if fitting and (any(mapped) or self._asked(run)):
+            _refuse_whole_models(run)
         if asked := self._asked(run):
             pairs = zip(asked, mapped, strict=True)
             predictors = [each.predictor(rows, fitting=fitting, mapped=own) for each, own in pairs]
@@ -115,3 +116,8 @@ class RoutedNetworks(Networks):
         if known := self._maps[place]:
             scores = maps.under_map(scores, model, self.names[place], known, run.messages)
         return predictor.with_capturer(replace(predictor.capturer, backend=scores))
+
+
+def _refuse_whole_models(run: Run) -> None:
+    if flag := ("--ensemble" if run.settings.ensemble else "--batchnorm" if run.settings.batchnorm else None):
+        raise InputError(f"{flag}: is not for calibrating a prompted model, or for a map. Leave it out.")

@@ -56,9 +56,9 @@ class Settings:
     features: Names = _data(None, "Its input columns, in the model's order.", "A,B")
     text: Names = _data(None, "Its column of text, or a pair.", "A[,B]")
     classes: Names = _data(None, "The classes, in the model's order.", "A,B")
-    prompt: str | None = _data(None, "For a language model, with {column} for a row's cell.", "TEXT", commands=_RUN)
-    answers: Names = _data(None, "What it chooses from, in the labels' order.", "A,B", commands=_RUN)
-    chat: bool = _data(False, "Put the prompt in the model's chat template.", commands=_RUN)
+    prompt: str | None = _data(None, "For a language model, with {column} for a row's cell.", "TEXT", commands=_FEED)
+    answers: Names = _data(None, "What it chooses from, in the labels' order.", "A,B", commands=_FEED)
+    chat: bool = _data(False, "Put the prompt in the model's chat template.", commands=_FEED)
     normalize: str | None = _data(
         None, "imagenet, cifar10, half, none, ... or MEAN:STD.", "NAME", notation.parse_normalisation
     )

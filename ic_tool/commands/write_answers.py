@@ -48,6 +48,10 @@ def side_effects(run: Run, result: Calibrated, rows: Rows) -> str:
             run.messages.doubt(Doubt.WORSE, f"{sign} -o NAME.ictool writes a map, and leaves the model as it is.")
         else:
             run.messages.note(sign)
+    if predictor.threshold is not None:
+        run.messages.note(
+            "In any mode, a language model's new rows may reorder close prompts. A map keeps the ranking."
+        )
     return untying(backend.reader, backend.layer)
 
 

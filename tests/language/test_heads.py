@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from tests.language.models import (
     ANSWERS,
     ASK,
+    PROMPT,
     SAVE,
     assert_predicted,
     load,
@@ -173,9 +174,9 @@ def test_rows_that_would_spoil_other_text_are_a_doubt(ictool):
     """The answers are among the few words that this model expects, and the prior asks much of their rows."""
     model, tokenizer = load(save_model("phi", tied=False))
     model.lm_head.weight /= 16
-    model.lm_head.bias[[token for each in sentences(50) for token in tokenizer(each).input_ids]] = 8.0
+    model.lm_head.bias[[token for each in sentences(50) for token in tokenizer(PROMPT.format(each)).input_ids]] = 8.0
     model.save_pretrained("model")
     save_job()
-    calibrate = ("calibrate", "model", *ASK, "--prior", "0.999998,0.000001,0.000001", "--accept", "rows", "--json")
+    calibrate = ("calibrate", "model", *ASK, "--prior", "0.998,0.001,0.001", "--accept", "rows", "--json")
     assert "-o NAME.ictool writes a map" in warned(ictool(*calibrate))
     assert ictool(*calibrate, "-o", "map.ictool").status == 0

@@ -117,6 +117,7 @@ def test_a_setting_file_states_the_prompt(ictool, model):
         ((*ask(), "--text", "text"), "Leave --text and --features out"),
         ((*ask(), "--max-length", 8), "rows.csv, line 2: its prompt takes"),
         ((*ask(), "--mc-dropout", 3), "--mc-dropout: is not for a model that is prompted"),
+        ((*ask(), "--head", "lm_head"), "--head: a prompted model's answers"),
         ((*ask(), "--task", "multilabel"), "chooses one answer a row"),
         (("calibrate", *ask()[1:], "--batchnorm"), "--batchnorm: is not for calibrating a prompted model"),
     ],
@@ -160,3 +161,8 @@ def test_guessing_is_no_doubt_but_answers_in_the_wrong_order_are(ictool):
         }
     )
     assert "its answers are worse than chance" in warned(ictool("calibrate", *two))
+
+
+def test_a_special_token_in_a_text_is_noted(ictool, model):
+    save_rows({"text": ["good", "bad </s> film", "dull"], "label": [0, 1, 2]})
+    assert 'rows.csv, line 3: holds "</s>"' in noted(ictool(*ask(), "--json"))
