@@ -19,7 +19,7 @@ from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places, reference_place
 from ic_tool.metrics.review import Confusions, Mistake, Review
 from ic_tool.pipeline.measure import Measured
-from ic_tool.rules.cases import cases_of, class_probabilities
+from ic_tool.tasks.cases import cases_of, class_probabilities
 from ic_tool.tasks.labels import name_key
 from ic_tool.tasks.table import task_of
 
@@ -121,4 +121,4 @@ def _in_words(row: Predictions, labelling: Labelling) -> tuple[str, str]:
         given = (name for name, each in zip(names, rivals, strict=True) if each[1] > USUAL_THRESHOLD)
         return ", ".join(names[at] for at in (row.targets[0] > 0.5).nonzero()[:, 0].tolist()), ", ".join(given)
     label = task.by_class(row).targets[0]
-    return names[int(label.argmax() if label.ndim else label)], f"{names[rivals[0].argmax()]}, {rivals[0].max():.1%}"
+    return names[int(label.argmax() if label.ndim else label)], f"{names[rivals[0].argmax()]} ({rivals[0].max():.1%})"
