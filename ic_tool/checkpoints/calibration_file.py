@@ -74,7 +74,8 @@ def _encoded(calibration: Calibration) -> tuple[dict[str, Any], dict[str, Tensor
     tensors |= {f"earlier.{name}": each for name, each in below.items()}
     description = {
         "heads": [
-            {"name": each.name, "dtype": str(each.dtype).removeprefix("torch."), "tokens": each.tokens}
+            {"name": each.name, "dtype": str(each.dtype).removeprefix("torch.")}
+            | ({"tokens": each.tokens} if each.tokens else {})
             for each in calibration.changes
         ],
         "task": calibration.task,

@@ -24,6 +24,7 @@ from ic_tool.fit.temperature import Obstacle
 from ic_tool.integrations.prompting import PairEncoder, PromptEncoder, spelt
 from ic_tool.pipeline.checks.inputs import list_unused
 from ic_tool.tasks.pooling import hard_labels
+from ic_tool.tasks.table import TASKS
 
 _ROWS_FOR_THE_SHARE, _ROWS_AT_ONCE = 8, 256
 _MOST_UNKNOWN = 0.1
@@ -32,7 +33,7 @@ _SHOWN = 60  # tokens at each end of a prompt
 
 def labelling_of(run: Run, prompt: Prompt) -> Labelling:
     dataset = run.dataset
-    if (task := run.settings.task or dataset.task) not in (None, Task.MULTICLASS, Task.BINARY):
+    if (task := run.settings.task or dataset.task) and not TASKS[Task(task)].one_class_a_row:
         raise InputError(f"--task {task}: a prompted model chooses one answer a row. Leave it out.")
     if dataset.classes and len(dataset.classes) != len(prompt.answers):
         raise InputError(
