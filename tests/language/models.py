@@ -37,6 +37,7 @@ FAMILIES = {
     "phi": _ROTARY,  # its head has a bias
     "cohere": {**_ROTARY, "logit_scale": 0.5},
     "gemma2": {**_ROTARY, "head_dim": 16, "final_logit_softcapping": 3.0, "sliding_window": 16},
+    "bert": {**_SIZES, "intermediate_size": 32},  # it looks both ways
     "t5": {"d_model": 32, "d_kv": 16, "d_ff": 32, "num_layers": 1, "num_heads": 2, "decoder_start_token_id": 1},
     "bart": {"d_model": 32, **_HALVES, "init_std": 0.2, "decoder_start_token_id": 2, "max_position_embeddings": 96},
 }

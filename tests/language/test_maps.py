@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+from tests.command import save_linear
 from tests.command import save_rows as save_arrays
 from tests.language.models import (
     ASK,
@@ -167,3 +168,12 @@ def test_a_map_notices_that_its_model_is_gone_or_has_changed(ictool):
     assert not warned(ictool(*evaluate, "--arch-arg", "model=moved.pt"))
     save_classifier()
     assert "was fitted on other weights" in warned(ictool(*evaluate))
+
+
+def test_a_regression_gets_a_map_of_its_values(ictool):
+    x = torch.randn(400, 4)
+    save_linear("model.pt", torch.ones(1, 4))
+    save_arrays("val.npz", x, 0.8 * x.sum(1) + 0.5 + 0.3 * torch.randn(400))
+    outcome = ictool("calibrate", "model.pt", "--data", "val.npz", "-o", "map.ictool", "--json")
+    assert outcome.metrics["rmse"] == pytest.approx(0.3, abs=0.05)
+    assert ictool("evaluate", "map.ictool", "--data", "val.npz", "--json").metrics == pytest.approx(outcome.metrics)

@@ -166,3 +166,9 @@ def test_guessing_is_no_doubt_but_answers_in_the_wrong_order_are(ictool):
 def test_a_special_token_in_a_text_is_noted(ictool, model):
     save_rows({"text": ["good", "bad </s> film", "dull"], "label": [0, 1, 2]})
     assert 'rows.csv, line 3: holds "</s>"' in noted(ictool(*ask(), "--json"))
+
+
+def test_a_model_that_looks_ahead_is_refused(ictool):
+    save_model("bert")
+    save_rows({"text": TEXTS, "label": [0, 1, 2] * 2})
+    assert "does not predict text from left to right" in ictool(*ask()).refusal

@@ -115,9 +115,14 @@ class Reader:
         with suppress(Exception):  # a model may keep any kind of state, or none
             with self._before_head(lambda states: states[:, -1:]):
                 arguments = {**self._arguments([Query(prefix, 0)], 0), "use_cache": True}
-                self._past = self._call(arguments).past_key_values
+                self._past = self._call(arguments)[self._past_name]
             if close(self._states([query, query], len(prefix))[query.wanted :], self._states([query], 0)):
                 self.prefix = prefix
+
+    @property
+    def _past_name(self) -> str:
+        """transformers has renamed it."""
+        return "cache" if "cache" in self.model.signature.names else "past_key_values"
 
     def _follows(self, prefix: Tokens, query: Query) -> bool:
         return query.start >= len(prefix) and query.tokens[: len(prefix)] == prefix and not self._runs_alone(query)
@@ -196,7 +201,7 @@ class Reader:
             given = {"input_ids": source.clamp(min=0), "attention_mask": (source >= 0).long()}
             return {**given, "decoder_input_ids": tokens, "use_cache": False}
         mask = tokens.new_ones(len(batch), skipped + tokens.shape[1])
-        past = {"past_key_values": _repeated(self._past, len(batch))} if skipped else {}
+        past = {self._past_name: _repeated(self._past, len(batch))} if skipped else {}
         return {"input_ids": tokens, "attention_mask": mask, "use_cache": bool(skipped), **past}
 
     def _call(self, arguments: dict[str, Any]) -> Any:
