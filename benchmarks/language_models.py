@@ -1,6 +1,6 @@
 """Prompted language models, beside the published fixes, plain transformers and lm-evaluation-harness.
 
-    python -m benchmarks.language_models [scores quality examples speed memory]
+    python -m benchmarks.language_models [scores quality written examples speed memory]
 
 It needs the Hugging Face hub, lm_eval, and under ICTOOL_DATA_ROOT/text: sst2-validation.tsv; mnli-matched-1000.tsv;
 agnews-test.csv and rte-train.jsonl (data/agnews/test.csv and data/rte/train.jsonl of tonyzhaozh/few-shot-learning);
@@ -242,20 +242,25 @@ def perplexity(model, tokenizer):
     return torch.tensor([float(model(given, labels=wanted).loss) for given, wanted in pairs]).mean().exp().item()
 
 
-def examples():
-    """The manual's four commands, and the first for the other models. A failure ends the benchmark."""
-    sst, news, arc = (jobs()[each] for each in ("SST-2", "AG News", "ARC-Easy"))
+def written():
+    """The manual's first command, for each model. A failure ends the benchmark."""
+    sst, news = jobs()["SST-2"], jobs()["AG News"]
     table("Model", "Data", "Verdict", "Loss before", "After", "In plain transformers", "Perplexity")
     for name, job in ((GPT2, sst), (SMOL, sst), (FLAN, sst), (GPT2, news)):
         data = save("reviews.tsv" if job is sst else "news.csv", job.rows[: 200 if name == SMOL else ROWS])
         report = json.loads(calibrate(name, "--data", data, *job.flags(), "--predictions", "out.csv", "--force"))
         with Path("out.csv").open() as file:
             rows = [job.rows[at - 2] for at in {int(row["row"].rpartition(" ")[2]) for row in csv.DictReader(file)}]
-        written = plain(report["outputs"][0])
-        loss = F.nll_loss(plain_scores(*written, job, rows), torch.tensor([row["label"] for row in rows]))
-        change = f"{perplexity(*written) / perplexity(*plain(name)) - 1:+.3%}"
+        result = plain(report["outputs"][0])
+        loss = F.nll_loss(plain_scores(*result, job, rows), torch.tensor([row["label"] for row in rows]))
+        change = f"{perplexity(*result) / perplexity(*plain(name)) - 1:+.3%}"
         line(name, job.name, *_outcome(report), f"{loss:.4f}", change)
 
+
+def examples():
+    """The manual's other three. The perplexity is taken in float32."""
+    news, arc = jobs()["AG News"], jobs()["ARC-Easy"]
+    table("Model", "Data", "Verdict", "Loss before", "After", "Perplexity")
     lettered = [{key: "ABCD"[cell] if key == "label" else cell for key, cell in row.items()} for row in arc.rows[:200]]
     questions = save(
         "mmlu.csv", [{key.replace("label", "answer"): cell for key, cell in row.items()} for row in lettered]
@@ -271,7 +276,11 @@ def examples():
             (save("news.csv", two), "--prompt", "This text is about {answer}.", "--answers", "sports,business"),
         ),
     ):
-        line(name, title, *_outcome(json.loads(calibrate(name, "--data", *flags))), "–", "–")
+        report, change = json.loads(calibrate(name, "--data", *flags)), "a map"
+        if Path(output := report["outputs"][0]).is_dir():
+            new, old = (perplexity(model.float(), tokenizer) for model, tokenizer in map(plain, (output, name)))
+            change = f"{new / old - 1:+.3%}"
+        line(name, title, *_outcome(report), change)
 
 
 def calibrate(*arguments):
@@ -323,7 +332,7 @@ def memory():
 
 def main():
     parts = {
-        each.__name__: each for each in (memory, speed, scores, quality, examples)
+        each.__name__: each for each in (memory, speed, scores, quality, written, examples)
     }  # a child's peak starts at ours
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     transformers.logging.disable_progress_bar()

@@ -42,7 +42,7 @@ def side_effects(run: Run, result: Calibrated, rows: Rows) -> str:
         effect = ranks.agree(effect_on(text, backend, backend.with_head(head)[0]))
         sign = (
             f"Inside the test rows' prompts, the new rows of the head change {effect.changed:,} of "
-            f"{effect.positions:,} greedy tokens, and the perplexity by {effect.perplexity - 1:+.2%}."
+            f"{effect.positions:,} greedy tokens, and the other words' perplexity by {effect.perplexity - 1:+.2%}."
         )
         if effect.perplexity > _MOST_PERPLEXITY and effect.is_predicted:
             run.messages.doubt(Doubt.WORSE, f"{sign} -o NAME.ictool writes a map, and leaves the model as it is.")

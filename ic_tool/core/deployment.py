@@ -64,11 +64,13 @@ class Columns:
 
     def over(self, other: "Columns") -> "Columns":
         """With what is open here taken from the other. Features and text each say what the input is."""
-        inputs = self if self.features or self.text or self.encoding else other
+        inputs = self if self.features or self.text else other
         classes = self.classes or (other.classes if self.answers in (None, other.answers) else None)
         chat = self.chat or (other.chat and not self.prompt)  # it belongs to its prompt
         asked = self.prompt or other.prompt, self.answers or other.answers, chat
-        return Columns(self.target or other.target, inputs.features, inputs.text, classes, inputs.encoding, *asked)
+        return Columns(
+            self.target or other.target, inputs.features, inputs.text, classes, self.encoding or other.encoding, *asked
+        )
 
 
 @dataclass(frozen=True)

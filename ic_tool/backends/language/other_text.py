@@ -12,6 +12,7 @@ from ic_tool.backends.language.answer_rows import AnswerRows, WrittenHead
 from ic_tool.backends.language.half_products import half_products
 from ic_tool.backends.language.reader import Query, Reader
 from ic_tool.backends.language.tokens import Tokens
+from ic_tool.core.deployment import ALWAYS_IGNORED
 
 _OF_A_PROMPT, _OF_THE_FIRST = 128, 256  # positions. Only the first gives those of a shared prefix
 
@@ -26,7 +27,7 @@ class OtherText:
 class Effect:
     positions: int
     changed: int  # of the likeliest next tokens
-    perplexity: float  # after, over before
+    perplexity: float  # of the tokens that are no answer: after, over before
     is_predicted: bool  # the original does better on this text than an even guess
 
 
@@ -51,8 +52,10 @@ def other_text(reader: Reader, prompts: Iterable[Tokens], positions: int) -> Oth
 
 def effect_on(text: OtherText, backend: AnswerRows, head: WrittenHead) -> Effect:
     layer, tokens, step = backend.layer, list(backend.tokens), backend.reader.positions_at_once
-    changed, old, new, count = 0, 0.0, 0.0, len(text.following)
-    for states, following in zip(text.states.split(step), text.following.split(step), strict=True):
+    # A prompt that lists its answers, or has examples, is no sample of how often those come in other text.
+    targets = text.following.masked_fill(torch.isin(text.following, torch.tensor(tokens)), ALWAYS_IGNORED)
+    changed, old, new, count = 0, 0.0, 0.0, max(1, int((targets != ALWAYS_IGNORED).sum()))
+    for states, following in zip(text.states.split(step), targets.split(step), strict=True):
         with half_products(layer.weight.device, layer.weight.dtype):
             logits = F.linear(states.to(layer.weight.device), layer.weight)
         logits = logits.cpu().float().mul_(layer.scale).add_(layer.offsets.float())
@@ -61,4 +64,4 @@ def effect_on(text: OtherText, backend: AnswerRows, head: WrittenHead) -> Effect
         logits[:, tokens] += (states.double() @ (head.weight - backend.head.weight).T).float()
         changed += int((logits.argmax(1) != greedy).sum())
         new += float(F.cross_entropy(logits, following, reduction="sum")) / count
-    return Effect(count, changed, math.exp(min(new - old, 50)), old < math.log(len(layer.weight)))
+    return Effect(len(targets), changed, math.exp(min(new - old, 50)), old < math.log(len(layer.weight)))
