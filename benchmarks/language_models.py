@@ -1,6 +1,6 @@
 """Prompted language models, beside the published fixes, plain transformers and lm-evaluation-harness.
 
-    python -m benchmarks.language_models [scores quality written examples speed memory]
+    python -m benchmarks.language_models [scores quality choices written examples speed memory]
 
 It needs the Hugging Face hub, lm_eval, and under ICTOOL_DATA_ROOT/text: sst2-validation.tsv; mnli-matched-1000.tsv;
 agnews-test.csv and rte-train.jsonl (data/agnews/test.csv and data/rte/train.jsonl of tonyzhaozh/few-shot-learning);
@@ -192,7 +192,7 @@ def auto(name, job, fitted, tested):
 
 def compared(name, job):
     """Mean test losses over the splits. The features are captured once, and come from the cache after that."""
-    rows, found, doubts = job.rows[:ROWS], [], []
+    rows, found, doubts = job.rows[-ROWS:] if job.name == "ARC-Easy" else job.rows[:ROWS], [], []
     logs, labels = ictool_scores(name, job, rows), torch.tensor([row["label"] for row in rows])
     blank = torch.zeros(len(job.answers))
     if job.name != "ARC-Easy":  # whose answers differ by row
@@ -213,12 +213,19 @@ def compared(name, job):
 
 
 def quality():
+    _compare([(name, job) for job in ("SST-2", "AG News", "RTE") for name in MODELS])
+
+
+def choices():
+    _compare([(FLAN, "ARC-Easy")])
+
+
+def _compare(pairs):
     """Each `auto` has its loss without the test rows' veto in brackets."""
     peers = ("Original", "Contextual", "Batch", "Vector")
     table(
         "Model", "Data", *peers, "auto", "Over the best", f"auto, {FEW} rows", "Over the original", "Accuracy", "Doubts"
     )
-    pairs = [(name, job) for job in ("SST-2", "AG News", "RTE") for name in MODELS] + [(FLAN, "ARC-Easy")]
     for name, job in pairs:
         (*others, many, free, few, few_free, before, after), doubts = compared(name, jobs()[job])
         line(
@@ -332,7 +339,7 @@ def memory():
 
 def main():
     parts = {
-        each.__name__: each for each in (memory, speed, scores, quality, written, examples)
+        each.__name__: each for each in (memory, speed, scores, quality, choices, written, examples)
     }  # a child's peak starts at ours
     os.environ["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     transformers.logging.disable_progress_bar()

@@ -26,12 +26,15 @@ class MappedScores:
     kind: ScoreKind = ScoreKind.LOGITS  # of the model's own outputs
     is_softmax: bool = True
     has_masks: bool = False
+    is_unordered: bool = False  # a score's place in its row means nothing
     batch_size: int = 8
     feature_dtype: torch.dtype = torch.float64
 
     @property
     def limit(self) -> str | None:
-        return "its rows have different numbers of answers" if self.has_masks else None
+        if self.has_masks:
+            return "its rows have different numbers of answers"
+        return "each row has answers of its own, whose order the model does not see" if self.is_unordered else None
 
     def features(self, inputs: Inputs) -> Tensor:
         scores = self.scores(inputs).double()

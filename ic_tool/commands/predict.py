@@ -15,6 +15,7 @@ from ic_tool.commands.decisions import check_rule, with_decisions
 from ic_tool.commands.deployment import with_thresholds
 from ic_tool.commands.destinations import check_new
 from ic_tool.commands.global_state import keeping_global_state
+from ic_tool.commands.model_maps import map_at
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
 from ic_tool.commands.prepare import tokenizer_folders
 from ic_tool.commands.reads import watching_reads
@@ -79,7 +80,9 @@ def predict(
     """
     settings, path = replace(settings or Settings(), no_cache=True), Path(output) if output else None
     if not settings.scores and (
-        maps := [each for each in files_among(as_list(models, settings)) if each.suffix == ".ictool"]
+        maps := [
+            each for each in files_among(as_list(models, settings)) if each.suffix == ".ictool" and not map_at(each)
+        ]
     ):
         settings = replace(settings, scores=read_calibration(maps[0]).scores)
     given, messages = as_list(models, settings), messages_for(settings, _messages)

@@ -67,7 +67,7 @@ class PromptedModel:
             self._reader.prove(self._reader.query(first.prompt), encoder.prefix)
         describe_prompts(run, encoder, rows, self._scores)
         if mapped or self.why_only_a_map:
-            backend = replace(self._mapped, has_masks=has_masks)
+            backend = replace(self._mapped, has_masks=has_masks, is_unordered=self._prompt.is_unordered)
             return Predictor(RowMatcher(run.capturer(backend, preprocessing), labelling, run.seed))
         assert isinstance(encoder, PromptEncoder) and isinstance(self._layer, OutputLayer)  # noqa: PT018
         answers = AnswerRows(self._reader, self._layer, encoder.first_tokens)

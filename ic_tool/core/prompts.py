@@ -44,6 +44,11 @@ class Prompt:
         return tuple(dict.fromkeys(name for each in self.answers for name in fields_of(each)))
 
     @property
+    def is_unordered(self) -> bool:
+        """Every answer is the row's own, and the prompt lists none, so no place among them can be favoured."""
+        return all(map(fields_of, self.answers)) and not {*self.answer_columns} & {*self.own_columns}
+
+    @property
     def columns(self) -> tuple[str, ...]:
         """In the order in which a source gives their cells, after any premise."""
         return tuple(dict.fromkeys((*self.own_columns, *self.answer_columns)))

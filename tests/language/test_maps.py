@@ -71,6 +71,10 @@ def test_rows_have_answers_of_their_own_and_not_all_as_many(ictool):
     assert_predicted(logits / report["temperature"])
     assert_predicted(by_the_manual(logits, "map.ictool"))
 
+    save_rows(table | {"label": ["A"] * 50 + ["B"] * 10})
+    two = ictool("calibrate", "model", *ASK[:-1], "{a},{b}", "--dry-run", "--accept", "labels", "--json")
+    assert two.json["mode"] in ("T", "none")  # the first place is no better on new rows
+
     save_rows(table | {"label": ["C"] * 60})
     assert 'line 3: its label is "c", and that answer is empty' in ictool("evaluate", "model", *ask).refusal
     save_rows(table | {"b": [""] * 60, "label": ["A"] * 60})
