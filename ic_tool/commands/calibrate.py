@@ -22,6 +22,7 @@ from ic_tool.commands.record import record_of
 from ic_tool.commands.remedies import messages_for
 from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
+from ic_tool.commands.write_answers import side_effects
 from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.choices import FitSplit, Split
@@ -67,7 +68,7 @@ def calibrate(
     with watching_reads([*side_files(settings), *named]) as reads, ExitStack() as cleanup:
         reads.add(files_among(given))
         messages = messages_for(settings)
-        opened, baseline = open_models(given, settings, trust, messages), _baseline(settings, trust, messages)
+        opened, baseline = open_models(given, settings, trust, messages, output), _baseline(settings, trust, messages)
         facts = replace(opened.facts, signature=Signature.union([each.facts.signature for each in (opened, *baseline)]))
         run = cleanup.enter_context(start_run(data, facts, settings, progress, messages, opened.calibrations))
         reads.add([*run.inputs, *(path for each in (opened, *baseline) for path in each.paths)])
@@ -105,6 +106,7 @@ def calibrate(
         else:
             statistics = ()
 
+        remark = side_effects(run, result, splits.test)
         report, fit = (
             report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline),
             result.fit,
@@ -123,7 +125,7 @@ def calibrate(
                 outputs += opened.outputs(*member, splits.test, destination, force)
             copies = [opened.calibrated_copy(*member, splits.test) for member in members]
             report = replace(report, model=copies if settings.ensemble and copies[0] is not None else copies[0])
-            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
+            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations)), remark=remark))
         report = replace(report, notes=messages.notes, paths=tuple(destinations))
         report = write_outputs(settings, report, result.measured, files_among(given), reads, models=outputs)
     if report.doubts:

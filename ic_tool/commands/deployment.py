@@ -60,7 +60,9 @@ def settled(dataset: Dataset, stated: Description, recorded: Description) -> Dat
             value = ",".join(map(str, value)) or "none" if name == "ignore" else value
             taken.append("its --prior" if isinstance(value, tuple) else f"{flag} {value}")
     taken += [
-        f"its --{name}" for name in COLUMN_NAMES if getattr(dataset.columns, name) and not getattr(stated.columns, name)
+        f"its --{name}"
+        for name in (*COLUMN_NAMES, "prompt", "chat")
+        if getattr(dataset.columns, name) and not getattr(stated.columns, name)
     ]
     if taken:
         dataset.messages.note(f"As in the model's calibration, this run uses {', '.join(taken)}.")

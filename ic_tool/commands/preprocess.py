@@ -33,7 +33,7 @@ def preprocessed(
     losses: RowLosses,
     fitting: bool,
 ) -> Capturer:
-    _check_ignored_settings(run)
+    check_ignored_settings(run)
     if run.dataset.kind == "images":
         return _for_images(run, model, calibration, rows, spare, study, losses, fitting)
     if run.dataset.kind != "text":
@@ -114,7 +114,7 @@ def _check_unused_processor(
 
 def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
     settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
-    source = settings.tokenizer or spec.tokenizer or _recorded_tokenizer(model, recorded.tokenizer)
+    source = settings.tokenizer or spec.tokenizer or recorded_tokenizer(model, recorded.tokenizer)
     length = settings.max_length or spec.max_length or recorded.max_length
     tokenizer = load_tokenizer(
         model, TextSettings(str(source) if source else None, length), rows.sources[0].has_label_maps
@@ -128,7 +128,7 @@ def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Ro
     return tokenizer
 
 
-def _recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
+def recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
     """A folder is recorded with "./" before it, so that it is never taken for a name on the hub."""
     if not (recorded and recorded.startswith("./")):
         return recorded
@@ -140,7 +140,7 @@ def _recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
     return str(folder)
 
 
-def _check_ignored_settings(run: Run) -> None:
+def check_ignored_settings(run: Run) -> None:
     settings, dataset = run.settings, run.dataset
     for_images = settings.normalize or settings.resize or settings.crop or settings.interpolation or settings.exif
     if dataset.kind != "images" and (for_images or dataset.images != ImageSettings()):

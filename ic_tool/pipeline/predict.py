@@ -24,7 +24,7 @@ def outputs_of(context: Context, members: Sequence[Predictor], rows: Rows) -> It
             for count, member in enumerate(members, 1):
                 parts = []
                 for batch in member.capturer.batches(block):
-                    parts.append(member.backend.head.logits(member.backend.features(batch)))
+                    parts.append(member.matcher.own_head.logits(member.backend.features(batch)))
                     advance(len(parts[-1]))
                 refuse_non_finite(member.name, outputs := torch.cat(parts), block)
                 outputs = labelling.in_data_units(outputs)
