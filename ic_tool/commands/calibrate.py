@@ -32,6 +32,7 @@ from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, plan_splits
 from ic_tool.fit.products import products_on
 from ic_tool.pipeline import calibrate as pipeline
+from ic_tool.pipeline.calibrate_detector import calibrate_detector
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
 from ic_tool.pipeline.seen_rows import with_unseen_test_rows
 from ic_tool.report.record import CalibrationSummary
@@ -94,6 +95,8 @@ def calibrate(
         )
         if settings.ensemble:
             result = calibrate_ensemble(run, predictors, splits, options, old)
+        elif facts.finds_boxes:
+            result = calibrate_detector(run, given_one, splits, old)
         else:
             start = opened.starting_point(given_one, rows)
             result = pipeline.calibrate(run, start, splits, options, other=other, baseline=old, unsmoothed=given_one)
@@ -107,6 +110,7 @@ def calibrate(
             result.fit,
         )
         summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
+        summary = replace(summary, score_floor=fit.score_floor)
         report, outputs = replace(report, calibration=summary), []
         if not ranks.agree(report.passed):
             note_older_outputs(destinations, messages)
@@ -142,7 +146,9 @@ def _baseline(settings: Settings, trust: bool, messages: Messages) -> list[Model
 def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
     settings = run.settings
     fit_split = FitSplit(settings.fit_split) if settings.fit_split else None
-    uses_train = not settings.ensemble and fit_options(run).needs_training_rows(scale_only=False)
+    uses_train = not (settings.ensemble or models.facts.finds_boxes) and fit_options(run).needs_training_rows(
+        scale_only=False
+    )
     splits = plan_splits(
         run.dataset,
         fit_split=fit_split,

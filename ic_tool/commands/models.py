@@ -6,9 +6,11 @@ from typing import Protocol, TypeAlias
 
 from torch import nn
 
+from ic_tool.commands.box_predictors import refuse_unsuited
 from ic_tool.commands.destinations import model_path
 from ic_tool.commands.networks import Networks
 from ic_tool.commands.run import Run, model_options
+from ic_tool.commands.saved_detections import DetectionMaps
 from ic_tool.commands.saved_scores import ScoreMaps
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration, TrainingRecord
@@ -69,6 +71,9 @@ def files_among(given: Sequence[Path | nn.Module]) -> list[Path]:
 
 
 def open_models(given: Sequence[Path | nn.Module], settings: Settings, trust: bool, messages: Messages) -> Models:
+    if settings.scores == ScoreKind.DETECTIONS:
+        refuse_unsuited(settings)
+        return DetectionMaps(files_among(given))
     if settings.scores:
         return ScoreMaps(files_among(given), ScoreKind(settings.scores))
     return Networks(given, model_options(settings, trust), settings.head, messages)

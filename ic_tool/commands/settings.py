@@ -38,7 +38,7 @@ class Settings:
     __pydantic_config__: ClassVar = {"extra": "forbid"}
 
     scores: ScoreKind | str | None = _model(
-        None, "The data holds logits, probabilities or values.", ScoreKind, commands=_RUN
+        None, "The data holds logits, probabilities, values or detections.", ScoreKind, commands=_RUN
     )
     arch: str | None = _model(None, "Its network: a name, timm:NAME or file.py:callable.", "ARCH")
     arch_arg: tuple[str, ...] = _model((), "An argument for it.", "KEY=VALUE", notation.parse_argument)

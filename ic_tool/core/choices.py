@@ -15,12 +15,14 @@ class Task(StrEnum):
     BINARY = "binary"  # one logit
     MULTILABEL = "multilabel"
     REGRESSION = "regression"
+    DETECTION = "detection"
 
 
 class ScoreKind(StrEnum):
     LOGITS = "logits"
     PROBABILITIES = "probabilities"
     VALUES = "values"  # of a regression
+    DETECTIONS = "detections"
 
 
 class Solver(StrEnum):

@@ -18,3 +18,4 @@ class ModelFacts:
     least_probability: float | None = None  # what a 0 counts as, where it gives probabilities from no known logits
     is_random: bool = False  # it gives other outputs on each run
     scores: ScoreKind | None = None  # the data holds its outputs, and there is no network
+    finds_boxes: bool = False

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
+from ic_tool.core.boxes import SAVE_DETECTIONS
 from ic_tool.core.choices import Activation, Split, Task
 from ic_tool.core.deployment import ALWAYS_IGNORED, NO_GROUP, Columns, Deployment, RowColumns
 from ic_tool.core.errors import InputError, listing
@@ -21,6 +22,7 @@ from ic_tool.data.pixels import ImageSettings
 from ic_tool.data.rows import Rows
 from ic_tool.data.source import Kind, Source
 from ic_tool.tasks.labels import as_number
+from ic_tool.tasks.table import TASKS
 
 if TYPE_CHECKING:
     from ic_tool.data.spec import Scale
@@ -145,13 +147,18 @@ class Dataset:
         model_classes: Sequence[str] | None = None,
         task: Task | None = None,
     ) -> Labelling:
-        return self._namer.for_rows(outputs, activation, model_classes, task or self.task)
+        return self._namer.for_rows(outputs, activation, model_classes, self._without_boxes(task))
 
     def position_labelling(
         self, facts: ModelFacts, outputs: int, activation: Activation, task: Task | None
     ) -> Labelling:
         """For a model with an output for each pixel or token."""
-        return self._namer.for_positions(facts, outputs, activation, task or self.task)
+        return self._namer.for_positions(facts, outputs, activation, self._without_boxes(task))
+
+    def _without_boxes(self, task: Task | None) -> Task | None:
+        if (task := task or self.task) and TASKS[task].finds_boxes:
+            raise InputError(f"The task is {task}, but the model is no detector that ictool runs. {SAVE_DETECTIONS}")
+        return task
 
     @property
     def _namer(self) -> OutputNamer:

@@ -12,6 +12,7 @@ from ic_tool.core.errors import InputError, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
+from ic_tool.data.boxes.user_boxes import UserBoxes
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.source import LABEL_NAMES, Source
 from ic_tool.data.sources.array_files import as_array
@@ -26,6 +27,8 @@ def dataset_in_memory(
     data: object, model: ModelFacts, progress: Progress, messages: Messages, deployment: Deployment
 ) -> Dataset:
     def source(name: str, rows: object) -> Source:
+        if model.finds_boxes:
+            return UserBoxes(name, lambda: rows, messages)
         if name == _UNLABELED_NAME and isinstance(rows, Tensor | np.ndarray):
             rows = {"x": rows}
         if isinstance(rows, tuple | list) and len(rows) == 2 and not any(isinstance(each, tuple) for each in rows):

@@ -13,7 +13,7 @@ from ic_tool.core.preprocessing import TextSettings
 from ic_tool.core.progress import Progress, silent
 from ic_tool.data.dataset import Dataset
 from ic_tool.data.pixels import ImageSettings
-from ic_tool.data.references import SPEC_SUFFIXES, Resolver
+from ic_tool.data.references import SPEC_SUFFIXES, Resolver, refuse_table_flags
 
 _HELD_OUT = ("val", "dev", "test", "held", "hold", "calib")
 _OTHER_WORDS = ("valu", "valv", "vall", "vale", "devi", "devo", "developer", "testim", "testos", "holdin", "holder")
@@ -67,8 +67,16 @@ def open_dataset(
 def _from_spec(
     path: Path, resolver: Resolver, stated: Description, recorded: Description, unlabeled: str | None
 ) -> Dataset:
+    from ic_tool.data.boxes.yolo import is_data_yaml, yolo_sources
     from ic_tool.data.spec import read_spec
 
+    if is_data_yaml(path):
+        resolver.require_detector()
+        refuse_table_flags(str(path), stated.columns)
+        found, columns = yolo_sources(path, resolver.messages), stated.columns.over(recorded.columns)
+        paths = (path, *(place for each in found.values() for place in each.read_from))
+        dataset = Dataset(str(path), found, resolver.messages, classes=columns.classes, paths=paths, columns=columns)
+        return replace(dataset, deployment=stated.deployment.over(recorded.deployment))
     spec = read_spec(path, resolver.messages)
     own = Deployment(
         **vars(spec.row_columns), prior=spec.prior, target_transform=spec.table.target_transform, ignore=spec.ignore

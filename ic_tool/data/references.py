@@ -9,12 +9,17 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ic_tool.core.boxes import SAVE_DETECTIONS
 from ic_tool.core.choices import Split
 from ic_tool.core.deployment import Columns, RowColumns
 from ic_tool.core.errors import InputError, first_line, listing, suggestion
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.progress import Progress
+from ic_tool.core.user_code import load_callable
+from ic_tool.data.boxes.coco import CocoImages
+from ic_tool.data.boxes.source import GIVE_BOXES
+from ic_tool.data.boxes.user_boxes import UserBoxes
 from ic_tool.data.source import CONLL_SUFFIXES, DATASET_DICT, DATASET_STATE, Source
 from ic_tool.data.sources.array_files import ARRAY_READERS, open_arrays
 from ic_tool.data.sources.arrays import ArraySource
@@ -25,7 +30,7 @@ from ic_tool.data.sources.named_sets import NAMES, data_root, named_sources
 from ic_tool.data.sources.user_dataset import UserDataset
 
 if TYPE_CHECKING:
-    from ic_tool.data.spec import MasksSpec, Spec
+    from ic_tool.data.spec import Spec, SplitSpec
 
 SPEC_SUFFIXES = (".yaml", ".yml")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".data", ".jsonl", ".ndjson", ".parquet", *CONLL_SUFFIXES)
@@ -50,12 +55,12 @@ class Resolver:
     paths: list[Path] = field(default_factory=list)  # every file and folder that was named
 
     def sources(
-        self, whole: str | None, by_split: "Mapping[Split, str | MasksSpec]", unlabeled: str | None = None
+        self, whole: str | None, by_split: "Mapping[Split, str | SplitSpec]", unlabeled: str | None = None
     ) -> tuple[dict[Split, Source], Source | None]:
         """`whole` may hold several splits; `by_split` adds to them or replaces them. `unlabeled` is no split."""
         found = self._whole(whole, by_split) if whole else {}
         for split, each in by_split.items():
-            found[split] = self._one(each) if isinstance(each, str) else self._masked(each.images, each.masks)
+            found[split] = self._one(each) if isinstance(each, str) else self._paired(each)
         tables = {split: each for split, each in found.items() if isinstance(each, Path)}
         self._check_table_settings(bool(tables))
         from_table = self._table_opener(tables) if tables else None
@@ -77,7 +82,7 @@ class Resolver:
             reference.lower() in NAMES or (path / DATASET_DICT).is_file() or bool(path.is_dir() and split_folders(path))
         )
 
-    def _whole(self, reference: str, by_split: "Mapping[Split, str | MasksSpec]") -> dict[Split, Source | Path]:
+    def _whole(self, reference: str, by_split: "Mapping[Split, str | SplitSpec]") -> dict[Split, Source | Path]:
         path = self._path(reference)
         if (path / DATASET_DICT).is_file():
             from ic_tool.data.tables.dataset_dict import saved_splits
@@ -100,10 +105,13 @@ class Resolver:
         if code := _CODE.fullmatch(reference):
             if code["file"]:
                 self.paths.append(self._path(code["file"]))
-            return UserDataset(
-                str(path) if code["file"] else reference, self.model.signature, self.messages, self.progress
-            )
+            name = str(path) if code["file"] else reference
+            if self.model.finds_boxes:
+                return UserBoxes(name, lambda: load_callable(name).call(), self.messages)
+            return UserDataset(name, self.model.signature, self.messages, self.progress)
         self.paths.append(path)
+        if self.model.finds_boxes and path.exists():
+            raise InputError(f"{path}: is not all that a detector needs. {GIVE_BOXES}")
         if path.is_dir():
             saved = [each.parent for each in sorted(path.glob(f"*/{DATASET_STATE}"))]
             if folders := saved if (path / DATASET_DICT).is_file() else [*split_folders(path).values()]:
@@ -132,6 +140,23 @@ class Resolver:
             )
         pair = masked_folders(path)
         return MaskedImages(*pair, self.messages) if pair else ClassFolders(path, self.messages)
+
+    def _paired(self, split: "SplitSpec") -> Source:
+        if not split.boxes:
+            return self._masked(str(split.images), str(split.masks))
+        self.require_detector()
+        named = {key: self._path(each) for key in ("boxes", "images", "detections") if (each := getattr(split, key))}
+        for key, path in named.items():
+            if not (path.is_dir() if key == "images" else path.is_file()):
+                raise InputError(
+                    f'{path}: no such {"folder" if key == "images" else "file"}. Check "{key}" in {self.place}.'
+                )
+        self.paths.extend(named.values())
+        return CocoImages(named["boxes"], named.get("images"), named.get("detections"), self.messages)
+
+    def require_detector(self) -> None:
+        if not self.model.finds_boxes:
+            raise InputError(f"{self.place}: holds boxes, but no detector that ictool runs is given. {SAVE_DETECTIONS}")
 
     def _masked(self, *references: str) -> Source:
         images, masks = folders = [self._path(each) for each in references]

@@ -142,16 +142,27 @@ class TextSpec(_Section):
     target: Annotated[Words, BeforeValidator(_as_list)] | None = None
 
 
-class MasksSpec(_Section):
-    images: Word
-    masks: Word
+class SplitSpec(_Section):
+    """Images with their masks or their boxes; or boxes with a detector's results."""
+
+    images: Word | None = None
+    masks: Word | None = None
+    boxes: Word | None = None
+    detections: Word | None = None
+
+    @model_validator(mode="after")
+    def _paired(self) -> "SplitSpec":
+        with_masks = self.images and self.masks and not (self.boxes or self.detections)
+        if not (with_masks or (self.boxes and not self.masks and (self.images or self.detections))):
+            raise ValueError('give "images" with "masks" or "boxes", or else "detections" with "boxes"')
+        return self
 
 
 class Spec(_Section):
     dataset: Word | None = None
-    train: Word | MasksSpec | None = None
-    validation: Word | MasksSpec | None = None
-    test: Word | MasksSpec | None = None
+    train: Word | SplitSpec | None = None
+    validation: Word | SplitSpec | None = None
+    test: Word | SplitSpec | None = None
     ignore: Annotated[tuple[int, ...], BeforeValidator(partial(_parsed, parse_ignore))] | None = None
     task: Annotated[Task, AnyCase] | None = None
     classes: Annotated[tuple[Word, ...], AfterValidator(_filled)] | None = None

@@ -46,6 +46,7 @@ class Fit:
     epochs: tuple[Head, ...] = ()  # the head after each epoch of SGD
     messages: tuple[Message, ...] = ()
     held_out: HeldOut | None = None  # with FitOptions.batchnorm
+    score_floor: tuple[float, float] | None = None  # in a detector's code, and the one that now keeps as many boxes
 
     @staticmethod
     def unchanged(reason: str) -> "Fit":

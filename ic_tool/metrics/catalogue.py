@@ -57,6 +57,11 @@ BY_CLASS = (
     Metric("dice", "Dice", Better.HIGHER, _FRACTION, percent=True),
     Metric("per_class_ece", "Per-class ECE", Better.LOWER, _FRACTION, has_interval=False),
 )
+DETECTION = (
+    Metric("ap", "AP", Better.HIGHER, _FRACTION, percent=True),
+    Metric("ap50", "AP50", Better.HIGHER, _FRACTION, percent=True),
+    Metric("detections", "Boxes an image", Better.NEITHER, _POSITIVE, in_units=True),
+)
 INTERVALS = (
     Metric("pinball", "Pinball loss", Better.LOWER, _POSITIVE, headline=True, in_units=True),
     Metric("coverage", "Coverage", Better.NEITHER, _FRACTION, headline=True, percent=True),
@@ -71,5 +76,13 @@ REGRESSION = (
 )
 METRICS = {
     metric.name: metric
-    for metric in CLASSIFICATION + RATES + SLOPE + RANKING + AT_THRESHOLD + BY_CLASS + INTERVALS + REGRESSION
+    for metric in CLASSIFICATION
+    + RATES
+    + SLOPE
+    + RANKING
+    + AT_THRESHOLD
+    + BY_CLASS
+    + DETECTION
+    + INTERVALS
+    + REGRESSION
 }

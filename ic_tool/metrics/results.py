@@ -53,6 +53,11 @@ class Results:
         return tuple(self.results[place] for place in main_places([result.role for result in self.results]))
 
     @property
+    def has_boxes(self) -> bool:
+        """Whether the rows are images, and the positions a detector's detections in them."""
+        return bool(self.results[0].per_category)
+
+    @property
     def is_quantity(self) -> bool:
         """Whether the diagrams set predicted against actual values, and not confidence against accuracy."""
         return self.results[0].scatter is not None

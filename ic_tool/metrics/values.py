@@ -96,6 +96,18 @@ class ClassFigures:
 
 
 @dataclass(frozen=True)
+class CategoryFigures:
+    """One class of a detector."""
+
+    name: str
+    objects: int
+    detections: int
+    ap: float
+    nll: float
+    ece: float
+
+
+@dataclass(frozen=True)
 class WorstRow:
     place: str
     loss: float
@@ -110,6 +122,7 @@ class Diagrams:
     positive_reliability: tuple[Bin, ...] = ()  # two classes: the positive one's probability against its rate
     coverage_curve: tuple[Coverage, ...] = ()  # quantiles and Gaussians
     per_class: tuple[ClassFigures, ...] = ()  # pixels and tokens
+    per_category: tuple[CategoryFigures, ...] = ()  # detectors
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,14 @@ def _of_calibration(report: Record, summary: CalibrationSummary) -> str:
     if report.verdict == "unchanged":
         return f"Unchanged: nothing helped, and the {_loss(after)} stays {_figure(report, after)} on {rows}{wrote}."
     start = "Improved" if report.verdict == "improved" else "Changed as asked, with no gain shown"
+    wrote += _moved_thresholds(before, after, summary) if report.has_boxes else ""
     return f"{start}: {_loss(after)} from {_figure(report, before)} to {_figure(report, after)} on {rows}{wrote}."
+
+
+def _moved_thresholds(before: Result, after: Result, summary: CalibrationSummary) -> str:
+    """Every detector is used with a threshold, and the old one would now keep other boxes."""
+    floor = summary.score_floor and ", and a floor of {1:.3g} what {0:.3g} kept".format(*summary.score_floor)
+    return f"; a threshold of {after.threshold:.4g} now keeps what {before.threshold:.4g} kept{floor or ''}"
 
 
 def _of_evaluation(report: Record) -> str:
@@ -48,6 +55,7 @@ def _of_evaluation(report: Record) -> str:
             f"{result.metrics['mean_probability']:.2%} predicted against {result.metrics['base_rate']:.2%} observed"
         )
     figures += [f"ECE {result.metrics['ece']:.4f}"] if "ece" in result.metrics else []
+    figures += [f"AP {result.metrics['ap']:.1%}"] if report.has_boxes else []
     measured = f"{f'{result.name} has ' * (len(report.results) > 1)}{', '.join(figures)} on {rows}"
     if undecided := [each.gate for each in report.gates if each.status is Status.UNDECIDED]:
         return f"Undecided: {rows} cannot decide {listing([*dict.fromkeys(undecided)])}, and no gate failed."

@@ -14,6 +14,11 @@ _METHODS = {
     "conformal offset": "A conformal offset widens or narrows the intervals until they hold their stated coverage.",
 }
 _OVERLAP = "mIoU and Dice measure how far the predicted classes overlap the labelled ones, and count each class alike."
+_BOXES = (
+    "A box is a match if it covers an object of its class at IoU 0.5. AP is COCO's average precision, and recall "
+    "counts "
+    "every object but crowds."
+)
 _ECE = "ECE, the expected calibration error, is the mean gap between a model's confidence and how often it is right."
 _POSITIVE_ECE = "ECE, the expected calibration error, is the mean gap between the probability of a yes and its rate."
 
@@ -22,5 +27,5 @@ def glossary(report: Record) -> str:
     used = report.calibration.chosen.split(" + ") if report.calibration else []
     metrics = report.reference.metrics
     terms = [_POSITIVE_ECE if "base_rate" in metrics else _ECE] * ("ece" in metrics)
-    terms += [_OVERLAP] * bool(report.positions)
+    terms += [_BOXES if report.has_boxes else _OVERLAP] * bool(report.positions)
     return " ".join([*terms, *(text for name, text in _METHODS.items() if name in used)])

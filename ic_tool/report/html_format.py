@@ -45,7 +45,7 @@ def to_html(report: Record) -> str:
             _picture(f"{panel.metric} against {panel.axis}", draw_curves(report, [panel]))
             for panel in curve_panels(report)
         ]
-    summary = report.calibration
+    summary, maps = report.calibration, ("Objects", "Detections") if report.has_boxes else _MAPS
     return _render(
         "page",
         report,
@@ -63,7 +63,7 @@ def to_html(report: Record) -> str:
         candidates=candidates_table(summary) if summary and summary.candidates else None,
         changes=changes,
         curves=curves,
-        worst=[(row, [_png(*pair) for pair in zip(_MAPS, row.pictures, strict=True)]) for row in report.worst_rows],
+        worst=[(row, [_png(*pair) for pair in zip(maps, row.pictures, strict=True)]) for row in report.worst_rows],
     )
 
 

@@ -65,7 +65,7 @@ def _result(report: Record, result: Result, measurement: Measurement) -> dict[st
 
 
 def _diagrams(result: Result) -> dict[str, object]:
-    names = ("reliability", "positive_reliability", "coverage_curve", "per_class")
+    names = ("reliability", "positive_reliability", "coverage_curve", "per_class", "per_category")
     return {name: [asdict(each) for each in getattr(result, name)] for name in names}
 
 
@@ -79,6 +79,7 @@ def _calibration(summary: CalibrationSummary) -> dict[str, object]:
         "penalty": summary.penalty,
         "candidates": [{field: getattr(candidate, field) for field in fields} for candidate in summary.candidates],
         "outputs": summary.outputs,
+        "score_floor": summary.score_floor and dict(zip(("before", "after"), summary.score_floor, strict=True)),
     }
 
 

@@ -25,6 +25,7 @@ class CalibrationSummary:
     penalty: float | None
     candidates: tuple["Candidate", ...]
     outputs: tuple[str, ...] = ()
+    score_floor: tuple[float, float] | None = None  # as in Fit
 
 
 @dataclass(frozen=True)

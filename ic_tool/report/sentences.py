@@ -19,7 +19,8 @@ def title(report: Record) -> str:
 def scope(report: Record) -> str:
     groups = f" in {counted(report.groups, 'group')}" if report.groups else ""
     weighted = ", weighted to the class shares of production" * (report.prior is not None)
-    positions = f" with {counted(report.positions, 'labelled position')}" if report.positions else ""
+    kind = "detection" if report.has_boxes else "labelled position"
+    positions = f" with {counted(report.positions, kind)}" if report.positions else ""
     sentence = f"{counted(report.rows, 'row')}{positions}{groups}, {report.task}{weighted}"
     return f"{sentence}. In-sample: new rows may score worse." if report.in_sample else f"{sentence}."
 

@@ -4,12 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ic_tool.metrics.catalogue import AT_THRESHOLD, BY_CLASS, INTERVALS, METRICS, RANKING, RATES, Better, Metric
+from ic_tool.metrics.catalogue import (
+    AT_THRESHOLD,
+    BY_CLASS,
+    DETECTION,
+    INTERVALS,
+    METRICS,
+    RANKING,
+    RATES,
+    Better,
+    Metric,
+)
 from ic_tool.metrics.numbers import figure_text, interval_text
 from ic_tool.metrics.positive_class import USUAL_THRESHOLD
 from ic_tool.metrics.results import main_places
 from ic_tool.metrics.values import Measurement
 from ic_tool.report.record import CalibrationSummary, Record
+
+_MOST_CATEGORIES = 20  # the JSON has them all
 
 
 @dataclass(frozen=True)
@@ -49,6 +61,8 @@ def class_tables(report: Record) -> list[ReportTable]:
     }
     shown = {title: [each for each in wanted if each in metrics] for title, wanted in titles.items()}
     tables = [_results_table(title, report, each) for title, each in shown.items() if each]
+    if report.has_boxes:
+        return [_results_table("Finding objects", report, DETECTION), *tables, _per_category_table(report)]
     return [*tables, _per_class_table(report)] if report.positions else tables
 
 
@@ -61,6 +75,20 @@ def _per_class_table(report: Record) -> ReportTable:
         rows.append(Row(figures[0].name, (Cell(f"{figures[0].share:.2%}"), *cells)))
     title = f"Each class: {' → '.join(each.name for each in results)}"
     return ReportTable(title, ("", "Share", "IoU", "Dice", "ECE"), tuple(rows))
+
+
+def _per_category_table(report: Record) -> ReportTable:
+    """As for pixels, with the commonest class first."""
+    results, rows = list({id(each): each for each in (report.reference, report.subjects[-1])}.values()), []
+    metrics = [METRICS[name] for name in ("ap", "nll", "ece")]
+    for own in sorted(zip(*(each.per_category for each in results), strict=True), key=lambda each: -each[0].objects):
+        cells = [
+            Cell(" → ".join(figure_text(metric, getattr(each, metric.name)) for each in own)) for metric in metrics
+        ]
+        rows.append(Row(own[0].name, (Cell(f"{own[0].objects:,}"), *cells)))
+    shown = f"The {_MOST_CATEGORIES} commonest classes of {len(rows):,}" if rows[_MOST_CATEGORIES:] else "Each class"
+    title = f"{shown}: {' → '.join(each.name for each in results)}"
+    return ReportTable(title, ("", "Objects", *(each.label for each in metrics)), tuple(rows[:_MOST_CATEGORIES]))
 
 
 def further_table(report: Record) -> ReportTable:

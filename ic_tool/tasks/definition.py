@@ -29,6 +29,7 @@ class TaskDefinition(ABC):
     metrics: tuple[Metric, ...]
     has_classes: bool
     one_class_a_row = False
+    finds_boxes = False  # its decisions are its own, and two models do not share them
     conformal_rows = 0  # the fewest on which its intervals can be set; none where it has no intervals
 
     @abstractmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Labelling, Predictions
-from ic_tool.tasks import binary, gaussian, multiclass, multilabel, quantiles, regression
+from ic_tool.tasks import binary, detection, gaussian, multiclass, multilabel, quantiles, regression
 from ic_tool.tasks.definition import TaskDefinition
 
 TASKS: Mapping[Task, TaskDefinition] = {
@@ -12,6 +12,7 @@ TASKS: Mapping[Task, TaskDefinition] = {
     Task.BINARY: binary.Binary(),
     Task.MULTILABEL: multilabel.Multilabel(),
     Task.REGRESSION: regression.Regression(),
+    Task.DETECTION: detection.Detection(),
 }
 _TRAINED_UNDER: Mapping[str, Callable[[tuple[float, ...]], TaskDefinition]] = {
     "absolute": lambda _: quantiles.Median(),

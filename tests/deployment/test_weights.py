@@ -24,7 +24,7 @@ def save(task, weights, outputs=3):
     return x, y
 
 
-@pytest.mark.parametrize("task", list(Task))
+@pytest.mark.parametrize("task", [each for each in Task if each is not Task.DETECTION])
 def test_a_weight_of_3_gives_the_figures_and_the_fit_of_3_copies(ictool, task):
     weights = np.random.default_rng(0).integers(4, size=500)
     x, y = save(task, weights)

@@ -11,7 +11,7 @@ from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
 # Below these, a loss of accuracy or a rise in ECE is too small to ask about, however sure it is.
-_LEAST_HARM = {"accuracy": 0.01, "ece": 0.01, "miou": 0.005, "dice": 0.005}
+_LEAST_HARM = {"accuracy": 0.01, "ece": 0.01, "miou": 0.005, "dice": 0.005, "ap": 0.005}
 _WIDER = 1.35  # a 95 % interval to about 99 %, since three figures are looked at
 _CLEARLY_SHARPER = 1.05
 _FEWEST_ROWS, _MOST_ROWS = 20, 10_000

@@ -33,7 +33,7 @@ def check_suitability(
 
 def _check_loss(context: Context, predictor: Predictor, rows: Predictions) -> None:
     """Most pixels are easy, so even an over-confident model stays far below an even guess on its own kind of input."""
-    if not (task := task_of(rows)).has_classes:
+    if not (task := task_of(rows)).has_classes or task.finds_boxes:
         return
     guessing = math.log(max(2, predictor.backend.head.outputs) if task.one_class_a_row else 2)
     own = rows.one_by_one or rows

@@ -64,7 +64,7 @@ def _draw_diagram(axes: Axes, result: Result) -> None:
         if sure and edge:
             axes.vlines(left + width / 2, *each.interval, color=INK, linewidth=0.7)
     axes.plot([0, 1], [0, 1], color=INK, linestyle=(0, (4, 3)), linewidth=0.8)
-    axes.set(xlim=(0, 1), ylim=(0, 1), ylabel="Accuracy")
+    axes.set(xlim=(0, 1), ylim=(0, 1), ylabel="Boxes that match" if result.per_category else "Accuracy")
     axes.tick_params(labelbottom=False)
     axes.set_title(short_name(result.name), pad=16, weight="bold")
     assert result.noise_floor is not None
@@ -79,10 +79,12 @@ def _draw_diagram(axes: Axes, result: Result) -> None:
 def _draw_histogram(axes: Axes, result: Result, tallest: float) -> None:
     lows, width = [each.low for each in result.reliability], 1 / len(result.reliability)
     axes.bar(lows, _shares(result), width, align="edge", color="#b9c1cb", ec="white", lw=_edge_width(result))
-    for name, colour, dashes in (("accuracy", BLUE, "-"), ("mean_confidence", RED, "--")):
+    means = ("base_rate", "mean_probability") if result.per_category else ("accuracy", "mean_confidence")
+    for name, colour, dashes in zip(means, (BLUE, RED), ("-", "--"), strict=True):
         label = f"{METRICS[name].label} {result.metrics[name]:.1%}"
         axes.axvline(result.metrics[name], color=colour, linestyle=dashes, linewidth=1.1, label=label, clip_on=False)
-    axes.set(xlabel="Confidence", ylabel="Positions" if result.per_class else "Rows", ylim=(0, tallest * 1.05))
+    counted = "Boxes" if result.per_category else "Positions" if result.per_class else "Rows"
+    axes.set(xlabel="Confidence", ylabel=counted, ylim=(0, tallest * 1.05))
     axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
     axes.yaxis.set_major_formatter(percent_ticks())
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, columnspacing=1, borderaxespad=0, borderpad=0.2)
