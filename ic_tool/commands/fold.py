@@ -43,13 +43,13 @@ from ic_tool.commands.write_model import (
     verify_tensors,
 )
 from ic_tool.core.calibration import Calibration, HeadChange
-from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError, listing, stopped
 from ic_tool.core.files import write_together
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.loading.load_model import ModelOptions, load_model
 from ic_tool.metrics.positive_class import log_odds
 from ic_tool.report.conclusion import stopped_by
+from ic_tool.tasks.table import TASKS
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def fold(
             f"{calibration}: smooths the probabilities before its map, which no last layer can do. Apply it to the "
             "model's outputs, or calibrate the model itself."
         )
-    if isinstance(source, Calibration) and source.task == Task.DETECTION:
+    if isinstance(source, Calibration) and source.task and TASKS[source.task].finds_boxes:
         raise InputError(f"{calibration}: is a detector's, and `fold` takes none. Calibrate the model itself.")
     if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")

@@ -22,6 +22,7 @@ from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
+from ic_tool.loading.detectors import detector_of
 from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
 from ic_tool.loading.load_model import ModelOptions, load_model
 
@@ -57,6 +58,8 @@ def look_up(
         checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
         messages.add(*checkpoint.messages)
         return Lookup(checkpoint, obstacle=obstacle)
+    if detector_of(model, options):
+        raise InputError(f"{path}: is an object detector, which only `calibrate`, `evaluate` and `reliability` take.")
     messages.add(*model.messages)
     shape = None if settings.input_shape is None else parse_shape(settings.input_shape)
     try:

@@ -8,6 +8,7 @@ from torch import nn
 
 from ic_tool.commands.box_predictors import refuse_unsuited
 from ic_tool.commands.destinations import model_path
+from ic_tool.commands.detectors import as_detectors
 from ic_tool.commands.networks import Networks
 from ic_tool.commands.run import Run, model_options
 from ic_tool.commands.saved_detections import DetectionMaps
@@ -76,4 +77,7 @@ def open_models(given: Sequence[Path | nn.Module], settings: Settings, trust: bo
         return DetectionMaps(files_among(given))
     if settings.scores:
         return ScoreMaps(files_among(given), ScoreKind(settings.scores))
-    return Networks(given, model_options(settings, trust), settings.head, messages)
+    networks = Networks(given, options := model_options(settings, trust), settings.head, messages)
+    if detectors := as_detectors(networks, options):
+        refuse_unsuited(settings)
+    return detectors or networks

@@ -39,7 +39,7 @@ from ic_tool.pipeline.predictor import Predictor
 
 _VERIFIED_ROWS = 8
 # What a `.ictool` file is to a checkpoint. An attribute would end up in the user's pickles.
-_RECORDS: "WeakKeyDictionary[nn.Module, Calibration]" = WeakKeyDictionary()
+RECORDS: "WeakKeyDictionary[nn.Module, Calibration]" = WeakKeyDictionary()
 
 
 class Networks:
@@ -56,13 +56,17 @@ class Networks:
             else:
                 self._models.append(model := load_live(each, type(each).__name__ + f" {place}" * (len(given) > 1)))
                 self.calibrations.append(
-                    known.for_head(head) if (known := _RECORDS.get(each)) and holds(model.checkpoint, known) else None
+                    known.for_head(head) if (known := RECORDS.get(each)) and holds(model.checkpoint, known) else None
                 )
         self.names = [model.checkpoint.name for model in self._models]
         self.trainings = [model.training for model in self._models if model.training]
         self.paths = [*self._paths, *(path for model in self._models for path in other_files(model))]
         classes = next((model.classes for model in self._models if model.classes), ())
         self.facts = ModelFacts(Signature.union([model.signature for model in self._models]), classes)
+
+    @property
+    def models(self) -> Sequence[Model]:
+        return self._models
 
     def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
         if 0 < len(self._paths) < len(self._models):
@@ -115,7 +119,7 @@ class Networks:
         network, changes, record, inputs = _with_head(predictor, head, record, rows)
         verify_behaviour(network, changes, inputs, load_live(weights.changed(changes, on_cpu=True), network.name))
         network.model.on(CPU)  # to make room for the copy
-        _RECORDS[module := weights.changed(changes)] = record
+        RECORDS[module := weights.changed(changes)] = record
         return module
 
 

@@ -32,7 +32,8 @@ TASKS = {
     "regression": Task.REGRESSION,
 }
 _FOR_TEXT = ("ForSequenceClassification", "ForTokenClassification")
-_CLASSIFIERS = ("ForImageClassification", *_FOR_TEXT, "ForSemanticSegmentation")
+DETECTORS = "ForObjectDetection"
+_CLASSIFIERS = ("ForImageClassification", *_FOR_TEXT, "ForSemanticSegmentation", DETECTORS)
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 _POSITION_TABLES = ("position_embeddings", "embed_positions", "positions_embed", "pos_encoding", "wpe")
 _ENDS = 256  # values at each end of a tensor, which tell it from the others without reading it all
@@ -65,7 +66,7 @@ def load_transformers(
 def with_preprocessing(model: Model, transformers: Any, folder: Path, trust: bool) -> Model:
     if any(kind in str(model.architecture) for kind in _FOR_TEXT):
         return _with_text_limits(model, folder, trust)
-    return _with_images(model, transformers, folder, trust)
+    return model if DETECTORS in str(model.architecture) else _with_images(model, transformers, folder, trust)
 
 
 def from_pretrained(kind: Any, folder: Path, dtype: torch.dtype, **arguments: object) -> tuple[Any, list[str]]:

@@ -17,6 +17,7 @@ from ic_tool.core.paths import found_again
 from ic_tool.core.user_code import load_callable
 from ic_tool.integrations.timm import TIMM_PREFIX, with_timm_settings
 from ic_tool.integrations.torchvision_classifiers import RESCALE_THEIR_INPUT, build_classifier
+from ic_tool.integrations.torchvision_detector_names import DETECTORS, detector_factory, detectors_like
 from ic_tool.integrations.torchvision_segmenters import SEGMENTERS, recognise_segmenter, segmenter_factory
 from ic_tool.integrations.torchvision_table import classifiers, modern_name, recognise_classifier
 from ic_tool.loading.architectures import build_architecture, is_user_code
@@ -69,6 +70,8 @@ def _how_to_name(checkpoint: Checkpoint) -> str:
     folder = checkpoint.path.parent
     if checkpoint.path.name in WEIGHT_FILES and (folder / CONFIGURATION).exists():
         return f"Give its folder, {folder}, whose {CONFIGURATION} describes it."
+    if names := detectors_like(checkpoint.shapes):
+        return f"It is a detector. Name it with --arch: {listing(names)}; or file.py:callable."
     if name := checkpoint.arch_entry:
         return f'Its "arch" entry says {name}: try --arch timm:{name}, or else --arch file.py:callable.'
     return "Name it: --arch file.py:callable, or --arch timm:NAME."
@@ -85,6 +88,10 @@ def _load_as(checkpoint: Checkpoint, arch: str, arguments: Arguments) -> Model:
         shapes = next((each for each in readings(checkpoint) if recognise_segmenter(each.shapes)), checkpoint).shapes
         with Uninitialised():
             module = construct(arch, segmenter_factory(arch, shapes), arguments)
+        return assemble(module, checkpoint, arch)
+    if arch in DETECTORS:
+        with Uninitialised():
+            module = construct(arch, detector_factory(arch, checkpoint.shapes), arguments)
         return assemble(module, checkpoint, arch)
     if arch in NETWORKS:
         recognised = (recognise_network(reading.shapes) for reading in readings(checkpoint))

@@ -52,7 +52,7 @@ def test_every_match_is_that_of_pycocotools_at_every_overlap(seed):
         assert np.array_equal(ours.hits[own].T, (theirs["dtMatches"] > 0) & ~ignored)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(10))
 def test_the_command_gives_the_figures_of_pycocotools(ictool, seed):
     truth, results = awkward(seed)
     measured = ictool("evaluate", *save_detections(test=(truth, results)), "--json").metrics

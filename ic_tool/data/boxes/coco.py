@@ -121,7 +121,7 @@ class CocoImages(BoxSource):
         whole, contents = str(hash_bytes(np.concatenate(self._content.objects).tobytes())).encode(), []
         for image, objects, found in zip(self._content.images, self._content.objects, self._detections, strict=True):
             boxes = objects.tobytes() + np.sort(found[:, :CLASS], 0).tobytes()
-            contents.append(ascii(image.get("file_name", image["id"])).encode() + (boxes or whole))
+            contents.append(ascii(image.get("file_name", image["id"])).encode() + (boxes if len(found) else whole))
         return np.fromiter(map(hash_bytes, contents), np.uint64)
 
     @cached_property

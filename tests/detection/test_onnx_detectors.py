@@ -1,0 +1,68 @@
+"""ONNX files in Ultralytics' and YOLOX's layouts, checked through onnxruntime."""
+
+import copy
+
+import pytest
+import torch
+
+pytest.importorskip("pycocotools")
+pytest.importorskip("onnxruntime")
+
+from tests.detection.coco_files import figures
+from tests.detection.shapes import as_coco, as_results, drawn, save_coco, save_yolo
+from tests.detection.tiny_detectors import export, run_onnx, trained
+
+SIZES = ((64, 64), (96, 70), (51, 80))
+VALIDATION, TEST = drawn(1, 30, SIZES), drawn(2, 24, SIZES)
+
+
+def exported(layout, **more):
+    model = copy.deepcopy(trained(layout.partition(",")[0]))
+    model.layout = layout
+    return export(model, "model.onnx", **more)
+
+
+def assert_figures(result, path, layout, **more):
+    found, boxes = run_onnx(path, layout, TEST, **more)
+    expected = figures(as_coco(TEST), as_results(found, {0: 1, 1: 2, 2: 3}), result["threshold"])
+    assert {name: result["metrics"][name] for name in expected} == pytest.approx(expected, abs=1e-4)
+    return boxes
+
+
+@pytest.mark.parametrize(("layout", "threshold"), [("ultralytics", 0.25), ("yolox", 0.3), ("yolox, decoded", 0.3)])
+def test_only_the_scores_change_and_the_figures_are_the_written_files(ictool, layout, threshold):
+    report = ictool("calibrate", exported(layout), "--data", save_yolo(val=VALIDATION, test=TEST), "--json").json
+    before, after = report["results"]
+    assert (report["verdict"], before["threshold"]) == ("improved", threshold)
+    old, new = assert_figures(before, "model.onnx", layout), assert_figures(after, "model.calibrated.onnx", layout)
+    assert torch.equal(old, new)
+
+    job = "evaluate", "model.calibrated.onnx", "--baseline", "model.onnx", "--data", "data.yaml", "--json"
+    again = ictool(*job, "--require", "nll<=baseline").json["results"]
+    assert [each["threshold"] for each in again] == [threshold, after["threshold"]]
+    assert again[1]["metrics"] == pytest.approx(after["metrics"], abs=1e-5)
+
+
+def test_categories_are_matched_by_the_names_in_the_file(ictool):
+    spec = save_coco(ids=(9, 4, 6), test=TEST)
+    report = ictool("evaluate", exported("ultralytics"), "--data", spec, "--arch-arg", "iou=0.3", "--json").json
+    assert_figures(report["results"][0], "model.onnx", "ultralytics", iou=0.3)
+    exported("ultralytics", names=("box", "disk", "wedge"))
+    assert (
+        'its category, "disc", is no class of model.onnx. Did you mean "disk"?'
+        in ictool("evaluate", "model.onnx", "--data", spec).refusal
+    )
+
+
+def test_a_file_for_any_size_needs_productions(ictool):
+    job = "evaluate", exported("yolox", dynamic=True), "--data", save_coco(test=TEST)
+    assert "--arch-arg imgsz=640" in ictool(*job).refusal
+    assert_figures(ictool(*job, "--arch-arg", "imgsz=64", "--json").json["results"][0], "model.onnx", "yolox")
+
+
+def test_another_layout_is_sent_to_saved_detections(ictool):
+    model = copy.deepcopy(trained("yolox"))
+    model.register_forward_hook(lambda _, __, rows: rows.flip(1))
+    refusal = ictool("calibrate", export(model, "model.onnx"), "--data", save_coco(test=TEST)).refusal
+    assert "no detector that ictool runs" in refusal
+    assert "--scores detections" in refusal
