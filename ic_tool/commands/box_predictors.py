@@ -49,6 +49,8 @@ def refuse_unsuited(settings: Settings) -> None:
 def box_predictors(
     run: Run, detectors: Sequence[Detector], calibrations: Sequence[Calibration | None], rows: Rows, *, fitting: bool
 ) -> list[Predictor]:
+    if run.goal and run.goal.rule not in ("precision", "recall"):
+        raise InputError(f"--decide {run.goal}: is not for detectors. Use precision=LEVEL or recall=LEVEL.")
     sources = _sources(run, detectors[0], rows, fitting)
     outputs = [_outputs(each, run.dataset.classes) for each in detectors]
     categories, predictors = number_categories(sources, outputs[0]), []

@@ -17,6 +17,7 @@ CLASS, SCORE, CROWD = 4, 5, 5
 MOST_DETECTIONS = 100  # of an image, as in COCO's evaluation
 LEAST_SCORE = 1e-7  # about as near as float32 gets to 1. Nearer to 0 or 1 than this, a score counts as this near
 SAVE_DETECTIONS = "Save its detections in COCO's results format, and give those with --scores detections."
+SCORES_WITH_A_MAP = "Run `ictool predict map.ictool --scores detections --data results.json -o new.json`."
 
 
 def margins_of(scores: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from ic_tool.metrics.positive_class import log_odds
 _FOLDS = 5
 _PULL = 0.5  # nats for a parameter of 1: it settles those that the detections leave open
 _FLOOR_PULL = 1000.0  # nats for a detection that is 1 below the floor, in log-odds
+_HIGHEST_PULL = 10.0  # nats for one that the highest detections lose
 _BOUNDS = ((-3.0, 3.0), (-30.0, 30.0))
 
 
@@ -41,10 +42,16 @@ class ScoreProblem:
         return self.scoring.margins(self.features, parameters)
 
     def nats(self, parameters: Tensor) -> float:
-        return float(F.binary_cross_entropy_with_logits(self.margins(parameters), self.hits, reduction="sum"))
+        return float(self._loss(parameters))
 
     def solve(self, floor: float, start: Tensor | None = None) -> Tensor:
-        """No detection is pushed below the `floor`, where the model's own code would drop it."""
+        """No detection is pushed below the `floor`, where the model's own code would drop it.
+
+        The many near that floor would then flatten the map at the cost of the few that people act on. So the loss of
+        the highest, as many as there are matches, may not rise either.
+        """
+        highest = self._take(self.margins(self.unchanged).topk(int(self.hits.sum())).indices) if floor else self
+        allowed = highest.nats(self.unchanged) if floor else 0.0
 
         def objective(values: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
             with torch.enable_grad():
@@ -53,6 +60,7 @@ class ScoreProblem:
                 loss = loss + _PULL * parameters.square().sum()
                 if floor:
                     loss = loss + _FLOOR_PULL * (log_odds(floor) - margins).relu().square().sum()
+                    loss = loss + _HIGHEST_PULL * (highest._loss(parameters) - allowed).relu().square()
                 (gradient,) = torch.autograd.grad(loss := loss / len(self.hits), parameters)
             return float(loss.detach()), gradient.numpy()
 
@@ -69,6 +77,9 @@ class ScoreProblem:
             return np.inf
         folds = (numbers % _FOLDS == fold for fold in range(min(_FOLDS, int(numbers.max()) + 1)))
         return sum(self._take(own).nats(self._take(~own).solve(floor, start)) for own in folds)
+
+    def _loss(self, parameters: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self.margins(parameters), self.hits, reduction="sum")
 
     def _take(self, rows: Tensor) -> "ScoreProblem":
         return ScoreProblem(self.scoring, self.features[rows], self.hits[rows], self.groups[rows])

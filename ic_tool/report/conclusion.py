@@ -1,4 +1,4 @@
-"""The one sentence that ends a run in the terminal, and opens each report."""
+"""The one line that ends a run in the terminal, and opens each report."""
 
 from collections.abc import Sequence
 
@@ -8,13 +8,31 @@ from ic_tool.metrics.numbers import figure_text
 from ic_tool.metrics.results import Result
 from ic_tool.metrics.verdicts import Status
 from ic_tool.report.record import CalibrationSummary, Record
+from ic_tool.report.sentences import instruction
+from ic_tool.report.slice_tables import gap_cells, slice_name
 from ic_tool.report.text import counted
 
 _LOSSES = {"nll": "loss", "rmse": "RMSE", "mae": "MAE", "pinball": "pinball loss"}
 
 
 def conclusion(report: Record) -> str:
-    return _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
+    verdict = _of_calibration(report, report.calibration) if report.calibration else _of_evaluation(report)
+    is_sound = report.passed and not report.doubts
+    return " ".join(filter(None, [verdict, _worst_slice(report), instruction(report)])) if is_sound else verdict
+
+
+def _worst_slice(report: Record) -> str:
+    if not (gaps := [(each.gap, each) for each in report.slices if each.gap and each.gap.is_clear]):
+        return ""
+    gap, part = max(gaps, key=lambda each: each[0].shown)
+    predicted, observed = gap_cells(report, gap)
+    others = f", and {counted(len(gaps) - 1, 'other slice')} {'is' if len(gaps) == 2 else 'are'} off too" * bool(
+        gaps[1:]
+    )
+    return (
+        f'But in {part.by} "{slice_name(part)}" it is {gap.verdict}, with {predicted.text} predicted and '
+        f"{observed.text} observed{others}."
+    )
 
 
 def stopped_by(doubts: Sequence[str]) -> str:
@@ -37,8 +55,9 @@ def _of_calibration(report: Record, summary: CalibrationSummary) -> str:
 
 def _moved_thresholds(before: Result, after: Result, summary: CalibrationSummary) -> str:
     """Every detector is used with a threshold, and the old one would now keep other boxes."""
-    floor = summary.score_floor and ", and a floor of {1:.3g} what {0:.3g} kept".format(*summary.score_floor)
-    return f"; a threshold of {after.threshold:.4g} now keeps what {before.threshold:.4g} kept{floor or ''}"
+    moves = {} if after.decision else {"threshold": (before.threshold, after.threshold)}  # a rule gives its own
+    moves |= {"floor": summary.score_floor} if summary.score_floor else {}
+    return "".join(f"; a {name} of {new:.4g} now keeps what {old:.4g} kept" for name, (old, new) in moves.items())
 
 
 def _of_evaluation(report: Record) -> str:

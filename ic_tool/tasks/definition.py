@@ -132,6 +132,10 @@ class TaskDefinition(ABC):
         """With an output for each class, where each row has just one."""
         return predictions
 
+    def with_missed(self, predictions: Predictions) -> Predictions:
+        """With the positives that the model gave no decision for, at a probability of 0."""
+        return predictions
+
     def has_positive_class(self, labelling: Labelling) -> bool:
         return self.one_class_a_row and len(labelling.names) == 2
 

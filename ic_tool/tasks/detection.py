@@ -98,6 +98,19 @@ class Detection(Binary):
             return f"it finds {misnamed}, so its classes seem to be in another order. --classes lists them."
         return None
 
+    def with_missed(self, predictions: Predictions) -> Predictions:
+        found, images = findings_of(predictions), len(findings_of(predictions).groups)
+        matched = np.bincount(found.images[found.is_judged & found.hits[:, 0]], minlength=images)
+        missed = np.repeat(np.arange(images), np.bincount(found.object_images, minlength=images) - matched)
+        owners, ones = np.append(found.images[found.is_judged], missed), torch.ones(len(missed), 1, dtype=torch.float64)
+        return replace(
+            predictions,
+            outputs=torch.cat([predictions.outputs, -torch.inf * ones]),
+            targets=torch.cat([predictions.targets, ones]),
+            groups=torch.from_numpy(found.groups[owners]),
+            owners=torch.from_numpy(owners),
+        )
+
     def doubt(self, predictions: Predictions) -> str | None:
         return None  # a poor ranking shows in AP, and a high loss is what a calibration is for
 

@@ -77,6 +77,38 @@ def test_scores_that_are_right_stay_as_they_are(ictool):
     assert report["verdict"] == "unchanged"
 
 
+@pytest.mark.parametrize(("rule", "level"), [("precision", 0.6), ("recall", 0.6)])
+def test_a_rules_threshold_keeps_its_promise_by_pycocotools(ictool, rule, level):
+    test = simulated(4, 300)
+    job = "calibrate", *save_detections(validation=simulated(3, 400), test=test), "-o", "map.ictool", "--json"
+    report = ictool(*job, "--decide", f"{rule}={level}").json
+    (threshold,) = report["decision"]["thresholds"]
+    expected = figures(test[0], mapped(test[1]), threshold)[rule]
+    assert report["results"][-1]["metrics"][rule] == pytest.approx(expected)
+    assert level <= expected < level + 0.15
+    assert "now keeps" not in report["conclusion"]
+    ictool("predict", "map.ictool", *job[1:3], "--data", "test-results.json", "-o", "new.json")
+    assert all(each["decision"] == (each["score"] >= threshold) for each in json.loads(Path("new.json").read_text()))
+
+
+def test_recall_counts_the_objects_that_no_box_is_on(ictool):
+    job = "calibrate", *save_detections(validation=VALIDATION, test=TEST), "--decide"
+    assert "of the positives get a probability above 0. More rows would not help" in ictool(*job, "recall=0.85").refusal
+    assert "is not for detectors" in ictool(*job, "coverage=0.9").refusal
+
+
+def test_predict_changes_only_the_scores(ictool):
+    ictool("calibrate", *save_detections(test=VALIDATION), "-o", "map.ictool")
+    results = [{**each, "segmentation": [[1, 2]], "note": "ü"} for each in TEST[1]]
+    Path("today.json").write_text(json.dumps(results))
+    job = "predict", "map.ictool", "--scores", "detections", "--data", "today.json", "-o"
+    assert ictool(*job, "new.json", "--json").json["rows"] == len(results)
+    expected = [{**each, "score": pytest.approx(each["score"], rel=1e-12)} for each in mapped(results)]
+    assert json.loads(Path("new.json").read_text()) == expected
+    assert "an input is never written to" in ictool(*job, "today.json", "--force").refusal
+    assert "writes JSON" in ictool(*job, "new.csv").refusal
+
+
 def test_images_with_no_object_count(ictool):
     truth, results = TEST
     wrong = [{"image_id": 20, "category_id": 3, "bbox": [5, 5, 9, 9], "score": 0.999}] * 30

@@ -3,8 +3,10 @@
 import copy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from sklearn.metrics import log_loss
 from torch import nn
 from torchvision import tv_tensors
 from torchvision.models import get_model
@@ -14,7 +16,7 @@ pytest.importorskip("pycocotools")
 import ic_tool
 from ic_tool.integrations.torchvision_detector_names import DETECTORS, detector_factory
 from tests.detection import tiny_detectors
-from tests.detection.coco_files import figures
+from tests.detection.coco_files import decisions, evaluated, figures
 from tests.detection.shapes import as_coco, as_items, as_results, drawn, save_coco, save_yolo
 from tests.detection.tiny_detectors import TORCHVISION, boxes_before_nms, run_torchvision, trained
 
@@ -28,6 +30,8 @@ def saved(kind, dtype=torch.float32):
     state = copy.deepcopy(trained(kind).state_dict())
     for name in (name for name in state if "cls_score" in name or "classification_head" in name):
         state[name] *= 2
+        if name.endswith("bias"):  # so that as many boxes as before pass the floor
+            state[name] += 3 * (torch.arange(len(state[name])) % 4 > 0)
     torch.save({name: each.to(dtype) if each.is_floating_point() else each for name, each in state.items()}, "model.pt")
     return "model.pt", "--arch", f"{tiny_detectors.__name__}:{TORCHVISION[kind].__name__}"
 
@@ -55,18 +59,23 @@ def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, k
     assert all(any(part in name for part in ("cls_score", "classification_head", "ctrness")) for name in changed)
     floor = report["score_floor"]
     assert floor["before"] == getattr(old, "roi_heads", old).score_thresh
-    assert f"a floor of {floor['after']:.3g} what {floor['before']:.3g} kept" in report["conclusion"]
+    assert f"a floor of {floor['after']:.4g} now keeps what {floor['before']:.4g} kept" in report["conclusion"]
 
 
 def test_the_fit_pushes_no_box_below_the_models_floor(ictool):
     job = *saved("RetinaNet"), "--data", save_coco(validation=VALIDATION, test=TEST), "--json"
-    state = torch.load("model.pt")
-    state["head.classification_head.cls_logits.bias"] += 3
-    torch.save(state, "model.pt")
     held = ictool("calibrate", *job).json
     before, after = (each["metrics"] for each in held["results"])
     assert held["verdict"] == "improved"
     assert after["detections"] > 0.98 * before["detections"]
+    old, new = (
+        decisions(
+            evaluated(as_coco(VALIDATION), as_results(run_torchvision(loaded("RetinaNet", each), VALIDATION), IDS))
+        )
+        for each in ("model.pt", "model.calibrated.pt")
+    )
+    highest = [each[:, np.argsort(-each[0])[: int(old[1].sum())]] for each in (old, new)]
+    assert log_loss(highest[1][1], highest[1][0]) <= 1.01 * log_loss(highest[0][1], highest[0][0])
     assert any("--arch-arg score_thresh=0.001" in each for each in held["notes"])
     free = ictool("calibrate", *job, "--arch-arg", "score_thresh=0.0", "--force")
     assert free.json["score_floor"] is None

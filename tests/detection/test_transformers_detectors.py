@@ -11,7 +11,9 @@ import torch
 from safetensors.torch import load_file
 
 pytest.importorskip("pycocotools")
-transformers = pytest.importorskip("transformers")
+pytest.importorskip("transformers")
+
+import transformers
 
 from tests.detection.coco_files import figures
 from tests.detection.shapes import NAMES, as_coco, as_results, drawn, save_coco
@@ -46,16 +48,12 @@ def configuration(kind):
 def save_model(kind):
     model = getattr(transformers, f"{kind}ForObjectDetection")(configuration(kind)).eval()
     for name, each in model.named_parameters():
-        is_head = each.shape[:1] in ((4,), (5,))
-        if each.ndim > 1 or is_head:
-            each.data.normal_(
-                0,
-                1.0
-                if "token" in name or "query" in name
-                else 1.5 / each[0].numel() ** 0.5 / (4 - each.ndim if each.ndim == 1 else 1),
-            )
+        if "query" in name or "token" in name:  # so that the queries differ
+            each.data.normal_()
+        elif each.ndim > 1 and each.numel():
+            each.data.normal_(0, (0.3 if "box" in name else 1.5) / each[0].numel() ** 0.5)
     model.save_pretrained("model")
-    size = {"height": 64, "width": 64} if kind == "RTDetr" else {"shortest_edge": 64, "longest_edge": 96}
+    size = {"height": 96, "width": 96} if kind == "RTDetr" else {"shortest_edge": 96, "longest_edge": 128}
     getattr(transformers, f"{kind}ImageProcessor")(size=size).save_pretrained("model")
 
 

@@ -191,8 +191,8 @@ class CocoImages(BoxSource):
         return owners
 
 
-def read_results(path: Path) -> Entries:
-    if not isinstance(entries := read_json(path), list):
+def read_results(path: Path, *, whole: bool = False) -> Entries:
+    if not isinstance(entries := read_json(path, whole=whole), list):
         raise InputError(
             f"{path}: is not in COCO's results format, a list whose entries have image_id, category_id, bbox and score."
         )

@@ -15,14 +15,14 @@ FORM = "[x, y, width, height], in pixels from the top left corner"
 _UNUSED = ("segmentation", "keypoints")  # most of a file's size
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path, *, whole: bool = False) -> Any:
     def slim(entry: dict[str, Any]) -> dict[str, Any]:
         for key in _UNUSED:
             entry.pop(key, None)
         return entry
 
     try:
-        return json.loads(path.read_bytes(), object_hook=slim)
+        return json.loads(path.read_bytes(), object_hook=None if whole else slim)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
     except (ValueError, RecursionError) as error:
