@@ -62,6 +62,10 @@ def box_predictors(
         capturer, labelling = run.capturer(detector, Preprocessing()), Labelling(Task.DETECTION, NAMES)
         matcher = BoxMatcher(capturer, labelling, run.seed, categories=categories, places=places)
         predictors.append(Predictor(matcher, (known and known.threshold) or detector.usual_threshold))
+        if not (run.dataset.deployment.threshold or run.goal):
+            whose = "its calibration's" if known and known.threshold else "the usual"
+            text = f"{detector.name}: is judged at {whose} threshold, {predictors[-1].threshold:.4g}."
+            run.messages.note(text, "threshold")
     if len(rows) < _FEW_IMAGES:
         run.messages.doubt(
             Doubt.ROWS,

@@ -24,6 +24,7 @@ _ABOUT = {
     "lr": "Lower --lr, leave it out, or use --solver exact.",
     "allow_mismatch": "To calibrate all the same, pass --allow-mismatch.",
     "all_rows": "--all-rows keeps them.",
+    "threshold": "--threshold names production's.",
     "iou": "If production's NMS has another, pass --arch-arg iou=X.",
     "score_floor": "If production can lower it, pass --arch-arg score_thresh=0.001 (Faster R-CNN: box_score_thresh).",
     "batch_size": "If rows come one at a time, pass --batch-size 1.",

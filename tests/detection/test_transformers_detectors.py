@@ -52,6 +52,8 @@ def save_model(kind):
             each.data.normal_()
         elif each.ndim > 1 and each.numel():
             each.data.normal_(0, (0.3 if "box" in name else 1.5) / each[0].numel() ** 0.5)
+        elif each.shape == (len(LABELS) + 1,):  # so that "no object" seldom wins
+            each.data[-1] = -3
     model.save_pretrained("model")
     size = {"height": 96, "width": 96} if kind == "RTDetr" else {"shortest_edge": 96, "longest_edge": 128}
     getattr(transformers, f"{kind}ImageProcessor")(size=size).save_pretrained("model")
@@ -88,7 +90,7 @@ def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, k
     images = with_own_objects(drawn(0, 40, ((64, 64), (80, 60))))
     spec, test = save_coco(validation=images[:26], test=images[26:]), images[26:]
     report = ictool("calibrate", "model", "--data", spec, "--json").json
-    assert report["verdict"] == "improved"
+    assert report["verdict"] == "improved", report["reason"]
     boxes = []
     for result, folder in zip(report["results"], ("model", "model.calibrated"), strict=True):
         found, own = detected(folder, test)
