@@ -12,6 +12,7 @@ from ic_tool.commands.box_predictors import box_predictors
 from ic_tool.commands.networks import RECORDS, Networks
 from ic_tool.commands.run import Run
 from ic_tool.commands.write_model import head_changes, model_outputs, verify_tensors
+from ic_tool.core.boxes import SAVE_DETECTIONS
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import Output
@@ -38,6 +39,8 @@ class Detectors:
         self.paths, self.facts = networks.paths, NetworkDetector.facts
 
     def destinations(self, run: Run, output: Path | str | None, force: bool) -> Sequence[Path]:
+        if output and Path(output).suffix == ".ictool":
+            raise InputError(f"{output}: a detector's map is fitted on its saved detections. {SAVE_DETECTIONS}")
         return self._networks.destinations(run, output, force)
 
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:

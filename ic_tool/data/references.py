@@ -85,6 +85,8 @@ class Resolver:
 
     def _whole(self, reference: str, by_split: "Mapping[Split, str | SplitSpec]") -> dict[Split, Source | Path]:
         path = self._path(reference)
+        if self.model.finds_boxes and not _CODE.fullmatch(reference):
+            raise InputError(f"{path}: is not all that a detector needs. {GIVE_BOXES}")
         if (path / DATASET_DICT).is_file():
             from ic_tool.data.tables.dataset_dict import saved_splits
 

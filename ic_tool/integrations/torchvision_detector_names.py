@@ -41,6 +41,6 @@ def _build(name: str, **arguments: object) -> nn.Module:
     for key in ("score_thresh", "nms_thresh", "detections_per_img"):
         right, wrong = (f"box_{key}", key) if name.startswith("fasterrcnn") else (key, f"box_{key}")
         if wrong in arguments:
-            raise TypeError(f"it calls {wrong} {right}")
+            raise TypeError(f"it takes {right}, and not {wrong}")
     module: nn.Module = get_model(name, **{**arguments, "weights_backbone": None})
     return module

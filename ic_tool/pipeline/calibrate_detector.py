@@ -75,11 +75,14 @@ def _select(given: Predictor, rows: Rows, problem: ScoreProblem, floor: float) -
 
 
 def _harm(before: Predictions, after: Predictions) -> str | None:
-    """AP moves by chance when a few boxes swap places, so one standard error of its change is allowed for."""
+    """AP moves by chance when a few boxes swap places, so one standard error of its change is allowed for.
+
+    A class with one object can make that error so large as to excuse anything, so it has a bound.
+    """
     old, new = findings_of(before), findings_of(after)
     if (lost := old.ap["ap"] - new.ap["ap"]) > _MOST_AP_LOST:
         changes = new.ap_influence["ap"] - old.ap_influence["ap"]
-        if not lost <= _MOST_AP_LOST + changes.std(ddof=1) / len(changes) ** 0.5:
+        if lost > _MOST_AP_LOST + np.fmin(changes.std(ddof=1) / len(changes) ** 0.5, _MOST_AP_LOST):
             return f"cost {100 * lost:.1f} points of AP"
     losses = [task_of(each).headline(each, 1)["nll"] for each in (before, after)]
     return None if losses[1] < losses[0] else "do not lower the loss"

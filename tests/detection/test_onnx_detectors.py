@@ -2,15 +2,17 @@
 
 import copy
 
+import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 
 pytest.importorskip("pycocotools")
 pytest.importorskip("onnxruntime")
 
 from tests.detection.coco_files import figures
 from tests.detection.shapes import as_coco, as_results, drawn, save_coco, save_yolo
-from tests.detection.tiny_detectors import export, run_onnx, trained
+from tests.detection.tiny_detectors import Yolo, export, run_onnx, trained
 
 SIZES = ((64, 64), (96, 70), (51, 80))
 VALIDATION, TEST = drawn(1, 30, SIZES), drawn(2, 24, SIZES)
@@ -52,6 +54,39 @@ def test_categories_are_matched_by_the_names_in_the_file(ictool):
         'its category, "disc", is no class of model.onnx. Did you mean "disk"?'
         in ictool("evaluate", "model.onnx", "--data", spec).refusal
     )
+
+
+def test_a_fit_that_would_cost_ap_is_scaled_back(ictool):
+    """The higher scores have the exact boxes, and the lower ones more matches at IoU 0.5."""
+    model, random = Yolo("yolox").eval(), np.random.default_rng(0)
+    for moves, gate, classes in model.heads:
+        moves.weight.data *= 0
+        moves.bias.data = torch.tensor([0.5, 0.5, -0.2, -0.2])
+        gate.weight.data *= 400
+        classes.weight.data *= 30
+    images = drawn(3, 60)
+    for place, (corners, scores, classes) in enumerate(run_onnx(export(model, "model.onnx"), "yolox", images)[0]):
+        boxes = corners.numpy().copy()
+        boxes[:, 2] -= 0.47 * (boxes[:, 2] - boxes[:, 0]) * (scores < scores.median()).numpy()
+        chances = np.where(scores < scores.median(), 0.4, 0.2)
+        images[place] = images[place][0], np.column_stack([boxes, classes])[random.random(len(boxes)) < chances]
+    report = ictool("calibrate", "model.onnx", "--data", save_coco(validation=images[:40], test=images[40:]), "--json")
+    assert "It is scaled back to 50%" in report.json["reason"]
+    assert report.metrics["ap"] > report.json["results"][0]["metrics"]["ap"] - 0.005
+
+
+def test_a_photo_is_turned_as_its_boxes_were_drawn(ictool):
+    job = "evaluate", exported("yolox"), "--json", "--data"
+    coco, yolo = save_coco(test=TEST), save_yolo(val=TEST)
+    expected, turn = ictool(*job, coco).metrics, Image.Exif()
+    turn[ExifTags.Base.Orientation] = 6
+    for folder in ("test", "images/val"):
+        TEST[1][0].rotate(90, expand=True).save(f"{folder}/0001.png", exif=turn)
+    for data in (coco, yolo):
+        assert ictool(*job, data).metrics == pytest.approx(expected, abs=1e-6)
+    TEST[0][0].rotate(90).save("test/0000.png", exif=turn)  # a square
+    assert ictool(*job, coco).json["doubts"] == ["preprocessing"]
+    assert ictool(*job, coco, "--exif", "turn").metrics == pytest.approx(expected, abs=1e-6)
 
 
 def test_a_file_for_any_size_needs_productions(ictool):

@@ -17,9 +17,9 @@ from ic_tool.core.choices import Task
 from ic_tool.core.errors import InputError
 from ic_tool.core.files import write_together
 from ic_tool.core.messages import Doubt, Messages, doubt, note
-from ic_tool.metrics.slices import Slicing
 from ic_tool.core.predictions import Labelling
 from ic_tool.metrics.gates import parse_gate
+from ic_tool.metrics.slices import Slicing
 from ic_tool.pipeline.measure import Entry
 from ic_tool.report.writers import report_output
 from tests.command import save_identity
