@@ -51,7 +51,7 @@ class Detectors:
             if steps := detector.describe().get("post-processing"):
                 run.messages.note(f"{detector.name}: its boxes are taken as its library does: {steps}.", "iou")
             if fitting:
-                detector.prove(by_key(next(rows.batches(1, Preprocessing())))[0][0])
+                detector.prove(by_key(each)[0][0] for each in rows.batches(1, Preprocessing()))
         return predictors
 
     def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:

@@ -12,9 +12,9 @@ from sklearn.linear_model import LogisticRegression
 
 pytest.importorskip("pycocotools")
 
-import ic_tool
 from tests.command import save_identity
 from tests.detection.coco_files import decisions, evaluated, figures, save_detections, simulated
+from tests.report.test_formats import SCHEMA, closed
 
 VALIDATION, TEST = simulated(0, 80), simulated(1, 60, first_id=1)
 
@@ -45,7 +45,7 @@ def test_the_map_is_platts_and_gives_the_reported_figures(ictool):
     tensors = load_file("map.ictool")
     assert tensors["heads.0.new.weight"].item() == pytest.approx(platt.coef_.item(), abs=0.01)
     assert tensors["heads.0.new.bias"].item() == pytest.approx(platt.intercept_.item(), abs=0.02)
-    jsonschema.validate(report, json.loads((Path(ic_tool.__file__).parent / "report/report.schema.json").read_text()))
+    jsonschema.validate(report, closed(SCHEMA))
 
 
 def test_evaluate_repeats_the_figures_without_the_fitted_images(ictool):

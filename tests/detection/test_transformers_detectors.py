@@ -105,6 +105,16 @@ def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, k
     assert all("class_" in name for name in changed)
 
 
+def test_an_adapter_is_refused(ictool):
+    peft = pytest.importorskip("peft")
+    save_model("Yolos")
+    model = transformers.AutoModelForObjectDetection.from_pretrained(Path("model").absolute())
+    peft.get_peft_model(model, peft.LoraConfig(target_modules=["class_labels_classifier.layers.0"])).save_pretrained(
+        "lora"
+    )
+    assert "is an adapter for a detector" in ictool("calibrate", "lora", "--data", save_coco(test=drawn(0, 4))).refusal
+
+
 def test_a_folder_with_no_processor_is_refused(ictool):
     save_model("Yolos")
     Path("model/preprocessor_config.json").unlink()

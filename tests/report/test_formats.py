@@ -57,7 +57,7 @@ def rendered(markdown):
     return Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown))
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", [each for each in Task if each is not Task.DETECTION])
 def test_json_follows_the_published_schema(ictool, task):
     Draft202012Validator.check_schema(SCHEMA)
     data = save_predictions(calibrated(task, 300, outputs=3))

@@ -2,7 +2,7 @@
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
@@ -44,11 +44,13 @@ class NetworkDetector(Detector):
             "score_floor": f"{self.floor:g}" if self.floor else None,
         }
 
-    def prove(self, given: Tensor) -> None:
+    def prove(self, images: Iterable[Tensor]) -> None:
         """Random scales and offsets in those layers must give just that change of the logits, and move no box."""
-        self.layers = self.find_layers(given)
+        for given in images:
+            if len((found := self.run(given)).logits):  # with no proposal, an image would prove nothing
+                break
+        self.layers, self._proof = self.find_layers(given), (given, found)
         draws = torch.rand(2, self.scoring.columns, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-        self._proof = given, self.run(given)
         head = Head(0.5 + draws[0], 4 * draws[1] - 2)
         if fault := self.fault(self.holding(self.changes(head)), head):
             raise self.refusal(f"with random weights in {self.layers[0].layer.name}, {fault}")
@@ -133,4 +135,4 @@ def as_bytes(picture: Tensor) -> Tensor:
 def _close(found: Tensor, wanted: Tensor, slack: float) -> bool:
     if found.shape != wanted.shape or not wanted.numel():
         return found.shape == wanted.shape
-    return bool(((found - wanted).abs() <= slack * (1 + wanted.abs().amax())).all())
+    return bool(((found - wanted).abs() <= slack * (1 + wanted.abs().amax(0))).all())
