@@ -10,6 +10,8 @@ from ic_tool.report.report import Report
 from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_linear, save_rows
 
+ROW_TASKS = [name for name, task in TASKS.items() if not task.finds_boxes]
+
 
 def calibrated(task, rows, outputs=5, spread=3.0):
     """Targets drawn from the outputs themselves, which are exact in float32."""

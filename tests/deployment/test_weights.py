@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from ic_tool.core.choices import Task
 from tests.command import save_identity
 from tests.reference import noted, warned
-from tests.simulated import calibrated
+from tests.simulated import ROW_TASKS, calibrated
 
 WEIGHTED = "--sample-weight", "w", "--json"
 
@@ -24,7 +24,7 @@ def save(task, weights, outputs=3):
     return x, y
 
 
-@pytest.mark.parametrize("task", [each for each in Task if each is not Task.DETECTION])
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_a_weight_of_3_gives_the_figures_and_the_fit_of_3_copies(ictool, task):
     weights = np.random.default_rng(0).integers(4, size=500)
     x, y = save(task, weights)

@@ -14,6 +14,7 @@ from ic_tool.core.head import Head
 from ic_tool.fit.memorisation import training_rows_can_help
 from ic_tool.tasks.table import TASKS
 from tests.fit.simulated import fitted, simulate, torch_loss
+from tests.simulated import ROW_TASKS
 
 
 def thirds(x, y):
@@ -22,7 +23,7 @@ def thirds(x, y):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("with_training", [True, False])
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_auto_comes_near_the_best_head_for_every_task(task, with_training, bias):
     head, x, y = simulate(task, 3600, bias=bias)
     train, validation, test = thirds(x, y)
@@ -147,7 +148,7 @@ def test_a_model_that_can_only_be_scaled_gets_a_temperature():
         torch.testing.assert_close(fit.stages[-1].head.weight, head.weight / fit.temperature)
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 @pytest.mark.parametrize("rows", [1, 2, 11])
 def test_a_handful_of_rows_gives_a_finite_head(task, rows):
     head, x, y = simulate(task, rows)

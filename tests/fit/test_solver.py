@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from ic_tool.core.choices import Task
 from ic_tool.core.head import Head
 from tests.fit.simulated import fitted, objective_for, simulate, torch_loss
+from tests.simulated import ROW_TASKS
 
 PAPERS = {"mode": "O", "l2": 0.0, "temperature": False}
 
@@ -21,7 +22,7 @@ def objective_of(task, mode, bias=True):
 
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("mode", ["O", "A", "vector", "matrix"])
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_value_is_torchs_loss_of_the_folded_head_and_gradient_is_numeric(task, mode, bias):
     objective, method, x, y = objective_of(task, mode, bias)
     at = torch.randn_like(method.form.origin())

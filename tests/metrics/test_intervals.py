@@ -9,7 +9,7 @@ from benchmarks import intervals as simulation
 from ic_tool.core.choices import Task
 from ic_tool.core.predictions import Predictions
 from ic_tool.metrics.intervals import mean_interval, share_interval
-from tests.simulated import calibrated, compare, save_predictions, with_outputs
+from tests.simulated import ROW_TASKS, calibrated, compare, save_predictions, with_outputs
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_a_few_rows_that_are_all_right_do_not_prove_calibration():
     assert result.intervals["ece"].high > 0.1
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_a_copy_differs_by_exactly_nothing(task):
     rows = calibrated(task, 2000)
     comparison = compare(rows, with_outputs(rows, rows.outputs.clone())).results[1].comparison
@@ -99,7 +99,7 @@ def test_only_a_temperature_makes_equal_accuracy_certain():
     assert agreeing.intervals["accuracy"].low < -0.02
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_one_row_gives_figures_but_no_interval_for_a_mean(task):
     rows = calibrated(task, 1)
     result = compare(rows, with_outputs(rows, rows.outputs + 0.5)).results[1]

@@ -13,7 +13,7 @@ from ic_tool.core.predictions import Predictions
 from ic_tool.metrics import outcomes
 from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_rows
-from tests.simulated import calibrated, save_predictions, score, with_outputs
+from tests.simulated import ROW_TASKS, calibrated, save_predictions, score, with_outputs
 
 
 def gaps(confidence, right, groups):
@@ -164,7 +164,7 @@ def test_constant_predictions_have_no_slope():
     assert math.isnan(score(with_outputs(rows, torch.full((10, 1), 0.1).double()))["slope"])
 
 
-@pytest.mark.parametrize(("task", "bins"), list(itertools.product(Task, [1, 7])))
+@pytest.mark.parametrize(("task", "bins"), list(itertools.product(ROW_TASKS, [1, 7])))
 def test_figures_depend_on_neither_row_order_nor_block_size(task, bins, monkeypatch):
     rows = calibrated(task, 301)
     rows = with_outputs(rows, rows.outputs.round() * 1.37)  # many ties

@@ -23,7 +23,7 @@ from ic_tool.metrics.slices import Slicing
 from ic_tool.pipeline.measure import Entry
 from ic_tool.report.writers import report_output
 from tests.command import save_identity
-from tests.simulated import build_report, calibrated, compare, save_predictions, with_outputs
+from tests.simulated import ROW_TASKS, build_report, calibrated, compare, save_predictions, with_outputs
 
 SCHEMA = json.loads(files("ic_tool.report").joinpath("report.schema.json").read_text())
 AWKWARD = ["[red]", "<b>", "a|b", "$x$", "=1+1", "*a*", "_a_", "`a`", "&amp;", "a\\", ":smile:", "[a](b)", "{{ 1 }}"]
@@ -57,7 +57,7 @@ def rendered(markdown):
     return Page(MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown))
 
 
-@pytest.mark.parametrize("task", [each for each in Task if each is not Task.DETECTION])
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_json_follows_the_published_schema(ictool, task):
     Draft202012Validator.check_schema(SCHEMA)
     data = save_predictions(calibrated(task, 300, outputs=3))
@@ -97,7 +97,7 @@ def test_an_infinite_loss_is_null_and_every_format_copes():
     assert not report.passed
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_a_report_is_never_built_on_a_nan(task):
     rows = calibrated(task, 20)
     rows.outputs[11, 0] = math.nan

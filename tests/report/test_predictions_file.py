@@ -14,14 +14,14 @@ from ic_tool.pipeline.measure import Entry, Measured
 from ic_tool.report import predictions_file
 from ic_tool.report.writers import predictions_output
 from tests.command import save_rows
-from tests.simulated import calibrated, save_predictions
+from tests.simulated import ROW_TASKS, calibrated, save_predictions
 
 
 def columns(table, prefix):
     return np.stack([table[name].to_numpy() for name in table.column_names if name.startswith(prefix)], axis=1)
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 @pytest.mark.parametrize(("name", "read"), [("p.csv", pyarrow.csv.read_csv), ("p.parquet", pyarrow.parquet.read_table)])
 def test_each_rows_output_is_saved_in_order(ictool, monkeypatch, task, name, read):
     monkeypatch.setattr(predictions_file, "_BLOCK_CELLS", 256)

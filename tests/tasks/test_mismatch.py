@@ -10,7 +10,7 @@ from ic_tool.core.predictions import Predictions
 from ic_tool.tasks.definition import FEWEST_ROWS
 from ic_tool.tasks.table import TASKS
 from tests.command import save_identity, save_rows
-from tests.simulated import calibrated, labelling_for, save_predictions, with_outputs
+from tests.simulated import ROW_TASKS, calibrated, labelling_for, save_predictions, with_outputs
 
 
 def doubt(predictions):
@@ -95,7 +95,7 @@ def test_other_units_are_seen(scale, offset):
     assert "target_scale" in mismatch(with_targets(rows, rows.targets * scale + offset))
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 @pytest.mark.parametrize("outputs", [2, 3, 10, 100])
 def test_weak_biased_and_untrained_models_are_no_mismatch(task, outputs):
     for trial in range(12):
@@ -114,7 +114,7 @@ def test_a_model_that_leans_to_a_rare_class_is_no_mismatch():
     assert mismatch(with_outputs(common, common.outputs[:, [0, 0, 2, 3]] + torch.tensor([0, 0.5, 0, 0]))) is None
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 def test_only_a_model_near_chance_is_doubted(task):
     rows = calibrated(task, 2000)
     assert doubt(rows) is None

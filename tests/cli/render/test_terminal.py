@@ -19,7 +19,7 @@ from ictool_cli.render.report import print_report
 from ictool_cli.render.table import print_facts
 from ictool_cli.results import progress_for
 from tests.command import save_identity
-from tests.simulated import calibrated, compare, save_predictions, with_outputs
+from tests.simulated import ROW_TASKS, calibrated, compare, save_predictions, with_outputs
 
 LONG_PATH = "experiments/a folder with spaces/" + "long-" * 14 + "model.pt"
 
@@ -36,7 +36,7 @@ def terminal(monkeypatch):
     monkeypatch.setenv("TERM", "xterm-256color")
 
 
-@pytest.mark.parametrize("task", Task)
+@pytest.mark.parametrize("task", ROW_TASKS)
 @pytest.mark.parametrize("rows", [20, 30_000])
 def test_the_table_is_plain_and_fits_80_columns_with_a_line_for_each_row(capsys, task, rows):
     before = calibrated(task, rows)
