@@ -48,6 +48,11 @@ class Scoring:
         return self.columns - (self.has_gate or self.background == self.columns - 1)
 
     @property
+    def width(self) -> int:
+        """Of a detection's features."""
+        return 1 + self.has_gate if self.background is None else self.columns
+
+    @property
     def parameters(self) -> int:
         return 4 if self.has_gate else 2
 

@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ic_tool.backends.detector import Candidates, Detector
-from ic_tool.core.boxes import CLASS, Boxes
+from ic_tool.core.boxes import CLASS, MOST_DETECTIONS, Boxes
 from ic_tool.core.errors import InputError
 from ic_tool.core.features import Features
 from ic_tool.core.head import Head
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.matching.box_pictures import WorstImages
+from ic_tool.matching.growing import Growing
 from ic_tool.matching.matcher import Block, Matcher, Measuring, Request
 from ic_tool.metrics.findings import Tally, judged
 from ic_tool.metrics.values import WorstRow
@@ -67,7 +68,8 @@ class BoxMatcher(Matcher):
 
     def capture(self, rows: Rows, description: str, *, sharded: bool) -> Features:
         """Of the detections that the model gives as it is. With very many logits, of evenly spaced images."""
-        shelf, tally, parts, step, cells = _Shelf(), Tally(), dict[int, tuple[Tensor, Tensor]](), 1, 0
+        shelf, tally, kept = _Shelf(), Tally(), Growing()
+        step = 1 + len(rows) * MOST_DETECTIONS * self.detector.scoring.width // _MOST_LOGITS
         classes = {place: number for number, place in enumerate(self.places.tolist())}
         for image, (given, objects) in enumerate(self._images(rows, description)):
             candidates = self._run(self.detector, given, rows, image)
@@ -78,18 +80,14 @@ class BoxMatcher(Matcher):
                 continue
             own = matches.detections[counted := judged(matches)]
             own[:, CLASS] = [classes[place] for place in own[:, CLASS].tolist()]
-            parts[image] = self.detector.features_of(candidates, own), torch.from_numpy(matches.hits[counted, :1])
-            if (cells := cells + parts[image][0].numel()) > _MOST_LOGITS:
-                step *= 2
-                parts = {at: each for at, each in parts.items() if not at % step}
-                cells = sum(each.numel() for each, _ in parts.values())
+            hits = torch.from_numpy(matches.hits[counted, :1]).double()
+            kept.add(image, {"features": self.detector.features_of(candidates, own), "hits": hits})
         if step > 1:
             self.capturer.messages.note(f"The fit takes one image in {step}, which is plenty for so few numbers.")
         self._captured[rows] = _Captured(shelf, {None: self._decisions(tally, rows, None)})
-        owners = torch.tensor([*parts]).repeat_interleave(torch.tensor([len(hits) for _, hits in parts.values()]))
-        features, hits = (torch.cat(each) for each in zip(*parts.values(), strict=True))
+        features, hits, owners = (kept.columns()[name] for name in ("features", "hits", "owners"))
         groups = owners if rows.groups is None else rows.groups[owners]
-        return replace(Features.of(features, hits.double()), labels=hits.double(), owners=owners, groups=groups)
+        return replace(Features.of(features, hits), labels=hits, owners=owners, groups=groups)
 
     def predictions(self, features: Features, head: Head) -> Predictions:
         """After the post-processing, which another head may lead to other boxes."""

@@ -16,6 +16,10 @@ from ic_tool.metrics.average_precision import Ranked, average_precisions, jackkn
 from ic_tool.metrics.box_matching import OVERLAPS, Matches, match, overlaps
 from ic_tool.metrics.outcomes import Flags, Floats, Integers
 
+_FLAGS = f"{len(OVERLAPS)}?"
+_FIELDS = {"images": "i8", "scores": "f8", "classes": "i8", "hits": _FLAGS, "ignored": _FLAGS, "is_judged": "?"}
+_DETECTION = np.dtype(list(_FIELDS.items()))
+
 
 def judged(matches: Matches) -> Flags:
     """The detections that count as decisions: an image's highest, but for those on a crowd."""
@@ -23,18 +27,22 @@ def judged(matches: Matches) -> Flags:
 
 
 class Tally:
-    """Takes one image at a time, and keeps no box."""
+    """Takes one image at a time, and keeps no box. Small arrays that outlive their images would waste much memory."""
 
     def __init__(self) -> None:
-        self._detections: list[tuple[Floats, Integers, Flags, Flags, Flags]] = []
-        self._objects: list[Integers] = []
+        self._images, self._detections, self._objects = 0, bytearray(), bytearray()
         self._called = Counter[tuple[int, int]]()
 
     def add(self, detections: Boxes, objects: Boxes) -> Matches:
         matches, single = match(detections, objects), objects[objects[:, CROWD] == 0]
-        scores, classes = matches.detections[:, SCORE].copy(), matches.detections[:, CLASS].astype(np.int64)
-        self._detections.append((scores, classes, matches.hits, matches.ignored, judged(matches)))
-        self._objects.append(own := single[:, CLASS].astype(np.int64))
+        classes, own = (each[:, CLASS].astype(np.int64) for each in (matches.detections, single))
+        values = self._images, matches.detections[:, SCORE], classes, matches.hits, matches.ignored, judged(matches)
+        rows = np.empty(len(classes), _DETECTION)
+        for name, each in zip(_FIELDS, values, strict=True):
+            rows[name] = each
+        self._detections += rows.tobytes()
+        self._objects += np.column_stack([np.full_like(own, self._images), own]).tobytes()
+        self._images += 1
         if len(classes):
             is_on = overlaps(matches.detections, single) >= OVERLAPS[0]
             seen = is_on.any(0)
@@ -42,20 +50,14 @@ class Tally:
         return matches
 
     def findings(self, names: Sequence[str], groups: Tensor | None) -> "Findings":
-        images = np.arange(len(self._objects))
-        scores, classes, hits, ignored, counted = map(np.concatenate, zip(*self._detections, strict=True))
+        rows, objects = np.frombuffer(self._detections, _DETECTION), np.frombuffer(self._objects, np.int64)
         return Findings(
             tuple(names),
-            images if groups is None else np.unique(groups.numpy(), return_inverse=True)[1],
-            np.repeat(images, [len(each[0]) for each in self._detections]),
-            scores,
-            classes,
-            hits,
-            ignored,
-            counted,
-            np.repeat(images, [len(each) for each in self._objects]),
-            np.concatenate(self._objects),
-            self._called,
+            np.arange(self._images) if groups is None else np.unique(groups.numpy(), return_inverse=True)[1],
+            **{name: rows[name].copy() for name in _FIELDS},
+            object_images=objects[::2].copy(),
+            object_classes=objects[1::2].copy(),
+            called=self._called,
         )
 
 

@@ -10,6 +10,7 @@ from PIL import ExifTags, Image
 pytest.importorskip("pycocotools")
 pytest.importorskip("onnxruntime")
 
+from ic_tool.backends.onnx.opencv_resize import resized
 from tests.detection.coco_files import figures
 from tests.detection.shapes import as_coco, as_results, drawn, save_coco, save_yolo
 from tests.detection.tiny_detectors import Yolo, export, run_onnx, trained
@@ -87,6 +88,14 @@ def test_a_photo_is_turned_as_its_boxes_were_drawn(ictool):
     TEST[0][0].rotate(90).save("test/0000.png", exif=turn)  # a square
     assert ictool(*job, coco).json["doubts"] == ["preprocessing"]
     assert ictool(*job, coco, "--exif", "turn").metrics == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("size", [(45, 63), (35, 48), (91, 125)])
+def test_images_are_resized_as_by_opencv(size):
+    photo = np.array(TEST[1][0])
+    ours = resized(pixels := torch.from_numpy(photo).permute(2, 0, 1), *size)
+    assert (ours - torch.nn.functional.interpolate(pixels[None].float(), size, mode="bilinear")).abs().max() < 1
+    assert np.array_equal(ours.permute(1, 2, 0), pytest.importorskip("cv2").resize(photo, size[::-1]))
 
 
 def test_a_file_for_any_size_needs_productions(ictool):

@@ -95,7 +95,7 @@ def test_a_rules_threshold_gives_about_its_level_by_pycocotools(ictool, rule, le
 
 def test_recall_counts_the_objects_that_no_box_is_on(ictool):
     job = "calibrate", *save_detections(validation=VALIDATION, test=TEST), "--decide"
-    assert "of the positives get a probability above 0. More rows would not help" in ictool(*job, "recall=0.85").refusal
+    assert "of the positives get a probability above 0." in ictool(*job, "recall=0.85").refusal
     assert "is not for detectors" in ictool(*job, "coverage=0.9").refusal
 
 

@@ -78,7 +78,7 @@ def with_own_objects(images):
         objects = [
             [*np.clip(box, 0, image.size * 2), KINDS[label]]
             for box, score, label in zip(*(each.tolist() for each in own), strict=True)
-            if label in KINDS and random.random() < 0.3 * score
+            if label in KINDS and random.random() < 0.5 * score
         ]
         labelled.append((image, np.array(objects).reshape(-1, 5)))
     return labelled

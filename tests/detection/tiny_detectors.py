@@ -10,6 +10,7 @@ from torchvision.models import detection
 from torchvision.models.detection import anchor_utils, faster_rcnn, fcos, ssd
 from torchvision.ops import MultiScaleRoIAlign, batched_nms
 
+from ic_tool.backends.onnx.opencv_resize import resized
 from tests.detection.shapes import NAMES, SIDE, as_items, as_tensor, drawn
 
 WIDTH = 32
@@ -177,7 +178,7 @@ def run_onnx(path, layout, images, side=SIDE, strides=(8, 16), iou=None):
         ratio, pixels = side / max(image.size), torch.full((1, 3, side, side), 114.0)
         width, height = ((int if is_yolox else round)(ratio * each) for each in image.size)
         left, top = (0, 0) if is_yolox else (round((side - width) / 2 - 0.1), round((side - height) / 2 - 0.1))
-        shrunk = F.interpolate((255 * as_tensor(image)[None]).round(), (height, width), mode="bilinear").round()
+        shrunk = resized((255 * as_tensor(image)).round().byte(), height, width)
         pixels[..., top : top + height, left : left + width] = shrunk
         rows = torch.from_numpy(
             session.run(None, {"images": (pixels.flip(1) if is_yolox else pixels / 255).numpy()})[0][0]

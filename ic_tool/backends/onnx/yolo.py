@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from ic_tool.backends.detector import Candidates
+from ic_tool.backends.onnx.opencv_resize import resized
 from ic_tool.backends.onnx.session import Session, Tap, inputs_of
 from ic_tool.backends.onnx.yolo_layout import Layout, cells, find_layout, last_convolutions
 from ic_tool.backends.torch.detector import NetworkDetector, ScoreLayer, as_bytes
@@ -89,8 +90,7 @@ class YoloDetector(NetworkDetector):
         layout, (height, width) = self._layout, given.shape[1:]
         ratio, (left, top) = self._fit(height, width)
         shrunk = [max(1, int(each * ratio) if self._is_yolox else round(each * ratio)) for each in (height, width)]
-        # Without antialiasing, as OpenCV's INTER_LINEAR is.
-        pixels = F.interpolate(as_bytes(given)[None].float(), shrunk, mode="bilinear").round_()
+        pixels = resized(as_bytes(given), shrunk[0], shrunk[1])[None].float()
         pixels = F.pad(
             pixels, (left, self._size[1] - shrunk[1] - left, top, self._size[0] - shrunk[0] - top), value=_GREY
         )
