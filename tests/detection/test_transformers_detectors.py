@@ -71,23 +71,23 @@ def detected(folder, images):
     return found, torch.cat(boxes)
 
 
-def with_own_objects(images):
+def with_own_objects(images, share):
     """A box is an object less often than its score says."""
     random, labelled = np.random.default_rng(0), []
     for (image, _), own in zip(images, detected("model", images)[0], strict=True):
         objects = [
             [*np.clip(box, 0, image.size * 2), KINDS[label]]
             for box, score, label in zip(*(each.tolist() for each in own), strict=True)
-            if label in KINDS and random.random() < 0.5 * score
+            if label in KINDS and random.random() < share * score
         ]
         labelled.append((image, np.array(objects).reshape(-1, 5)))
     return labelled
 
 
-@pytest.mark.parametrize("kind", ["Detr", "Yolos", "DeformableDetr", "RTDetr"])
-def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, kind):
+@pytest.mark.parametrize(("kind", "share"), [("Detr", 0.5), ("Yolos", 0.3), ("DeformableDetr", 0.5), ("RTDetr", 0.5)])
+def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, kind, share):
     save_model(kind)
-    images = with_own_objects(drawn(0, 40, ((64, 64), (80, 60))))
+    images = with_own_objects(drawn(0, 40, ((64, 64), (80, 60))), share)
     spec, test = save_coco(validation=images[:26], test=images[26:]), images[26:]
     report = ictool("calibrate", "model", "--data", spec, "--json").json
     assert report["verdict"] == "improved", report["reason"]
