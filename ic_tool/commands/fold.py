@@ -52,6 +52,7 @@ from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.loading.load_model import ModelOptions, load_model
 from ic_tool.report.conclusion import stopped_by
 from ic_tool.rules.table import RULES
+from ic_tool.tasks.table import TASKS
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,8 @@ def fold(
             f"{calibration}: smooths the probabilities before its map, which no last layer can do. Apply it to the "
             "model's outputs, or calibrate the model itself."
         )
+    if isinstance(source, Calibration) and source.task and TASKS[source.task].finds_boxes:
+        raise InputError(f"{calibration}: is a detector's, and `fold` takes none. Calibrate the model itself.")
     if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
     options, messages = model_options(settings, trust), messages_for(settings)

@@ -23,6 +23,7 @@ from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.progress import silent
 from ic_tool.integrations.transformers_folder import is_language_model
+from ic_tool.loading.detectors import detector_of
 from ic_tool.loading.dummy_inputs import UnknownInputError, study_without_data
 from ic_tool.loading.load_model import ModelOptions, load_model
 
@@ -58,6 +59,8 @@ def look_up(
         checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
         messages.add(*checkpoint.messages)
         return Lookup(checkpoint, obstacle=obstacle)
+    if detector_of(model, options):
+        raise InputError(f"{path}: is an object detector, which only `calibrate`, `evaluate` and `reliability` take.")
     messages.add(*model.messages)
     if is_language_model(model):  # its head is far too wide to study
         return Lookup(model.checkpoint, model)

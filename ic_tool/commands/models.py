@@ -6,9 +6,12 @@ from typing import Protocol, TypeAlias
 
 from torch import nn
 
+from ic_tool.commands.box_predictors import refuse_unsuited
 from ic_tool.commands.destinations import model_path
+from ic_tool.commands.detectors import as_detectors
 from ic_tool.commands.routes import RoutedNetworks
 from ic_tool.commands.run import Run, model_options
+from ic_tool.commands.saved_detections import DetectionMaps
 from ic_tool.commands.saved_scores import ScoreMaps
 from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration, TrainingRecord
@@ -75,6 +78,12 @@ def open_models(
     messages: Messages,
     output: Path | str | None = None,
 ) -> Models:
+    if settings.scores == ScoreKind.DETECTIONS:
+        refuse_unsuited(settings)
+        return DetectionMaps(files_among(given))
     if settings.scores:
         return ScoreMaps(files_among(given), ScoreKind(settings.scores))
-    return RoutedNetworks(given, model_options(settings, trust), settings.head, messages, output)
+    networks = RoutedNetworks(given, options := model_options(settings, trust), settings.head, messages, output)
+    if detectors := as_detectors(networks, options):
+        refuse_unsuited(settings)
+    return detectors or networks

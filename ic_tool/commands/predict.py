@@ -17,12 +17,13 @@ from ic_tool.commands.destinations import check_new
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.model_maps import map_at
 from ic_tool.commands.models import Given, Models, as_list, files_among, open_models
+from ic_tool.commands.predict_detections import predict_detections
 from ic_tool.commands.prepare import tokenizer_folders
 from ic_tool.commands.reads import watching_reads
 from ic_tool.commands.remedies import messages_for
 from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.core.choices import Split
+from ic_tool.core.choices import ScoreKind, Split
 from ic_tool.core.decision import Decision
 from ic_tool.core.errors import InputError, listing, stopped
 from ic_tool.core.files import Output, write_together
@@ -86,10 +87,15 @@ def predict(
     ):
         settings = replace(settings, scores=read_calibration(maps[0]).scores)
     given, messages = as_list(models, settings), messages_for(settings, _messages)
+    if settings.scores == ScoreKind.DETECTIONS:
+        entries, rule = predict_detections(files_among(given), data, settings, path, force)
+        return Predicted(len(entries), path, rule, (), (), (), None if path else pa.Table.from_pylist(entries))
     _check_request(settings, len(given), path)
     with watching_reads(filter(None, [path])) as reads, ExitStack() as stack:
         reads.add(files_among(given))
         opened = open_models(given, settings, trust, messages)
+        if opened.facts.finds_boxes:
+            raise InputError(f"{opened.names[0]}: is a detector, and `predict` runs none. Run it in your own code.")
         messages.accept(name for each in opened.calibrations if each for name in each.accepted)
         run = stack.enter_context(
             start_run(data, opened.facts, settings, progress, messages, opened.calibrations, is_labelled=False)

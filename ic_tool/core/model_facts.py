@@ -22,3 +22,4 @@ class ModelFacts:
     is_prompted: bool = False  # it is asked, and was not trained for the task
     runs_in: torch.dtype | None = None  # where that may be narrower than its features
     scores: ScoreKind | None = None  # the data holds its outputs, and there is no network
+    finds_boxes: bool = False

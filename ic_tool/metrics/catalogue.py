@@ -63,6 +63,11 @@ BY_CLASS = (
     Metric("dice", "Dice", Better.HIGHER, _FRACTION, percent=True),
     Metric("per_class_ece", "Per-class ECE", Better.LOWER, _FRACTION, has_interval=False),
 )
+DETECTION = (
+    Metric("ap", "AP", Better.HIGHER, _FRACTION, percent=True),
+    Metric("ap50", "AP50", Better.HIGHER, _FRACTION, percent=True),
+    Metric("detections", "Boxes an image", Better.NEITHER, _POSITIVE, in_units=True),
+)
 INTERVALS = (
     Metric("pinball", "Pinball loss", Better.LOWER, _POSITIVE, headline=True, in_units=True),
     Metric("coverage", "Coverage", Better.NEITHER, _FRACTION, headline=True, percent=True),
@@ -75,8 +80,5 @@ REGRESSION = (
     Metric("mae", "MAE", Better.LOWER, _POSITIVE, in_units=True),
     Metric("slope", "Slope", Better.NEITHER, _ANY),
 )
-METRICS = {
-    metric.name: metric
-    for group in (CLASSIFICATION, RATES, SLOPE, RANKING, AT_THRESHOLD, OF_RULES, BY_CLASS, INTERVALS, REGRESSION)
-    for metric in group
-}
+_OF_CLASSES = (CLASSIFICATION, RATES, SLOPE, RANKING, AT_THRESHOLD, OF_RULES, BY_CLASS)
+METRICS = {metric.name: metric for group in (*_OF_CLASSES, DETECTION, INTERVALS, REGRESSION) for metric in group}

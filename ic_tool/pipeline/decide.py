@@ -78,6 +78,8 @@ def as_decided_today(original: Variant, threshold: float | None) -> Variant:
 def _thresholds(
     goal: Decision, labelling: Labelling, rows: Rows | None, held_out: Predictions, guide: Predictions
 ) -> tuple[float, ...]:
+    if RULES[goal.rule].promised == "recall":
+        held_out = task_of(labelling).with_missed(held_out)
     subjects = real_groups(rows, held_out) if rows else None
     found: list[float] = []
     for name, cases, known in zip(labelling.names, cases_of(held_out, subjects), cases_of(guide), strict=False):

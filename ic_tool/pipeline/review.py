@@ -33,7 +33,7 @@ def review_of(measured: Measured, preprocessing: Preprocessing, examples: int) -
     places = dict.fromkeys((reference_place(roles), main_places(roles)[-1]))
     shown = [measured.entries[place].predictions for place in places]
     worst = _worst_rows(shown[-1], labelling, measured.rows, preprocessing, examples)
-    if not task_of(labelling).has_classes:
+    if not task_of(labelling).has_classes or task_of(labelling).finds_boxes:
         return Review((), (), (), worst)
     found = [_confusions(weighted_to(measured.results.prior, each), labelling) for each in shown]
     return Review(labelling.names, tuple(found[0][1].tolist()), tuple(each for each, _ in found), worst)

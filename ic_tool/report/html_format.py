@@ -59,6 +59,7 @@ def to_html(report: Record) -> str:
             if review.results
         ]
     summary, mistakes = report.calibration, review.worst if review else ()
+    maps = ("Objects", "Detections") if report.has_boxes else _MAPS
     return _render(
         "page",
         report,
@@ -83,7 +84,7 @@ def to_html(report: Record) -> str:
         candidates=candidates_table(summary) if summary and summary.candidates else None,
         changes=changes,
         curves=curves,
-        worst=[(row, [_png(*pair) for pair in zip(_MAPS, row.pictures, strict=True)]) for row in report.worst_rows],
+        worst=[(row, [_png(*pair) for pair in zip(maps, row.pictures, strict=True)]) for row in report.worst_rows],
     )
 
 

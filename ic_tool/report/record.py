@@ -29,6 +29,7 @@ class CalibrationSummary:
     candidates: tuple["Candidate", ...]
     outputs: tuple[str, ...] = ()
     remark: str = ""  # on what was written, for the verdict
+    score_floor: tuple[float, float] | None = None  # as in Fit
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,11 @@ class Recall(YesOrNo):
     def thresholds(self, level: Sequence[float], cases: Cases, guide: Cases, names: Sequence[str]) -> tuple[float, ...]:
         weights = cases.weights * cases.truth(1)
         try:
-            return (reach_threshold(cases.probabilities[:, 1], weights, cases, level[0]),)
+            threshold = reach_threshold(cases.probabilities[:, 1], weights, cases, level[0])
         except UnsupportedError as error:
             raise UnsupportedError(error.times, f"only {int((weights > 0).sum()):,} are positive") from None
+        if not threshold:  # as for the objects that a detector has no box on
+            found = float(weights @ (cases.probabilities[:, 1] > 0) / weights.sum())
+            reason = f"only {found:.1%} of the positives get a probability above 0"
+            raise UnsupportedError(None if found <= level[0] else 2.0, reason)
+        return (threshold,)

@@ -29,6 +29,7 @@ class TaskDefinition(ABC):
     metrics: tuple[Metric, ...]
     has_classes: bool
     one_class_a_row = False
+    finds_boxes = False  # its decisions are its own, and two models do not share them
     conformal_rows = 0  # the fewest on which its intervals can be set; none where it has no intervals
 
     @abstractmethod
@@ -129,6 +130,10 @@ class TaskDefinition(ABC):
 
     def by_class(self, predictions: Predictions) -> Predictions:
         """With an output for each class, where each row has just one."""
+        return predictions
+
+    def with_missed(self, predictions: Predictions) -> Predictions:
+        """With the positives that the model gave no decision for, at a probability of 0."""
         return predictions
 
     def has_positive_class(self, labelling: Labelling) -> bool:
