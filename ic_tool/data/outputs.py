@@ -67,7 +67,7 @@ class OutputNamer:
         if recorded:
             raise InputError(
                 f"The model was calibrated as {recorded.task}, with the outputs {listing(recorded.names)}, and it "
-                "predicts as that. Leave out --task and --classes."
+                "predicts as that. Leave out --task, --classes and --answers."
             )
         implied = (
             (Task.BINARY if outputs == 1 else Task.MULTILABEL) if activation is Activation.SIGMOID else Task.MULTICLASS

@@ -12,6 +12,9 @@ from scipy.special import softmax
 from torch import nn
 
 import ic_tool
+from ic_tool.core.messages import Messages
+from ic_tool.data.spec import TableSpec
+from ic_tool.data.tables.table_files import read_table
 from tests.command import save_identity, save_linear, save_rows
 from tests.decisions.jobs import columns_of, drawn, probabilities, read_csv, table_job, write_csv
 
@@ -238,3 +241,10 @@ def test_a_lone_score_is_found_by_its_name_and_a_smoothed_threshold_decides_as_b
     assert (numbers(read_csv("out.csv")["decision"]) == (votes >= 0.37)).all()
     write_csv("new.csv", {"p_0": 1 - votes})
     assert ictool("predict", "map.ictool", *PREDICT[2:], "--force", "--json").stopped["doubts"] == ["columns"]
+
+
+@pytest.mark.parametrize("name", ["new.csv", "new.tsv"])
+def test_a_lone_column_of_text_is_not_split_at_its_spaces(name):
+    Path(name).write_text('sentence\na fine film\nnot so good\n"dull, and long"\n')
+    table = read_table(Path(name), TableSpec(), ["sentence"], Messages(), fewest_columns=1)
+    assert table.cells("sentence").to_pylist() == ["a fine film", "not so good", "dull, and long"]

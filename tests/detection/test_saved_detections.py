@@ -209,3 +209,12 @@ def test_boxes_and_classifiers_do_not_mix(ictool):
     assert "is not all that a detector needs" in ictool("evaluate", *job[:3], "test.json").refusal
     np.savez("rows.npz", x=np.zeros((40, 1), np.float32), y=np.arange(40) % 2)
     assert "is no detector" in ictool("evaluate", "model.pt", "--data", "rows.npz", "--task", "detection").refusal
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [(lambda own: with_boxes(own[::2], corners) + own[1::2], "two corners"), (lambda own: own + own, "repeat another")],
+)
+def test_detections_that_are_partly_corners_or_repeated_are_a_doubt(ictool, spoil, words):
+    job = save_detections(test=(TEST[0], spoil(TEST[1])))
+    assert words in ictool("calibrate", *job, "--json").stopped["warnings"][0]

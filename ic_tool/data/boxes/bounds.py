@@ -1,4 +1,4 @@
-"""Labelled boxes that do not lie in their images."""
+"""Boxes that do not lie in their images."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,8 @@ from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Doubt, Messages
 
 _SLACK = 0.02  # of an image's side, for rounding and for annotation tools
-_NOTABLE_SHARE = 0.05
+_NOTABLE_SHARE, _NOTABLE_DETECTIONS = 0.05, 0.02
+_FAR = 1.25  # times an image's side
 
 
 def check_bounds(
@@ -49,3 +50,23 @@ def check_bounds(
         f"{place(int(out.argmax()))}: the box reaches past its image, as {out.sum():,} of {len(out):,} do. Unless "
         f"they are meant to, check the image's size, and give each box as {form}.",
     )
+
+
+def check_detections(
+    boxes: NDArray[np.float64], sizes: NDArray[np.float64], place: Callable[[int], str], form: str, messages: Messages
+) -> None:
+    """A detector that does not clip its boxes leaves some a little outside, so only gross signs count."""
+    start, sides = boxes[:, :2], boxes[:, 2:4]
+    as_corners = ((sides > start) & (sides <= (1 + _SLACK) * sizes)).all(1)
+    if (far := as_corners & (start + sides > _FAR * sizes).any(1)).mean() > _NOTABLE_DETECTIONS and far.sum() > 1:
+        messages.doubt(
+            Doubt.INPUTS,
+            f"{place(int(far.argmax()))}: the box reaches far past its image, as {far.sum():,} of {far.size:,} do, and "
+            f"would not if it were read as two corners. Give each as {form}.",
+        )
+    if (out := ((start >= sizes) | (start + sides <= 0)).any(1)).any():
+        text = f"{place(int(out.argmax()))}: the box lies outside its image, as {out.sum():,} of {out.size:,} do."
+        if out.mean() > _NOTABLE_SHARE:
+            messages.doubt(Doubt.INPUTS, f"{text} Scale them to the size of the labelled images.")
+        else:
+            messages.note(f"{text} They count as wrong.")

@@ -13,10 +13,10 @@ from torch import Tensor
 from ic_tool.core.boxes import CLASS, SCORE, Boxes
 from ic_tool.core.choices import Exif
 from ic_tool.core.errors import InputError, listing
-from ic_tool.core.hashing import Hashes, hash_bytes
+from ic_tool.core.hashing import Hashes, hash_bytes, hash_rows
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.data import image_tags
-from ic_tool.data.boxes.bounds import check_bounds
+from ic_tool.data.boxes.bounds import check_bounds, check_detections
 from ic_tool.data.boxes.coco_entries import FORM, Entries, read_json
 from ic_tool.data.boxes.source import BoxSource, pixels_of
 from ic_tool.data.source import Positions
@@ -161,12 +161,23 @@ class CocoImages(BoxSource):
     def _detections(self) -> Sequence[Boxes]:
         assert self._results is not None
         results = read_results(self._results)
+        if not len(results):
+            raise InputError(f"{self._results}: has no detection. Check that it was saved whole.")
         remedy = "Give the results for just that file's images"
         owners = self._owners(results, [each["id"] for each in self._content.images], remedy)
         classes = results.places("category_id", {each: each for each in self.categories})
         boxes = np.column_stack([results.boxes(), classes, scores_of(results)])
         if (negative := (boxes[:, 2:4] < 0).any(1)).any():
             raise InputError(f"{results.quoted(int(negative.argmax()), 'bbox')}. It should be {FORM}.")
+        check_detections(boxes, self._content.sizes[owners], results.place, FORM, self._messages)
+        if (twice := len(boxes) - len(np.unique(hash_rows(np.column_stack([boxes, owners]))))) > _FEW_UNKNOWN * len(
+            boxes
+        ):
+            self._messages.doubt(
+                Doubt.ROWS,
+                f"{self._results}: {twice:,} of its {len(boxes):,} detections repeat another, and a repeat counts as "
+                "wrong. List each once.",
+            )
         if (unknown := classes < 0).any():
             fact = (
                 f"{results.quoted(int(unknown.argmax()), 'category_id')}, which is no category of {self.name}. That "

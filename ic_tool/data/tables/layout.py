@@ -44,6 +44,13 @@ def find_layout(
     if hint := re.match(r'"?sep=([\t;|,])"?[\t;|,]*\n', text, re.IGNORECASE):  # as Excel writes it
         separator, start = separator or hint[1], hint.end()
     keys = set() if header is False else {name_key(each) for each in wanted if not looks_numeric(each)}
+    if (
+        fewest == 1
+        and not separator
+        and (top_line := re.match(r"[^\n\t;|,]*\n", text))
+        and name_key(top_line[0].strip('"\n')) in keys
+    ):
+        separator = "\t"  # a lone column, whose texts hold spaces and commas
     readings = {each: list(islice(_records(text, each, start), _RECORDS_SAMPLED)) for each in separator or _SEPARATORS}
     separator = max(readings, key=lambda each: _plausibility(readings[each], keys, each))
     records = readings[separator]

@@ -21,7 +21,9 @@ def prompt_roles(table: DataTable, spec: Spec, prompt: Prompt, targets: tuple[st
         raise InputError(f"{table.name}: the prompt names its columns, in braces. Leave --text and --features out.")
     texts = (*_premise(table, stated), *prompt.columns) if prompt.is_hypothesis else prompt.columns
     if not texts:
-        raise InputError("--prompt: names no column, so every row would get the same. Write one in braces: {text}.")
+        raise InputError(
+            "--prompt: names no column, so every row would get the same. Put one between two braces: {text}."
+        )
     if shared := [name for name in texts if table.index(name) in map(table.index, filter(table.has, targets))]:
         raise InputError(f'{table.name}: "{shared[0]}" is the label, and the model would read it. Check --target.')
     return Roles(targets, texts=texts)
