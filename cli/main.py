@@ -34,7 +34,7 @@ class Status(IntEnum):
 
 _WITH_MANY_FLAGS = ("calibrate", "evaluate", "reliability", "predict")
 _MOST_NEEDED = (  # that their --help shows
-    "arch scores data target features text classes normalize resize crop group prior threshold decide mode require "
+    "arch scores data target features text classes normalize resize group prior threshold decide mode require "
     "accept report as_json output force help help_all"
 )
 

@@ -20,12 +20,14 @@ class Reads:
         self.paths: list[Path] = []
         self._destinations: list[Path] = []
         self._occupied: list[Path] = []
+        self._files: list[os.stat_result] | None = None  # of those, if none is a folder
 
     def add(self, inputs: Iterable[Path] = (), destinations: Iterable[Path] = ()) -> None:
         """And refuse, if some destination is now known to be read."""
         self.paths += inputs
         self._destinations += destinations
         self._occupied = [each.resolve() for each in self._destinations if os.path.exists(each)]  # noqa: PTH110 (never raises)
+        self._files = None if any(map(Path.is_dir, self._occupied)) else [each.stat() for each in self._occupied]
         for destination in (each for each in self._destinations if os.path.exists(each)):  # noqa: PTH110
             around = [each for each in self.paths if each.is_dir() and each.resolve() in destination.resolve().parents]
             is_data = around and (is_image(destination.name) or destination.name.lower() == "metadata.csv")
@@ -35,6 +37,9 @@ class Reads:
     def opened(self, path: str | bytes | os.PathLike[str]) -> None:
         if self._occupied:
             with suppress(OSError, ValueError):
+                # Resolving a path is slow, and every image is opened.
+                if self._files is not None and not any(os.path.samestat(os.stat(path), each) for each in self._files):  # noqa: PTH116
+                    return
                 real = Path(os.fsdecode(path)).resolve()
                 if any(real.is_relative_to(each) for each in self._occupied) and real.is_file():
                     self.paths.append(Path(os.fsdecode(path)))

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -63,6 +62,8 @@ class ScoreProblem:
                     loss = loss + _HIGHEST_PULL * (highest._loss(parameters) - allowed).relu().square()
                 (gradient,) = torch.autograd.grad(loss := loss / len(self.hits), parameters)
             return float(loss.detach()), gradient.numpy()
+
+        from scipy.optimize import minimize  # slow to import, and most runs do without
 
         first, bounds = self.unchanged if start is None else start, _BOUNDS * (self.scoring.parameters // 2)
         options = {"ftol": 1e-11, "gtol": 1e-7}

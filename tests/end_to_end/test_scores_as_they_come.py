@@ -211,7 +211,7 @@ def test_answers_that_leave_some_probability_are_divided_by_their_sum(ictool):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--by", "region", "--by", "sex"), ("--seed=1", "--seed", "2"), ("-o", "a", "--output", "b")]
+    "flags", [("--group", "region", "--group", "sex"), ("--seed=1", "--seed", "2"), ("-o", "a", "--output", "b")]
 )
 def test_no_value_of_a_flag_is_dropped(ictool, flags):
     assert "is given 2 times" in ictool("calibrate", "--scores", "logits", "--data", "val.npz", *flags).refusal

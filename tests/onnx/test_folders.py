@@ -258,7 +258,7 @@ def test_a_reports_hashes_cover_the_external_data(ictool, named, output, written
 
     provenance = ictool("calibrate", named, *CALIBRATE, "-o", output, "--report", "report.json").json["provenance"]
 
-    files = map(Path, ["repo/model.onnx", "repo/model.onnx_data", *written])
+    files = map(Path, ["repo/model.onnx", "repo/model.onnx_data", *written, CALIBRATE[CALIBRATE.index("--data") + 1]])
     expected = {f"SHA-256 of {each}": hashlib.sha256(each.read_bytes()).hexdigest() for each in files}
     assert {name: value for name, value in provenance.items() if "SHA-256" in name} == expected
     assert all(value in Path("report.json").read_text() for value in expected.values())
