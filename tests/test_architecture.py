@@ -23,8 +23,9 @@ def test_few_lines_outside_the_tasks_ask_which_task_it_is():
     assert len(asking) <= 10, asking
 
 
-def test_only_the_matchers_know_rows_from_pixels_and_words():
+def test_only_the_matchers_know_rows_from_pixels_words_answers_and_boxes():
     pattern = r"position_axes|has_label_maps|first_pieces|(Row|Grid|Word|Position)Matcher|matching\.(?!matcher )"
+    pattern += r"|backends\.(detector|language|mapped|scores)"
     asking = lines_with(pattern, outside="matching")
     assert [each for each in asking if re.search(r"[/\\](pipeline|fit|metrics|report)[/\\]", each.split(": ")[0])] == []
 

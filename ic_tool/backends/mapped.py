@@ -42,8 +42,7 @@ class MappedScores:
 
     def with_head(self, head: Head) -> tuple[Head, None]:
         """One that ignores what a softmax's scores share serves for logits and log-probabilities alike."""
-        heeds_shift = self.is_softmax and bool(head.weight.sum(1).diff().any())
-        return Head(head.weight - head.weight.mean(1, keepdim=True), head.bias) if heeds_shift else head, None
+        return head.ignoring_shift() if self.is_softmax else head, None
 
     def at_positions(self, inputs: Inputs, dropout_seed: int | None = None) -> NoReturn:
         raise TypeError("a map takes one vector a row")

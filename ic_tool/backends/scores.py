@@ -13,7 +13,7 @@ from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.core.head import Head
 from ic_tool.core.model_facts import ModelFacts
-from ic_tool.core.predictions import MASKED
+from ic_tool.core.predictions import ABSENT, MASKED
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.signature import Signature
 
@@ -69,8 +69,8 @@ class SavedScores:
         scores = scores[:, self.order] if self.order else scores
         if self.kind is ScoreKind.PROBABILITIES:
             scores = self._logits_of(scores)
-        elif self.has_masks:  # far enough down to count for nothing at any temperature, and no overflow
-            scores = scores.masked_fill(scores <= MASKED, 100 * MASKED)
+        elif self.has_masks:
+            scores = scores.masked_fill(scores <= MASKED, ABSENT)
         return (-scores if self.is_reversed else scores).to(self.feature_dtype)
 
     def _logits_of(self, probabilities: Tensor) -> Tensor:
@@ -87,12 +87,7 @@ class SavedScores:
 
     def with_head(self, head: Head) -> tuple[Head, None]:
         """A softmax's probabilities do not show what its logits share, so the map must ignore that too."""
-        heeds_shift = head.weight.ndim == 2 and bool(
-            head.weight.sum(1).diff().any()
-        )  # a temperature does not, and must break no tie
-        if self.kind is ScoreKind.PROBABILITIES and self.is_softmax and heeds_shift:
-            head = Head(head.weight - head.weight.mean(1, keepdim=True), head.bias)
-        return head, None
+        return head.ignoring_shift() if self.kind is ScoreKind.PROBABILITIES and self.is_softmax else head, None
 
     def with_dropout(self, seed: int) -> AbstractContextManager[Callable[[Inputs], Tensor]]:
         raise InputError("--mc-dropout: needs a model to run, and --scores gives only its outputs. Drop one of them.")

@@ -17,8 +17,11 @@ from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.boxes.categories import Outputs, categories_of_classes, number_categories
 from ic_tool.data.boxes.source import GIVE_BOXES, BoxSource
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
 from ic_tool.matching.boxes import BoxMatcher
 from ic_tool.metrics.average_precision import require_pycocotools
+from ic_tool.pipeline.calibrate_detector import calibrate_detector
+from ic_tool.pipeline.conclude import Calibrated
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.detection import NAMES
 
@@ -73,6 +76,12 @@ def box_predictors(
             f"the intervals are unsure. Give {_FEW_IMAGES} or more to each split.",
         )
     return predictors
+
+
+def calibrated_scores(run: Run, predictor: Predictor, splits: Splits, baseline: Predictor | None) -> Calibrated:
+    detector = predictor.backend
+    assert isinstance(detector, Detector)
+    return calibrate_detector(run, predictor, splits, detector.scoring, detector.floor, baseline)
 
 
 def _sources(run: Run, detector: Detector, rows: Rows, fitting: bool) -> list[BoxSource]:

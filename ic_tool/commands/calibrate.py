@@ -11,7 +11,7 @@ from ic_tool.commands.batchnorm import check_other_outputs, with_fresh_statistic
 from ic_tool.commands.decisions import with_decisions
 from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import note_older_outputs, side_files
-from ic_tool.commands.early_checks import check_early, check_files, checked_gates
+from ic_tool.commands.early_checks import check_early, check_files, check_slicings, checked_gates
 from ic_tool.commands.fit_options import check_options, check_request, fit_options
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.make_report import report_of
@@ -22,7 +22,6 @@ from ic_tool.commands.record import record_of
 from ic_tool.commands.remedies import messages_for
 from ic_tool.commands.run import Run, start_run
 from ic_tool.commands.settings import Settings
-from ic_tool.commands.write_answers import side_effects
 from ic_tool.commands.write_outputs import write_outputs
 from ic_tool.core import ranks
 from ic_tool.core.choices import FitSplit, Split
@@ -34,9 +33,8 @@ from ic_tool.core.signature import Signature
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits, plan_splits
 from ic_tool.fit.products import products_on
-from ic_tool.pipeline import calibrate as pipeline
-from ic_tool.pipeline.calibrate_detector import calibrate_detector
 from ic_tool.pipeline.calibrate_ensemble import calibrate_ensemble
+from ic_tool.pipeline.conclude import Calibrated
 from ic_tool.pipeline.decide import with_rows_for_the_rule
 from ic_tool.pipeline.seen_rows import with_unseen_test_rows
 from ic_tool.report.record import CalibrationSummary
@@ -79,6 +77,7 @@ def calibrate(
 
         splits = _plan(run, opened, baseline)
         rows, spare = splits.validation or splits.test, partial(_spare_rows, run, splits)
+        check_slicings(settings, rows)
         predictors = with_thresholds(run, opened.prepare(run, rows, spare, fitting=True), opened.calibrations)
         predictors, compared = with_decisions(run, predictors, [None] * len(predictors)), []
         for each in baseline:
@@ -93,29 +92,21 @@ def calibrate(
             cleanup.enter_context(products_on(run.device))
             cleanup.enter_context(full_precision(run.device))
 
-        given_one, options, old = predictors[0], fit_options(run), next(iter(compared), None)
+        given_one, old = predictors[0], next(iter(compared), None)
         other, statistics = (
             with_fresh_statistics(run, given_one, splits, trust, cleanup) if settings.batchnorm else (None, ())
         )
         if settings.ensemble:
-            result = calibrate_ensemble(run, predictors, splits, options, old)
-        elif facts.finds_boxes:
-            result = calibrate_detector(run, given_one, splits, old)
+            result = calibrate_ensemble(run, predictors, splits, fit_options(run), old)
         else:
-            start = opened.starting_point(given_one, rows)
-            result = pipeline.calibrate(run, start, splits, options, other=other, baseline=old, unsmoothed=given_one)
+            result = opened.calibrated(run, given_one, splits, other, old)
         if other and result.predictors[0] is other.predictor:
             check_other_outputs(run, given_one)
         else:
             statistics = ()
 
-        remark = side_effects(run, result, splits.test)
-        report, fit = (
-            report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline),
-            result.fit,
-        )
-        summary = CalibrationSummary(fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates)
-        summary = replace(summary, score_floor=fit.score_floor)
+        report = report_of(run, "calibrate", predictors[0], result.measured, gates, result.against_baseline)
+        summary = _summary(result)
         report, outputs = replace(report, calibration=summary, splits=_counts(splits, result.train_rows)), []
         if not ranks.agree(report.passed):
             note_older_outputs(destinations, messages)
@@ -129,7 +120,7 @@ def calibrate(
                 outputs += opened.outputs(*member, splits.test, destination, force)
             copies = [opened.calibrated_copy(*member, splits.test) for member in members]
             report = replace(report, model=copies if settings.ensemble and copies[0] is not None else copies[0])
-            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations)), remark=remark))
+            report = replace(report, calibration=replace(summary, outputs=tuple(map(str, destinations))))
         report = replace(report, notes=messages.notes, paths=tuple(destinations))
         report = write_outputs(settings, report, result.measured, files_among(given), reads, models=outputs)
     if report.doubts:
@@ -174,6 +165,12 @@ def _plan(run: Run, models: Models, baseline: Sequence[Models]) -> Splits:
             )
     splits = with_unseen_test_rows(run, splits, [known for each in (models, *baseline) for known in each.calibrations])
     return with_rows_for_the_rule(run, splits, models.calibrations)
+
+
+def _summary(result: Calibrated) -> CalibrationSummary:
+    fit = result.fit
+    chosen = fit.mode, fit.chosen, fit.reason, fit.temperature, fit.penalty, fit.candidates
+    return CalibrationSummary(*chosen, remark=result.remark, score_floor=fit.score_floor)
 
 
 def _spare_rows(run: Run, splits: Splits) -> Rows:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ic_tool.backends.torch.detector import NetworkDetector
 from ic_tool.backends.torch.model import Model
-from ic_tool.commands.box_predictors import box_predictors
+from ic_tool.commands.box_predictors import box_predictors, calibrated_scores
 from ic_tool.commands.networks import RECORDS, Networks
 from ic_tool.commands.run import Run
 from ic_tool.commands.write_model import head_changes, model_outputs, verify_tensors
@@ -19,9 +19,12 @@ from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.core.preprocessing import Preprocessing, by_key
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
 from ic_tool.loading.detectors import detector_of
 from ic_tool.loading.live_module import ModuleWeights, load_live
 from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 
 
@@ -54,8 +57,10 @@ class Detectors:
                 detector.prove(by_key(each)[0][0] for each in rows.batches(1, Preprocessing()))
         return predictors
 
-    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
-        return predictor
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        return calibrated_scores(run, predictor, splits, baseline)
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

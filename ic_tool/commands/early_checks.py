@@ -1,4 +1,4 @@
-"""The gates and the files to write, checked before the model runs."""
+"""The gates, the slices and the files to write, checked before the model runs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +9,8 @@ from ic_tool.commands.decisions import check_rule
 from ic_tool.commands.destinations import check_writable, refuse_repeats
 from ic_tool.commands.settings import Settings
 from ic_tool.core.errors import InputError, suggestion
+from ic_tool.data.rows import Rows
+from ic_tool.data.slicing import slicing_of
 from ic_tool.metrics.catalogue import METRICS
 from ic_tool.metrics.gates import Gate, check_gates, parse_gate
 from ic_tool.pipeline.predictor import Predictor
@@ -32,6 +34,11 @@ def check_early(settings: Settings, *, has_baseline: bool, figure: Path | None =
     check_rule(settings)
     choose_device(settings.device)
     check_files(settings, figure=figure)
+
+
+def check_slicings(settings: Settings, rows: Rows) -> None:
+    for by in settings.by:
+        slicing_of(rows, by)
 
 
 def check_files(settings: Settings, *, figure: Path | None = None, models: Sequence[Path] = ()) -> None:

@@ -9,7 +9,7 @@ from ic_tool.backends.torch.devices import joined_job
 from ic_tool.commands.decisions import with_decisions
 from ic_tool.commands.deployment import check_prior, with_thresholds
 from ic_tool.commands.destinations import side_files
-from ic_tool.commands.early_checks import check_early, checked_gates
+from ic_tool.commands.early_checks import check_early, check_slicings, checked_gates
 from ic_tool.commands.global_state import keeping_global_state
 from ic_tool.commands.make_report import report_of
 from ic_tool.commands.models import Given, as_list, files_among, open_models
@@ -87,6 +87,7 @@ def _score(
         reads.add([*opened.paths, *run.inputs])
         request = RowRequest(Split(settings.split) if settings.split else None, settings.all_rows, settings.limit)
         scored = ScoredRows(run, request, opened.trainings, opened.calibrations)
+        check_slicings(settings, scored.rows)
         predictors = opened.prepare(run, scored.rows, scored.spare, fitting=False)
         predictors = with_thresholds(run, predictors, opened.calibrations)
         predictors = with_decisions(run, predictors, opened.calibrations, judged=len(given) or 1)

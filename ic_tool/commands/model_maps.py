@@ -93,7 +93,7 @@ def under_map(scores: MappedScores, model: Model, name: str, known: Calibration,
     head = known.changes[0].new
     if head.width != scores.head.width:
         raise InputError(f"{name}: maps {head.width:,} scores a row, but {scores.name} gives {scores.head.width:,}.")
-    if scores.has_masks and (head.weight.count_nonzero() > head.width or head.weight.diagonal().min() <= 0):
+    if scores.has_masks and not head.keeps_masks:
         raise InputError(
             f"{name}: mixes the answers' scores, and some of these rows lack an answer. Fit a map on rows like these."
         )

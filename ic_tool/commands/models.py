@@ -22,6 +22,9 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
 from ic_tool.core.model_facts import ModelFacts
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 
 OneModel: TypeAlias = Path | str | nn.Module
@@ -41,8 +44,10 @@ class Models(Protocol):
     def prepare(self, run: Run, rows: Rows, spare: Callable[[], Rows], *, fitting: bool) -> list[Predictor]:
         """`spare` gives rows that will not be reported on, should the preprocessing have to be searched for."""
 
-    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
-        """What a head is fitted for: that predictor, unless its outputs need a step of their own first."""
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        """Fitted, selected and measured, but not yet written."""
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

@@ -11,6 +11,7 @@ from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.network import Network
 from ic_tool.backends.torch.placement import CPU
 from ic_tool.commands.destinations import model_destinations, side_files
+from ic_tool.commands.fit_options import fit_options
 from ic_tool.commands.history import calibration_of, holds
 from ic_tool.commands.prepare import network_of, prepare
 from ic_tool.commands.run import Run
@@ -32,9 +33,12 @@ from ic_tool.core.model_facts import ModelFacts
 from ic_tool.core.preprocessing import Inputs
 from ic_tool.core.signature import Signature
 from ic_tool.data.rows import Rows
-from ic_tool.data.splits import sample
+from ic_tool.data.splits import Splits, sample
 from ic_tool.loading.live_module import ModuleWeights, load_live
 from ic_tool.loading.load_model import ModelOptions, load_model
+from ic_tool.pipeline import calibrate as pipeline
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 
 _VERIFIED_ROWS = 8
@@ -96,8 +100,10 @@ class Networks:
                 )
         return predictors
 
-    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
-        return predictor
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        return pipeline.calibrate(run, predictor, splits, fit_options(run), other=other, baseline=baseline)
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

@@ -28,7 +28,6 @@ from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.find_scheme import with_tag_scheme
 from ic_tool.data.rows import Rows
-from ic_tool.data.slicing import slicing_of
 from ic_tool.features.capture import Capturer
 from ic_tool.matching.grid import GridMatcher
 from ic_tool.matching.rows import RowMatcher
@@ -47,8 +46,6 @@ def prepare(
     spare: Callable[[], Rows],
     fitting: bool,
 ) -> list[Predictor]:
-    for by in run.by:
-        slicing_of(rows, by)  # to refuse an unknown column before the model runs
     capturers = [
         prepare_capturer(run, model, own or made_from(model.checkpoint, calibrations), rows, spare, fitting)
         for model, own in zip(models, calibrations, strict=True)

@@ -112,23 +112,23 @@ def _check_unused_processor(
         )
 
 
-def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
+def text_settings(run: Run, model: Model, calibration: Calibration | None) -> TextSettings:
     settings, spec, recorded = run.settings, run.dataset.text, calibration.text if calibration else TextSettings()
-    source = settings.tokenizer or spec.tokenizer or recorded_tokenizer(model, recorded.tokenizer)
-    length = settings.max_length or spec.max_length or recorded.max_length
-    tokenizer = load_tokenizer(
-        model, TextSettings(str(source) if source else None, length), rows.sources[0].has_label_maps
-    )
-    if recorded.max_length not in (None, tokenizer.max_length):
+    source = settings.tokenizer or spec.tokenizer or _recorded_tokenizer(model, recorded.tokenizer)
+    return TextSettings(str(source) if source else None, settings.max_length or spec.max_length or recorded.max_length)
+
+
+def _tokenizer(run: Run, model: Model, calibration: Calibration | None, rows: Rows) -> Tokenizer:
+    tokenizer = load_tokenizer(model, text_settings(run, model, calibration), rows.sources[0].has_label_maps)
+    if calibration and (length := calibration.text.max_length) not in (None, tokenizer.max_length):
         run.messages.doubt(
             Doubt.PREPROCESSING,
-            f"{model.checkpoint.path}: its calibration was fitted with --max-length {recorded.max_length}, "
-            + _CALIBRATE_AGAIN,
+            f"{model.checkpoint.path}: its calibration was fitted with --max-length {length}, " + _CALIBRATE_AGAIN,
         )
     return tokenizer
 
 
-def recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
+def _recorded_tokenizer(model: Model, recorded: str | None) -> str | None:
     """A folder is recorded with "./" before it, so that it is never taken for a name on the hub."""
     if not (recorded and recorded.startswith("./")):
         return recorded

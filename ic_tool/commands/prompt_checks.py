@@ -18,16 +18,14 @@ from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import TOKEN_INPUTS, Inputs, Preprocessing, by_key
 from ic_tool.core.prompts import Prompt
 from ic_tool.data.rows import Rows
-from ic_tool.data.slicing import slicing_of
 from ic_tool.data.splits import sample
 from ic_tool.fit.temperature import Obstacle
 from ic_tool.integrations.prompting import PairEncoder, PromptEncoder, spelt
-from ic_tool.pipeline.checks.inputs import list_unused
+from ic_tool.pipeline.checks.inputs import check_unknown_share, list_unused
 from ic_tool.tasks.pooling import hard_labels
 from ic_tool.tasks.table import TASKS
 
 _ROWS_FOR_THE_SHARE, _ROWS_AT_ONCE = 8, 256
-_MOST_UNKNOWN = 0.1
 _SHOWN = 60  # tokens at each end of a prompt
 
 
@@ -60,19 +58,11 @@ def check_prompts(
             "from the original.",
         )
     list_unused(run, rows)
-    for by in run.by:
-        slicing_of(rows, by)
     # A row that cannot be asked is refused now, and not after an hour.
     reported = [run.dataset.split(Split.TEST)] if fitting and Split.TEST in run.dataset.given and not run.limit else []
     for each in (*reported, rows):
         unknown, tokens = _count_unknown(each, preprocessing)
-    if unknown > _MOST_UNKNOWN * tokens:
-        run.messages.doubt(
-            Doubt.INPUTS,
-            f"{run.dataset.name}: {unknown / tokens:.0%} of its tokens are unknown to the tokenizer of {name}. "
-            "Check the texts' language and encoding.",
-            "tokenizer",
-        )
+    check_unknown_share(run, name, unknown / max(tokens, 1))
     _note_special_tokens(run, rows, preprocessing)
 
 

@@ -20,12 +20,12 @@ from ic_tool.backends.mapped import MappedScores
 from ic_tool.backends.scores import identity
 from ic_tool.backends.torch.model import Model
 from ic_tool.backends.torch.runner import Runner
-from ic_tool.commands.preprocess import recorded_tokenizer
+from ic_tool.commands.preprocess import text_settings
 from ic_tool.commands.prompt_checks import check_prompts, describe_prompts, has_absent_answers, labelling_of
 from ic_tool.commands.run import Run
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.errors import InputError
-from ic_tool.core.preprocessing import Inputs, Preprocessing, TextSettings, Tokenizer, by_key
+from ic_tool.core.preprocessing import Inputs, Preprocessing, Tokenizer, by_key
 from ic_tool.core.prompts import ANSWER, HOW_TO_PROMPT, Prompt
 from ic_tool.data.rows import Rows
 from ic_tool.fit.least_change import LeastChange
@@ -116,16 +116,11 @@ class PromptedModel:
 
     @property
     def _tokenizer(self) -> Tokenizer:
-        settings, spec, recorded = (
-            self.run.settings,
-            self.run.dataset.text,
-            self.known.text if self.known else TextSettings(),
-        )
-        source = settings.tokenizer or spec.tokenizer or recorded_tokenizer(self.model, recorded.tokenizer)
-        length = settings.max_length or spec.max_length or recorded.max_length
-        tokenizer = load_tokenizer(self.model, TextSettings(str(source) if source else None, length))
-        usual = self.model.text_limits.usual  # a tokenizer may claim more than its model was built for
-        return replace(tokenizer, max_length=min(tokenizer.max_length, usual)) if usual and not length else tokenizer
+        tokenizer = load_tokenizer(self.model, stated := text_settings(self.run, self.model, self.known))
+        if stated.max_length or not (usual := self.model.text_limits.usual):
+            return tokenizer
+        # A tokenizer may claim more than its model was built for.
+        return replace(tokenizer, max_length=min(tokenizer.max_length, usual))
 
     @cached_property
     def _reader(self) -> Reader:

@@ -15,7 +15,7 @@ from ic_tool.commands.networks import Networks
 from ic_tool.commands.prepare import prepare, require_same_labelling
 from ic_tool.commands.prompted import PromptedModel
 from ic_tool.commands.run import Run
-from ic_tool.commands.write_answers import answer_outputs
+from ic_tool.commands.write_answers import answer_outputs, side_effects
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.deployment import Columns
 from ic_tool.core.errors import InputError
@@ -23,8 +23,11 @@ from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.core.messages import Messages
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
 from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.loading.load_model import ModelOptions
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 
 
@@ -83,6 +86,14 @@ class RoutedNetworks(Networks):
         else:
             return super().prepare(run, rows, spare, fitting=fitting)
         return [self._with_map(run, at, each) if mapped[at] else each for at, each in enumerate(predictors)]
+
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        result = super().calibrated(run, predictor, splits, other, baseline)
+        if not isinstance(backend := predictor.backend, AnswerRows) or (head := result.heads[0]) is None:
+            return result
+        return replace(result, remark=side_effects(run, predictor, backend, head, splits.test))
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

@@ -10,7 +10,7 @@ import torch
 from ic_tool.backends.detector import SavedDetections
 from ic_tool.backends.scores import identity
 from ic_tool.checkpoints.calibration_file import write_calibration
-from ic_tool.commands.box_predictors import box_predictors
+from ic_tool.commands.box_predictors import box_predictors, calibrated_scores
 from ic_tool.commands.run import Run
 from ic_tool.commands.saved_scores import ScoreMaps
 from ic_tool.core.calibration import Calibration, HeadChange
@@ -18,6 +18,9 @@ from ic_tool.core.choices import ScoreKind
 from ic_tool.core.files import Output
 from ic_tool.core.head import Head
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 
 
@@ -33,6 +36,11 @@ class DetectionMaps(ScoreMaps):
             SavedDetections(name, map_in(known)) for name, known in zip(self.names, self.calibrations, strict=True)
         ]
         return box_predictors(run, detectors, self.calibrations, rows, fitting=fitting)
+
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        return calibrated_scores(run, predictor, splits, baseline)
 
     def outputs(
         self, predictor: Predictor, head: Head | None, record: Calibration, rows: Rows, destination: Path, force: bool

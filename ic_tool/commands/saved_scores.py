@@ -10,6 +10,7 @@ import torch
 from ic_tool.backends.scores import MOST_COLUMNS, SavedScores, facts_of, identity, scores_in
 from ic_tool.checkpoints.calibration_file import read_calibration, write_calibration
 from ic_tool.commands.destinations import check_new
+from ic_tool.commands.fit_options import fit_options
 from ic_tool.commands.prepare import require_same_labelling
 from ic_tool.commands.run import Run
 from ic_tool.commands.score_checks import check_scores
@@ -25,10 +26,14 @@ from ic_tool.core.predictions import Labelling
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.core.progress import silent
 from ic_tool.data.rows import Rows
+from ic_tool.data.splits import Splits
 from ic_tool.fit.methods import AUTO, TEMPERATURE
 from ic_tool.fit.smoothing import fit_smoothing
 from ic_tool.matching.rows import RowMatcher
+from ic_tool.pipeline import calibrate as pipeline
 from ic_tool.pipeline.checks.inputs import list_unused
+from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.other_features import OtherFeatures
 from ic_tool.pipeline.predictor import Predictor
 from ic_tool.tasks.table import task_of
 
@@ -69,11 +74,13 @@ class ScoreMaps:
         require_same_labelling(predictors)
         return predictors
 
-    def starting_point(self, predictor: Predictor, rows: Rows) -> Predictor:
-        """With a smoothing that is fitted on these rows, if the scores need one."""
-        if not self._needs_smoothing:
-            return predictor
+    def calibrated(
+        self, run: Run, predictor: Predictor, splits: Splits, other: OtherFeatures | None, baseline: Predictor | None
+    ) -> Calibrated:
+        start = self._smoothed(predictor, splits.validation or splits.test) if self._needs_smoothing else predictor
+        return pipeline.calibrate(run, start, splits, fit_options(run), baseline=baseline, unsmoothed=predictor)
 
+    def _smoothed(self, predictor: Predictor, rows: Rows) -> Predictor:
         def smoothed(share: float) -> Predictor:
             backend = replace(_scores_of(predictor), smoothing=share)
             return predictor.with_capturer(replace(predictor.capturer, backend=backend, progress=silent))
@@ -101,7 +108,7 @@ class ScoreMaps:
             raise InputError(f"{run.dataset.name}: no map is made, since {backend.limit}. Calibrate the model itself.")
         found = [check_scores(run.dataset.split(each), backend, labelling, run.messages) for each in run.dataset.given]
         has_masks, smoothing = any(each.has_masks for each in found), known.smoothing if known else 0.0
-        if has_masks and known and (head.weight.count_nonzero() > head.width or head.weight.diagonal().min() <= 0):
+        if has_masks and known and not head.keeps_masks:
             raise InputError(
                 f"{name}: mixes the scores, so a masked option of {run.dataset.name} would change the others. "
                 "Fit a map on rows like these."

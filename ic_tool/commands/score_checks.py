@@ -9,7 +9,7 @@ from ic_tool.backends.scores import LEAST_PROBABILITY, SavedScores, scores_in
 from ic_tool.core.choices import ScoreKind
 from ic_tool.core.errors import InputError
 from ic_tool.core.messages import Doubt, Messages
-from ic_tool.core.predictions import MASKED, Labelling
+from ic_tool.core.predictions import ABSENT, MASKED, Labelling
 from ic_tool.core.preprocessing import Preprocessing
 from ic_tool.data.rows import Rows
 from ic_tool.tasks.labels import sum_to_one
@@ -48,7 +48,7 @@ def check_scores(rows: Rows, backend: SavedScores, labelling: Labelling, message
         return Findings()
     if not rows.sources[0].is_labelled:
         return Findings(has_masks=True)
-    losses = _losses(rows, scores.double().clamp(min=100 * MASKED), backend, labelling)
+    losses = _losses(rows, scores.double().clamp(min=ABSENT), backend, labelling)
     is_lost = is_masked & ((losses > -MASKED / 2) | ((scores.double() <= MASKED).all(1) & backend.is_softmax))
     _refuse(rows, is_lost, "its label is an option that is masked. Fix the label or the logits, or remove the row.")
     messages.note(f"{name}: {int(is_masked.sum()):,} rows have masked options, which count for nothing.")

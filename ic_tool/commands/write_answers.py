@@ -27,17 +27,14 @@ from ic_tool.core.head import Head
 from ic_tool.core.messages import Doubt
 from ic_tool.data.rows import Rows
 from ic_tool.loading.load_model import ModelOptions, load_model
-from ic_tool.pipeline.conclude import Calibrated
+from ic_tool.pipeline.predictor import Predictor
 
 _POSITIONS = 1024
 _MOST_PERPLEXITY = 1.05  # after, over before
 
 
-def side_effects(run: Run, result: Calibrated, rows: Rows) -> str:
-    """Notes what new rows do beside the answers, and gives what the verdict must say of them. Nothing for others."""
-    predictor, head = result.predictors[0], result.heads[0]
-    if head is None or not isinstance(backend := predictor.backend, AnswerRows):
-        return ""
+def side_effects(run: Run, predictor: Predictor, backend: AnswerRows, head: Head, rows: Rows) -> str:
+    """Notes what the new rows do beside the answers, and gives what the verdict must say of them."""
     if text := other_text(backend.reader, prompts_of(predictor, rows, run.seed), _POSITIONS):
         effect = ranks.agree(effect_on(text, backend, backend.with_head(head)[0]))
         sign = (

@@ -21,6 +21,11 @@ class Head:
     def width(self) -> int:
         return self.weight.shape[-1]
 
+    @property
+    def keeps_masks(self) -> bool:
+        """Of a map: each score stays apart from the others, and a very low one stays very low."""
+        return bool(self.weight.count_nonzero() <= self.width and self.weight.diagonal().min() > 0)
+
     def logits(self, features: Tensor) -> Tensor:
         """(rows, width) to (rows, outputs), in the head's dtype."""
         if self.weight.ndim == 1:
@@ -41,6 +46,12 @@ class Head:
     def centred(self) -> "Head":
         """The head whose logits are these less their mean."""
         return Head(self.weight - self.weight.mean(0), None if self.bias is None else self.bias - self.bias.mean())
+
+    def ignoring_shift(self) -> "Head":
+        """Of a map before a softmax: the same for any scores that differ by a constant."""
+        if self.weight.ndim == 1 or not self.weight.sum(1).diff().any():  # a temperature is so, and must break no tie
+            return self
+        return Head(self.weight - self.weight.mean(1, keepdim=True), self.bias)
 
     def shifted(self, offsets: Tensor) -> "Head":
         if self.bias is None:

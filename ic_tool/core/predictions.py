@@ -15,6 +15,7 @@ from ic_tool.core.decision import Decision
 from ic_tool.core.deployment import ALWAYS_IGNORED, TrainedLoss
 
 MASKED = -1e4  # a logit as low as this marks an option that the row does not have
+ABSENT = 100 * MASKED  # stands for such a logit: it counts for nothing at any temperature, and does not overflow
 _SAMPLE_CELLS = 2**22
 _MOST_TYPICAL = 10_000
 

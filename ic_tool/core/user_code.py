@@ -4,7 +4,8 @@ import hashlib
 import importlib
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -36,6 +37,17 @@ def load_callable(reference: str) -> UserCallable:
         raise InputError(f'{location}: has no class or function "{name}". {suggestion(name, known)}')
     source = Path(module.__file__).read_bytes() if module.__file__ else b""
     return UserCallable(call, module, hashlib.sha256(source).hexdigest())
+
+
+@contextmanager
+def blaming(place: str, remedy: str) -> Iterator[None]:
+    """Around the user's code, which may raise anything."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{place}: reading raised {type(error).__name__}: {first_line(error)}. {remedy}") from error
 
 
 def _import_module(name: str) -> ModuleType:

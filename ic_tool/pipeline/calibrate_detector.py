@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit
 from torch import Tensor
 
-from ic_tool.backends.detector import Detector
 from ic_tool.core import ranks
+from ic_tool.core.boxes import Scoring
 from ic_tool.core.predictions import Predictions
 from ic_tool.data.rows import Rows
 from ic_tool.data.splits import Splits
@@ -30,22 +30,24 @@ _SHARES = (1.0, 0.5, 0.25)  # of the fitted change
 _NOTABLE = 0.02  # of the loss
 
 
-def calibrate_detector(context: Context, given: Predictor, splits: Splits, baseline: Predictor | None) -> Calibrated:
-    detector, rows = given.backend, splits.validation
-    assert isinstance(detector, Detector)
+def calibrate_detector(
+    context: Context, given: Predictor, splits: Splits, scoring: Scoring, floor: float, baseline: Predictor | None
+) -> Calibrated:
+    """The model's own code drops the scores up to the `floor`."""
+    rows = splits.validation
     assert rows is not None
     check_overlap(context, splits)
-    problem = ScoreProblem.of(detector.scoring, given.features(rows, _ROWS))
+    problem = ScoreProblem.of(scoring, given.features(rows, _ROWS))
     check_predictions(context, given, rows, before := given.predict(rows, _ROWS), fitting=True)
 
-    fit, parameters = ranks.agree(_select(given, rows, problem, detector.floor))
+    fit, parameters = ranks.agree(_select(given, rows, problem, floor))
     head, threshold = fit.stages[-1].head if fit.stages else None, given.threshold
     if head and threshold:
         threshold = _equivalent(problem, parameters, threshold)
-    if head and detector.floor:
-        fit = replace(fit, score_floor=(detector.floor, _equivalent(problem, parameters, detector.floor)))
-    if detector.floor:
-        _note_floor(context, detector, problem, parameters)
+    if head and floor:
+        fit = replace(fit, score_floor=(floor, _equivalent(problem, parameters, floor)))
+    if floor:
+        _note_floor(context, given.name, floor, problem, parameters)
     variants = [Variant.of(given, "original"), Variant(fit.chosen, "final", [Member(given, head)], threshold)]
     return conclude(context, splits, Choice(fit, variants, 0, [before], is_automatic=True), baseline)
 
@@ -96,13 +98,12 @@ def _equivalent(problem: ScoreProblem, parameters: Tensor, threshold: float) -> 
     return float(expit(np.interp(cut, old, new) + beyond * float(parameters[0].exp())).clip(1e-300, 1 - 1e-16))
 
 
-def _note_floor(context: Context, detector: Detector, problem: ScoreProblem, parameters: Tensor) -> None:
+def _note_floor(context: Context, name: str, floor: float, problem: ScoreProblem, parameters: Tensor) -> None:
     held, free = (problem.nats(each) / len(problem.hits) for each in (parameters, problem.solve(0.0)))
     if held > (1 + _NOTABLE) * free:
         context.messages.note(
-            f"{detector.name}: its code drops the scores up to {detector.floor:g}, so the fit keeps its boxes above "
+            f"{name}: its code drops the scores up to {floor:g}, so the fit keeps its boxes above "
             f"that, and its lowest scores stay too high. Without that floor, their loss would be {free:.3g} in place "
-            "of "
-            f"{held:.3g}.",
+            f"of {held:.3g}.",
             "score_floor",
         )

@@ -51,6 +51,7 @@ class Calibrated:
     measured: Measured  # on the test rows: before, each stage, after
     against_baseline: Results | None  # the baseline, and the result
     train_rows: Rows | None
+    remark: str = ""  # on what is written, for the verdict
 
 
 def conclude(context: Context, splits: Splits, choice: Choice, baseline: Predictor | None) -> Calibrated:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from ic_tool.core.predictions import MASKED, Labelling, Predictions
+from ic_tool.core.predictions import ABSENT, Labelling, Predictions
 from ic_tool.metrics.outcomes import Floats, Outcomes, weighted
 from ic_tool.metrics.slices import Part
 from ic_tool.tasks.classification import Classification, least_auc, mean_auc, mix_logs, parts_by_label, poor_ranking
@@ -59,14 +59,14 @@ class Softmax(LogLoss):
         return 1.0
 
     def along_scale(self, logits: Tensor, targets: Tensor, scale: float) -> tuple[Tensor, Tensor]:
-        gaps = (logits - logits.amax(0)).clamp_(min=100 * MASKED)
+        gaps = (logits - logits.amax(0)).clamp_(min=ABSENT)
         terms = (gaps * scale).clamp_(min=LEAST_EXPONENT).exp_()
         sums = terms.sum(0)
         mean = terms.mul_(gaps).sum(0) / sums
         return mean - _own(gaps, targets), terms.mul_(gaps).sum(0) / sums - mean.square()
 
     def limiting_slopes(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        own, given = _own(logits, targets), logits > 50 * MASKED
+        own, given = _own(logits, targets), logits > ABSENT / 2
         return logits.where(given, 0).sum(0) / given.sum(0) - own, logits.amax(0) - own
 
     def counts(self, targets: Tensor, outputs: int) -> Tensor:

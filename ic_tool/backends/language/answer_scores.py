@@ -9,10 +9,8 @@ from ic_tool.backends.language.reader import Reader
 from ic_tool.backends.language.tokens import ANSWERS, PROMPT, unpacked
 from ic_tool.backends.torch.runner import Runner
 from ic_tool.backends.torch.unpadding import by_length
-from ic_tool.core.predictions import MASKED
+from ic_tool.core.predictions import ABSENT
 from ic_tool.core.preprocessing import TOKEN_COUNTS, TOKEN_INPUTS, Inputs, Key, by_key
-
-_ABSENT = 100 * MASKED  # far enough down to count for nothing at any temperature
 
 
 def log_probabilities(reader: Reader, inputs: Inputs) -> Tensor:
@@ -37,4 +35,4 @@ def entailments(runner: Runner, entailment: int, batch_size: int, inputs: Inputs
 
 
 def _spread(scores: Tensor, tokens: Tensor) -> Tensor:
-    return scores.new_full(tokens.shape[:2], _ABSENT).masked_scatter(tokens[:, :, 0] >= 0, scores)
+    return scores.new_full(tokens.shape[:2], ABSENT).masked_scatter(tokens[:, :, 0] >= 0, scores)

@@ -1,7 +1,6 @@
 """A Dataset as torchvision's detectors are trained on: each item is an image, and its boxes with their labels."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +11,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, IterableDataset
 
 from ic_tool.core.boxes import CLASS, Boxes, from_corners
-from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, hash_bytes
 from ic_tool.core.messages import Messages
 from ic_tool.core.preprocessing import ImagePreprocessing
+from ic_tool.core.user_code import blaming
 from ic_tool.data.boxes.bounds import check_bounds
 from ic_tool.data.boxes.source import BoxSource
 from ic_tool.data.pixels import to_pixels
@@ -59,7 +59,7 @@ class UserBoxes(BoxSource):
         return np.array([self._row(each)[0] for each in positions.tolist()], dtype=np.uint64)
 
     def picture(self, position: int) -> Tensor:
-        with self._blaming(self.place(position)):
+        with blaming(self.place(position), _ITEM):
             image, target = self._dataset[position]
             picture, objects = _as_picture(image), _as_objects(target)
         row = hash_bytes(picture.contiguous().numpy().tobytes()), objects, (picture.shape[2], picture.shape[1])
@@ -77,7 +77,7 @@ class UserBoxes(BoxSource):
 
     @cached_property
     def _dataset(self) -> Any:
-        with self._blaming(self.name):
+        with blaming(self.name, _ITEM):
             made: Any = self._make()
             if (
                 isinstance(made, DataLoader | IterableDataset | Mapping)
@@ -89,17 +89,6 @@ class UserBoxes(BoxSource):
                     f"give the Dataset itself. {_ITEM}"
                 )
             return made
-
-    @contextmanager
-    def _blaming(self, place: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except Exception as error:  # the user's code may raise anything
-            raise InputError(
-                f"{place}: reading it raised {type(error).__name__}: {first_line(error)}. {_ITEM}"
-            ) from error
 
 
 def _as_picture(image: object) -> Tensor:

@@ -3,7 +3,6 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
@@ -17,13 +16,13 @@ from PIL import Image
 from torch import Tensor
 from torch.utils import data
 
-from ic_tool.core.errors import InputError, first_line
+from ic_tool.core.errors import InputError
 from ic_tool.core.hashing import Hashes, hash_bytes, hash_values
 from ic_tool.core.messages import Doubt, Messages
 from ic_tool.core.preprocessing import Inputs, Key, Preprocessing
 from ic_tool.core.progress import Progress
 from ic_tool.core.signature import Signature
-from ic_tool.core.user_code import load_callable
+from ic_tool.core.user_code import blaming, load_callable
 from ic_tool.data.pixels import IMAGES_SAMPLED, OneSize, channels_of, image_steps, to_pixels, uses_16_bits
 from ic_tool.data.source import LABEL_NAMES, ImageShape, Kind, Positions, Source
 from ic_tool.data.sources.array_files import as_array
@@ -32,6 +31,9 @@ from ic_tool.data.sources.dataset_rows import TUPLE_ITEM, RowParts, row_parts, w
 from ic_tool.data.sources.masks import grey_mask
 from ic_tool.tasks.labels import NO_CLASS_LABEL, NO_LABEL, Labels, name_key
 
+_ROW = (
+    'A callable takes no arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
+)
 _LABELS_COMPARED = 64
 MOST_STREAMED_ROWS = 10_000_000
 MOST_STREAMED_BYTES = 2 * 2**30
@@ -78,7 +80,7 @@ class UserDataset(Source):
 
     @cached_property
     def kind(self) -> Kind:
-        with self._blaming(self.place(0)):
+        with blaming(self.place(0), _ROW):
             is_raw = self._items.collate is data.default_collate and self._pictures(self._item(0))
             return "images" if is_raw else "tensors"
 
@@ -101,7 +103,7 @@ class UserDataset(Source):
         return len(self._items.indices)
 
     def read(self, positions: Positions, preprocessing: Preprocessing) -> Inputs:
-        with self._blaming(f"{self.name}, rows {positions[0]} to {positions[-1]}"):
+        with blaming(f"{self.name}, rows {positions[0]} to {positions[-1]}", _ROW):
             items = [self._item(position) for position in positions.tolist()]
             if self.kind == "tensors":
                 inputs = self._split_up(self._items.collate(items)).inputs
@@ -129,7 +131,7 @@ class UserDataset(Source):
         return None in shapes or (len(shapes) > 1 and all(shapes))
 
     def label_map(self, position: int) -> NDArray[Any]:
-        with self._blaming(self.place(position)):
+        with blaming(self.place(position), _ROW):
             parts = self._parts(self._item(position))
             values = as_array(parts.label if self.kind == "images" else parts.label[0])
         values = grey_mask(self.place(position), values) if isinstance(parts.label, Image.Image) else values
@@ -148,7 +150,7 @@ class UserDataset(Source):
         return self._items.collate is not data.default_collate
 
     def unused(self) -> Mapping[str, bool]:
-        with self._blaming(self.place(0)):
+        with blaming(self.place(0), _ROW):
             parts = self._parts(self._item(0))
         has_room, index = self._signature.has_room(len(parts.inputs)), self._items.indices[0]
 
@@ -175,14 +177,14 @@ class UserDataset(Source):
     def image_shape(self, positions: Positions) -> ImageShape | None:
         if self.kind != "images":
             return None
-        with self._blaming(self.name):
+        with blaming(self.name, _ROW):
             images = [self._pictures(self._item(position))[0] for position in positions.tolist()]
         shapes = {(channels_of(image), image.height, image.width) for image in images}
         return shapes.pop() if len(shapes) == 1 else None
 
     @cached_property
     def _items(self) -> _Items:
-        with self._blaming(self.name):
+        with blaming(self.name, _ROW):
             made: Any = (self._make or load_callable(self.name).call)()
             dataset, collate = made, data.default_collate
             if isinstance(made, data.DataLoader):
@@ -241,7 +243,7 @@ class UserDataset(Source):
         return self._read_rows[position]
 
     def _read_row(self, position: int) -> _Row:
-        with self._blaming(self.place(position)):
+        with blaming(self.place(position), _ROW):
             item = self._item(position)
             parts = self._parts(item)
             label = as_array(parts.label if self.kind == "images" else parts.label[0])
@@ -300,7 +302,7 @@ class UserDataset(Source):
     @cached_property
     def _deep(self) -> bool:
         positions = range(0, len(self) if self.kind == "images" else 0, max(1, len(self) // IMAGES_SAMPLED))
-        with self._blaming(self.name):
+        with blaming(self.name, _ROW):
             images = (image for position in positions for image in self._pictures(self._item(position)))
             return uses_16_bits(self.name, images, self._messages)
 
@@ -316,18 +318,6 @@ class UserDataset(Source):
                     f"{MOST_STREAMED_ROWS:,} rows. Return fewer rows, or a Dataset with __getitem__ and __len__."
                 )
         return items
-
-    @contextmanager
-    def _blaming(self, place: str) -> Iterator[None]:
-        try:
-            yield
-        except InputError:
-            raise
-        except (Exception, SystemExit) as error:
-            raise InputError(
-                f"{place}: reading raised {type(error).__name__}: {first_line(error)}. A callable takes no "
-                'arguments, and each row is (input, label), (a, b, label) or a dict of tensors with a "label".'
-            ) from error
 
 
 def _class_names(dataset: Any) -> tuple[tuple[str, ...], tuple[int, ...]]:

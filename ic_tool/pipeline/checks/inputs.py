@@ -125,10 +125,14 @@ def _check_unknown_tokens(context: Context, capturer: Capturer, rows: Rows) -> N
     tokens = tokenizer.encode(next(sample(rows, _TEXTS_READ, context.seed).texts()))
     ids = tokens[TOKEN_INPUTS[0]]
     is_text = tokens["attention_mask"] > 0 if "attention_mask" in tokens else torch.ones_like(ids, dtype=torch.bool)
-    if (share := float((ids[is_text] == tokenizer.unknown_id).double().mean())) > _MOST_UNKNOWN:
+    check_unknown_share(context, capturer.backend.name, float((ids[is_text] == tokenizer.unknown_id).double().mean()))
+
+
+def check_unknown_share(context: Context, name: str, share: float) -> None:
+    if share > _MOST_UNKNOWN:
         context.messages.doubt(
             Doubt.INPUTS,
-            f"{context.dataset.name}: {share:.0%} of its tokens are unknown to the tokenizer of "
-            f"{capturer.backend.name}. Check the texts' language, letter case and encoding.",
+            f"{context.dataset.name}: {share:.0%} of its tokens are unknown to the tokenizer of {name}. "
+            "Check the texts' language, letter case and encoding.",
             "tokenizer",
         )
