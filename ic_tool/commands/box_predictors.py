@@ -34,7 +34,6 @@ _UNSUITED = {
     **dict.fromkeys(("prior", "sample_weight", "unlabeled"), "a detector's figures count each labelled image once"),
     "head": "ictool finds the layers that score a detector's classes",
     "ignore": 'a detector\'s data marks what to ignore with "iscrowd"',
-    "by": "a detector's report has each class, and no other slices",
 }
 _FEW_IMAGES = 10
 

@@ -44,6 +44,7 @@ from ic_tool.commands.write_model import (
     verify_tensors,
 )
 from ic_tool.core.calibration import Calibration
+from ic_tool.core.choices import ScoreKind
 from ic_tool.core.decision import NO_RULE
 from ic_tool.core.errors import InputError, listing, stopped
 from ic_tool.core.files import write_together
@@ -52,7 +53,6 @@ from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.loading.load_model import ModelOptions, load_model
 from ic_tool.report.conclusion import stopped_by
 from ic_tool.rules.table import RULES
-from ic_tool.tasks.table import TASKS
 
 
 @dataclass(frozen=True)
@@ -101,17 +101,17 @@ def fold(
     if temperature is not None and not (math.isfinite(temperature) and temperature > 0):
         raise InputError(f"--temperature {temperature}: must be a number above 0.")
     source = float(temperature or 1) if calibration is None else read_fold_source(Path(calibration))
-    if isinstance(source, Calibration) and source.smoothing:
-        raise InputError(
-            f"{calibration}: smooths the probabilities before its map, which no last layer can do. Apply it to the "
-            "model's outputs, or calibrate the model itself."
-        )
-    if isinstance(source, Calibration) and source.task and TASKS[source.task].finds_boxes:
-        raise InputError(f"{calibration}: is a detector's, and `fold` takes none. Calibrate the model itself.")
+    if isinstance(source, Calibration):
+        _require_foldable(source, str(calibration))
     if undo and not (isinstance(source, Calibration) and not source.scores and output):
         raise InputError("--undo: needs the model's .ictool file, and -o to name the restored model.")
     options, messages = model_options(settings, trust), messages_for(settings)
     lookup = _look_up_for(source, path, data, settings, options, messages)
+    if lookup.detector and not (isinstance(source, Calibration) and not source.scores):
+        raise InputError(
+            f"{path}: is a detector, and takes only the .ictool file that lies beside a calibrated copy of it: "
+            "no map, temperature, or d and b. Run `ictool calibrate` on it."
+        )
     checkpoint, (destination,) = lookup.checkpoint, model_destinations([path], output, force)
     read = [*lookup.read, *(other_files(lookup.model) if lookup.model else ()), *map(Path, filter(None, [calibration]))]
     refuse_overwriting(destination, [*read, *code_files(settings)])
@@ -144,13 +144,26 @@ def fold(
     if record and earlier and earlier.decision and not record.decision and record.deployment.decide != NO_RULE:
         record = with_carried_rule(record, earlier, messages)
     _describe(path, source, str(calibration), record, earlier, len(statistics), messages)
-    _refuse_ties(lookup, changes)
+    if not lookup.detector:  # whose levels may share one class layer
+        _refuse_ties(lookup, changes)
 
     folded = _unless_stopped(destination, [layer.name for layer in layers], messages)
     # The old network's features say nothing about one with other statistics.
     verify = partial(_verify, replace(lookup, inputs=None) if statistics else lookup, changes | statistics, options)
     write_together(model_outputs(checkpoint, changes | statistics, record, destination, verify, force))
     return folded
+
+
+def _require_foldable(source: Calibration, name: str) -> None:
+    if source.smoothing:
+        raise InputError(
+            f"{name}: smooths the probabilities before its map, which no last layer can do. Apply it to the "
+            "model's outputs, or calibrate the model itself."
+        )
+    if source.scores == ScoreKind.DETECTIONS:
+        raise InputError(
+            f"{name}: is a detector's map, which holds only after its floor and NMS. Calibrate the model itself."
+        )
 
 
 def _unless_stopped(destination: Path, layers: Sequence[str], messages: Messages) -> Folded:
@@ -207,7 +220,10 @@ def _describe(
         messages.note(f"The rule {decision} goes with it, at {listing([*map(repr, decision.thresholds)])}.")
     if not record or not record.threshold or (record.decision and RULES[record.decision.rule].is_yes_or_no):
         return
-    first = next(each.deployment.threshold for each in reversed(record.chain) if each.deployment.threshold)
+    first = next((each.deployment.threshold for each in reversed(record.chain) if each.deployment.threshold), None)
+    if first is None:  # a detector's usual one
+        messages.note(f"Decide at {record.threshold:.6g} in place of its library's usual threshold.")
+        return
     was = (earlier and earlier.threshold) or first
     messages.note(f"Decide at {record.threshold:.6g} in place of the original's {first:g}.")
     if (

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from ic_tool.backends.backend import PROBE_ROWS
+from ic_tool.backends.torch.detector import NetworkDetector
 from ic_tool.backends.torch.layers import Layer
 from ic_tool.backends.torch.model import Model, UnknownArchitectureError
 from ic_tool.backends.torch.network import Network
@@ -38,6 +39,7 @@ class Lookup:
     inputs: Inputs | None = None
     obstacle: InputError | None = None
     read: tuple[Path, ...] = ()  # for the data
+    detector: NetworkDetector | None = None
 
     def readout(self, head: str | None) -> Readout:
         """Where the model cannot be run, a head that the user names is taken at their word."""
@@ -59,9 +61,9 @@ def look_up(
         checkpoint = open_checkpoint(path, trust=options.trust, weights=options.weights)
         messages.add(*checkpoint.messages)
         return Lookup(checkpoint, obstacle=obstacle)
-    if detector_of(model, options):
-        raise InputError(f"{path}: is an object detector, which only `calibrate`, `evaluate` and `reliability` take.")
     messages.add(*model.messages)
+    if detector := detector_of(model, options):
+        return Lookup(model.checkpoint, model, detector=detector)
     if is_language_model(model):  # its head is far too wide to study
         return Lookup(model.checkpoint, model)
     shape = None if settings.input_shape is None else parse_shape(settings.input_shape)

@@ -8,6 +8,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import torch
+
+from ic_tool.backends.torch.detector import NetworkDetector
 from ic_tool.backends.torch.later_steps import later_steps
 from ic_tool.backends.torch.model import stored_dtype
 from ic_tool.backends.torch.readouts import OutputReadout, Readout
@@ -21,11 +24,11 @@ from ic_tool.commands.settings import Settings
 from ic_tool.core.calibration import Calibration
 from ic_tool.core.choices import Activation, Task
 from ic_tool.core.decision import Decision
-from ic_tool.core.errors import listing
+from ic_tool.core.errors import InputError, listing
 from ic_tool.core.image_notation import pinning_flags
-from ic_tool.core.messages import Doubt, Message
+from ic_tool.core.messages import Doubt, Message, Messages
 from ic_tool.core.prompts import HOW_TO_PROMPT
-from ic_tool.fit.methods import METHODS, MODES, modes_for
+from ic_tool.fit.methods import AUTO, METHODS, MODES, modes_for
 from ic_tool.integrations.transformers_folder import is_language_model
 from ic_tool.tasks.table import TASKS
 
@@ -106,8 +109,9 @@ def inspect(
     if writes_text := bool(loaded and is_language_model(loaded)):
         prompt = calibration and calibration.columns.as_prompt()
         messages.note(f"{checkpoint.name}: {f'was calibrated with {prompt.as_flags}' if prompt else HOW_TO_PROMPT}")
-    readout = lookup.readout(settings.head) if network or (settings.head and not writes_text) else None
-    record = checkpoint.training
+    is_named = settings.head and not (writes_text or lookup.detector)
+    readout = lookup.readout(settings.head) if network or is_named else None
+    record, named = checkpoint.training, lookup.detector or loaded
     task = (calibration and calibration.task) or (loaded and loaded.task) or (record and record.task) or None
     images = (calibration and calibration.images) or (loaded and loaded.images) or (record and record.images)
     if calibration and calibration.guessed:
@@ -115,6 +119,8 @@ def inspect(
             f"{path}: its preprocessing was a guess, in the run that calibrated it. Check it against production's."
         )
     head = _head_facts(lookup, readout) if readout else None
+    if lookup.detector:
+        task, head = Task.DETECTION, _detector_facts(lookup.detector, calibration, messages)
     if network and network.layout.position_axes:
         messages.note(f"{checkpoint.name}: gives scores at each position, so its data needs masks or tags.")
     if calibration and calibration.earlier:
@@ -131,7 +137,7 @@ def inspect(
         architecture=loaded.architecture if loaded else None,
         dtype=str(stored_dtype(checkpoint)).removeprefix("torch."),
         task=task,
-        classes=(loaded and loaded.classes) or (record and record.classes) or None,
+        classes=(named and named.classes) or (record and record.classes) or None,
         preprocessing=pinning_flags(images) if images else None,
         head=head,
         dropout_rates=network.dropout_rates if network else None,
@@ -206,9 +212,24 @@ def _head_facts(lookup: Lookup, readout: Readout) -> HeadFacts:
     )
 
 
+def _detector_facts(detector: NetworkDetector, calibration: Calibration | None, messages: Messages) -> HeadFacts:
+    if steps := detector.describe().get("post-processing"):
+        messages.note(f"{detector.name}: its boxes are taken as its library does: {steps}.", "iou")
+    if calibration and calibration.is_a_change and calibration.threshold:
+        messages.note(f"{detector.name}: keep its boxes from a score of {calibration.threshold:.6g}.")
+    try:
+        detector.prove([torch.rand(3, 256, 256, generator=torch.Generator().manual_seed(0))])
+    except InputError as error:
+        return HeadFacts((), detector.scoring.classes, None, False, Activation.NONE, str(error))
+    layers = tuple(each.layer.name for each in detector.layers)
+    return HeadFacts(layers, detector.scoring.classes, None, True, Activation.NONE, None)
+
+
 def _modes(head: HeadFacts | None, task: Task | None) -> tuple[str, ...]:
     if head is None or not head.layers:
         return ()
+    if task and TASKS[task].finds_boxes:
+        return (AUTO,)
     may_regress = task is None and head.activation == Activation.NONE and head.outputs == 1
     modes = MODES if may_regress else modes_for(task is None or TASKS[task].has_classes)
     return tuple(mode for mode in modes if not (head.limit and mode in METHODS))

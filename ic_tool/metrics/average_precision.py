@@ -60,6 +60,7 @@ def jackknife(classes: Sequence[Ranked], groups: int) -> Floats:
     """(blocks of images, overlaps): the mean AP varies as the mean of these does. Only their spread counts."""
     blocks = min(groups, _BLOCKS)
     areas = np.array([_without_each_block(each, blocks) for each in classes if len(each.object_groups)])
+    areas = areas.reshape(-1, blocks, len(OVERLAPS))
     present = np.isfinite(areas).sum(0)
     return np.asarray((1 - blocks) * np.nansum(areas, 0) / np.where(present, present, np.nan))
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -88,6 +88,8 @@ class Findings:
 
     @property
     def ap(self) -> dict[str, float]:
+        if not len(self.object_classes):
+            return {"ap": np.nan, "ap50": np.nan}
         return {"ap": float(np.nanmean(self.precisions)), "ap50": float(np.nanmean(self.precisions[:, 0]))}
 
     @cached_property
@@ -105,6 +107,29 @@ class Findings:
             owners=torch.from_numpy(images),
             threshold=threshold,
             findings=self,
+        )
+
+    def of_images(self, images: Integers) -> "Findings":
+        """Their numbers are rising."""
+        own = self._keeping(np.isin(self.images, images), np.isin(self.object_images, images))
+        return replace(
+            own,
+            groups=np.unique(self.groups[images], return_inverse=True)[1],
+            images=np.searchsorted(images, own.images),
+            object_images=np.searchsorted(images, own.object_images),
+        )
+
+    def of_class(self, place: int) -> "Findings":
+        own = self._keeping(self.classes == place, self.object_classes == place)
+        return replace(own, names=(self.names[place],), classes=0 * own.classes, object_classes=0 * own.object_classes)
+
+    def _keeping(self, detections: Flags, objects: Flags) -> "Findings":
+        return replace(
+            self,
+            **{name: getattr(self, name)[detections] for name in _FIELDS},
+            object_images=self.object_images[objects],
+            object_classes=self.object_classes[objects],
+            called=Counter(),
         )
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ic_tool.metrics.intervals import widened
 from ic_tool.metrics.values import Interval, Measurement
 
-FITS = "no clear gap"
+FITS, NO_DETECTION = "no clear gap", "no detection"
 _NOTABLE = 0.1  # of the rarer outcome's share, or of a regression's RMSE
 
 
@@ -19,7 +19,7 @@ class Gap(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
-        return self.verdict != FITS
+        return self.verdict not in (FITS, NO_DETECTION)
 
 
 def compared_figures(measurement: Measurement) -> tuple[str, str] | None:
@@ -39,6 +39,8 @@ def gap_of(measurement: Measurement, looks: int, mean_target: float = 0.0) -> Ga
     else:
         predicted, observed, notable = mean_target - metrics["e_avg"], mean_target, _NOTABLE * metrics["rmse"]
         interval = Interval(*(predicted + end for end in measurement.intervals["e_avg"]))
+    if math.isnan(predicted):
+        return Gap(predicted, observed, interval, NO_DETECTION, 0.0)
     low, high = widened(observed, interval, 2 * looks)
     shown = max(predicted - high, low - predicted) if math.isfinite(low) else -math.inf
     if shown > 0 and abs(predicted - observed) > notable:

@@ -23,6 +23,11 @@ class Part:
         predictions = predictions if self.rows is None else predictions.take(self.rows)
         return predictions if self.output is None else predictions.column(self.output)
 
+    def size(self, predictions: Predictions) -> int:
+        """In rows of the data."""
+        own = self.of(predictions)
+        return len(own if own.owners is None else own.owners.unique())
+
 
 @dataclass(frozen=True)
 class Slicing:

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.evidence import Evidence, with_intervals
-from ic_tool.metrics.gaps import gap_of
+from ic_tool.metrics.gaps import NO_DETECTION, gap_of
 from ic_tool.metrics.results import Slice
-from ic_tool.metrics.slices import Part, Slicing, parts_by_value
+from ic_tool.metrics.slices import Part, Slicing
 from ic_tool.tasks.table import task_of
 
 Paired: TypeAlias = Callable[[Sequence[Part]], Iterable[tuple[Evidence, Evidence | None]]]
@@ -27,19 +27,16 @@ def slices_of(
     task = task_of(labelling)
 
     def parts_of(by: Slicing, rows: Predictions) -> list[Part]:
-        return (
-            task.parts(rows, labelling.names) if by.values is None else parts_by_value(by.name, by.values, rows.owners)
-        )
+        return task.parts(rows, labelling.names) if by.values is None else task.parts_by_value(rows, by.name, by.values)
 
     def sliced(by: Slicing, parts: Sequence[Part]) -> Slice:
         part, measurements, diagrams = parts[0], [], None
         is_by_label = by.is_by_label or (by.values is None and part.output is None and part.rows is not None)
         for place, (evidence, reference) in enumerate(paired(parts)):
             measurements.append(with_intervals(evidence, reference))
-            if place == main and not is_by_label:
+            if place == main and len(evidence.predictions) and not is_by_label:
                 diagrams = task.diagram(evidence, labelling.names, bins, 0)
-        rows = part.of(predictions[0])
-        count = len(rows if rows.owners is None else rows.owners.unique())
+        rows, count = part.of(predictions[0]), part.size(predictions[0])
         if is_by_label:
             return Slice(part.name, count, tuple(replace(each, noise_floor=None) for each in measurements), by.name)
         gap = gap_of(measurements[main], looks, 0.0 if task.has_classes else rows.mean(rows.targets.numpy()))
@@ -50,7 +47,8 @@ def slices_of(
             return (by.periods.index(each.name) if each.name in by.periods else len(by.periods),)
         if each.gap is None:
             return (-each.measurements[main].metrics[task.metrics[0].name],)
-        gap = each.gap
+        if (gap := each.gap).verdict == NO_DETECTION:
+            return (2,)
         return (0, -gap.shown) if gap.is_clear else (1, -abs(gap.predicted - gap.observed) * each.rows**0.5)
 
     parts = [list(zip(*(parts_of(by, each) for each in predictions), strict=True)) for by in slicings]

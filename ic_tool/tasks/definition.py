@@ -13,7 +13,7 @@ from ic_tool.core.errors import listing
 from ic_tool.core.predictions import Labelling, Predictions
 from ic_tool.metrics.catalogue import Metric
 from ic_tool.metrics.evidence import Evidence
-from ic_tool.metrics.slices import Part
+from ic_tool.metrics.slices import Part, parts_by_value
 from ic_tool.metrics.values import Diagrams
 from ic_tool.tasks.loss import Loss
 from ic_tool.tasks.targets import LabelledRows
@@ -71,6 +71,9 @@ class TaskDefinition(ABC):
     @abstractmethod
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
         """For `--by class`."""
+
+    def parts_by_value(self, predictions: Predictions, column: str, values: Sequence[str]) -> list[Part]:
+        return parts_by_value(column, values, predictions.owners)
 
     @abstractmethod
     def columns(self, predictions: Predictions, rows: slice) -> dict[str, Tensor]:

@@ -4,8 +4,9 @@ Two models give different boxes, so each figure is a ratio of sums over the imag
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,7 +21,8 @@ from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.findings import Findings, findings_of
 from ic_tool.metrics.outcomes import Floats, Outcomes
 from ic_tool.metrics.positive_class import USUAL_THRESHOLD, called_positive
-from ic_tool.metrics.values import CategoryFigures, Diagrams
+from ic_tool.metrics.slices import Part, parts_by_value
+from ic_tool.metrics.values import CategoryFigures, Diagrams, NoiseFloor
 from ic_tool.tasks.binary import Binary
 
 NAMES = ("no match", "match")
@@ -32,6 +34,20 @@ USUAL_CAUSES = (
 _METRICS = (*(METRICS[name] for name in ("nll", "ece", "brier")), *RATES, *AT_THRESHOLD[:2], *DETECTION)
 _LEAST_AP50 = 0.02
 _FEWEST_OBJECTS, _NEARLY_ALL = 4, 0.8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _BoxPart(Part):
+    """With its objects too, and not only its detections."""
+
+    select: Callable[[Findings], Findings]
+    images: int
+
+    def of(self, predictions: Predictions) -> Predictions:
+        return self.select(findings_of(predictions)).decisions(predictions.threshold).under(predictions.decision)
+
+    def size(self, predictions: Predictions) -> int:
+        return self.images
 
 
 class Detection(Binary):
@@ -71,7 +87,7 @@ class Detection(Binary):
         }
         influence = {name: _ratio_influence(*pair) for name, pair in ratios.items()}
         metrics = {name: float(above.sum() / (below.sum() or math.nan)) for name, (above, below) in ratios.items()}
-        metrics |= found.ap | {"ece": self.headline(predictions, bins)["ece"]}
+        metrics |= found.ap | {"ece": self.headline(predictions, bins)["ece"] if len(scores) else math.nan}
         owners = found.images[found.is_judged]
         by_image = np.bincount(owners, scores, len(found.groups)) / np.bincount(owners, None, len(found.groups)).clip(1)
         return Evidence(
@@ -87,6 +103,25 @@ class Detection(Binary):
         claims, rows = self._scores(evidence.predictions), evidence.predictions
         categories = _categories(findings_of(rows), claims, bins)
         return Diagrams(reliability=confidence_bins(claims, rows, bins), per_category=tuple(categories))
+
+    def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
+        """Of the classes that have objects, with the number of images that hold one."""
+        found = findings_of(predictions)
+        return [
+            _BoxPart(
+                found.names[place],
+                select=partial(Findings.of_class, place=place),
+                images=len(np.unique(found.object_images[found.object_classes == place])),
+            )
+            for place in np.unique(found.object_classes).tolist()
+        ]
+
+    def parts_by_value(self, predictions: Predictions, column: str, values: Sequence[str]) -> list[Part]:
+        return [
+            _BoxPart(each.name, select=partial(Findings.of_images, images=each.rows.numpy()), images=len(each.rows))
+            for each in parts_by_value(column, values)
+            if each.rows is not None
+        ]
 
     def mismatch(self, predictions: Predictions, labelling: Labelling) -> str | None:
         found = findings_of(predictions)
@@ -126,14 +161,16 @@ def _ratio_influence(above: np.ndarray, below: np.ndarray) -> Floats:
 
 def _noise(claims: Outcomes, groups: np.ndarray, counts: Floats, ece: float, bins: int, seed: int) -> EceNoise:
     """An image with no detection gets one of no weight, so that every model has the same draws for the same image."""
-    empty = np.flatnonzero(counts == 0)
+    empty, overall = np.flatnonzero(counts == 0), ("mean_probability", "base_rate")
+    if not len(groups):
+        return EceNoise(np.full((2, 1), math.nan), NoiseFloor(math.nan, math.nan), overall)
     scores, hits, weights = (
         np.append(each, np.zeros(len(empty)))
         for each in (claims.confidence[0], claims.correct[0], np.ones(len(groups)))
     )
     units = Units(groups=torch.from_numpy(np.append(groups, empty)), weights=torch.from_numpy(weights))
     noise = ece_noise(replace(claims, confidence=scores[None], correct=hits[None]), units, ece, bins, seed)
-    return replace(noise, overall=("mean_probability", "base_rate"))
+    return replace(noise, overall=overall)
 
 
 def _categories(found: Findings, claims: Outcomes, bins: int) -> Iterator[CategoryFigures]:

@@ -1,6 +1,7 @@
 """ONNX files in Ultralytics' and YOLOX's layouts, checked through onnxruntime."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +45,9 @@ def test_only_the_scores_change_and_the_figures_are_the_written_files(ictool, la
     again = ictool(*job, "--require", "nll<=baseline").json["results"]
     assert [each["threshold"] for each in again] == [threshold, after["threshold"]]
     assert again[1]["metrics"] == pytest.approx(after["metrics"], abs=1e-5)
+    assert ictool("fold", "model.onnx", "model.calibrated.onnx.ictool", "-o", "folded.onnx").status == 0
+    assert Path("folded.onnx").read_bytes() == Path("model.calibrated.onnx").read_bytes()
+    assert f"a score of {after['threshold']:.6g}" in " ".join(ictool("inspect", "folded.onnx", "--json").json["notes"])
 
 
 def test_categories_are_matched_by_the_names_in_the_file(ictool):

@@ -193,9 +193,40 @@ def test_a_box_that_reaches_past_its_image_is_a_doubt(ictool):
     assert ictool(*job, "--accept", "labels").json["verdict"] == "improved"
 
 
-@pytest.mark.parametrize(
-    "flags", ["--mode O", "--prior 0.3", "--by class", "--batchnorm", "--resize 9", "--examples 2"]
-)
+def by_camera(truth, results):
+    """At night the scores are far too high. The dark camera finds nothing, and the empty one has nothing to find."""
+    cameras = {each["id"]: ("day", "night")[each["id"] % 2] for each in truth["images"]}
+    cameras |= {10: "dark", 30: "dark", 20: "empty", 40: "empty"}
+    night = {at for at, camera in cameras.items() if camera == "night"}
+    results = [{**each, "score": each["score"] ** 0.1} if each["image_id"] in night else each for each in results]
+    return {**truth, "images": [{**each, "camera": cameras[each["id"]]} for each in truth["images"]]}, results
+
+
+def test_each_slice_has_the_figures_of_its_images_or_its_class_alone(ictool):
+    truth, results = by_camera(*TEST)
+    job = *save_detections(validation=by_camera(*VALIDATION), test=(truth, results)), "--by", "camera", "--by", "class"
+    report = ictool("calibrate", *job, "-o", "map.ictool", "--json", "--report", "r.html", "--report", "r.md").json
+    jsonschema.validate(report, closed(SCHEMA))
+    slices = {each["name"]: each for each in report["slices"]}
+    images = {name: {each["id"] for each in truth["images"] if each["camera"] == name} for name in ("day", "night")}
+    for name, key, kept in [*((name, "image_id", ids) for name, ids in images.items()), ("kind 3", "category_id", {3})]:
+        own = {**truth, "annotations": [each for each in truth["annotations"] if each[key] in kept]}
+        for found, whole, scores in zip(
+            slices[name]["results"], report["results"], (results, mapped(results)), strict=True
+        ):
+            expected = figures(own, [each for each in scores if each[key] in kept], whole["threshold"])
+            assert {name: found["metrics"][name] for name in expected} == pytest.approx(expected, abs=1e-7)
+    assert (slices["day"]["rows"], slices["dark"]["rows"]) == (len(images["day"]), 2)
+    dark, empty = (slices[name]["results"][1]["metrics"] for name in ("dark", "empty"))
+    assert (dark["recall"], dark["ap"], dark["nll"], empty["ap"]) == (0, 0, None, None)
+
+    gated = ictool("evaluate", "map.ictool", *job, "--require", "each:observed_expected>=0.95")
+    assert gated.status == 1
+    assert 'camera "night"' in " ".join(gated.stdout.split())
+    assert 'its images have no "lens"' in ictool("evaluate", *job[:4], "--by", "lens").refusal
+
+
+@pytest.mark.parametrize("flags", ["--mode O", "--prior 0.3", "--batchnorm", "--resize 9", "--examples 2"])
 def test_what_does_not_suit_a_detector_is_refused_by_name(ictool, flags):
     assert ictool("calibrate", *save_detections(test=TEST), *flags.split()).refusal.count(f"{flags.split()[0]}:") == 1
 

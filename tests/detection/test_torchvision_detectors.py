@@ -61,6 +61,16 @@ def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, k
     assert floor["before"] == getattr(old, "roi_heads", old).score_thresh
     assert f"a floor of {floor['after']:.4g} now keeps what {floor['before']:.4g} kept" in report["conclusion"]
 
+    arch, record = saved(kind)[1:], "model.calibrated.pt.ictool"
+    folded = ictool("fold", "model.pt", record, *arch, "-o", "folded.pt")
+    assert f"Decide at {report['results'][1]['threshold']:.6g}" in folded.stderr + folded.stdout
+    assert ictool("fold", "folded.pt", record, *arch, "--undo", "-o", "restored.pt").status == 0
+    for path, model in (("folded.pt", new), ("restored.pt", old)):
+        torch.testing.assert_close(torch.load(path), model.state_dict(), rtol=0, atol=0)
+    facts = ictool("inspect", "folded.pt", *arch, "--json").json
+    assert (facts["task"], facts["calibrated"], facts["modes"]) == ("detection", "linear", ["auto"])
+    assert set(facts["head"]["layers"]) == {name.rpartition(".")[0] for name in changed}
+
 
 def test_the_fit_pushes_no_box_below_the_models_floor(ictool):
     job = *saved("RetinaNet"), "--data", save_coco(validation=VALIDATION, test=TEST), "--json"
@@ -165,7 +175,7 @@ def test_faults_in_the_data_are_named(ictool):
     ]:
         label.write_text(f"0 0.5 0.5 0.2 0.2\n{line}")
         assert f"{label}, line 2: {words}" in ictool(*job, spec).refusal
-    assert "only `calibrate`, `evaluate`" in ictool("fold", *job[1:-1], "--temperature", "2").refusal
+    assert "is a detector, and takes only" in ictool("fold", *job[1:-1], "--temperature", "2").refusal
     assert (
         "It is a detector. Name it with --arch: ssd300_vgg16" in ictool("evaluate", "model.pt", "--data", spec).refusal
     )

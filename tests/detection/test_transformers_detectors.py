@@ -103,6 +103,9 @@ def test_only_the_scores_change_and_the_figures_are_the_written_models(ictool, k
     changed = [name for name in old if not torch.equal(old[name], new[name])]
     assert len(changed) == 2
     assert all("class_" in name for name in changed)
+    assert ictool("fold", "model.calibrated", "model.calibrated.ictool", "--undo", "-o", "restored").status == 0
+    torch.testing.assert_close(load_file("restored/model.safetensors"), old, rtol=0, atol=0)
+    assert changed[0].rpartition(".")[0] in ictool("inspect", "model", "--json").json["head"]["layers"]
 
 
 def test_an_adapter_is_refused(ictool):
