@@ -76,9 +76,8 @@ def _bins(
     shares: bool,
 ) -> Iterator[tuple[int, Bin]]:
     """Those that have rows. The arrays are (decisions, rows)."""
-    for index in np.flatnonzero(
-        sum(np.bincount(each, minlength=places.max(initial=0) + 1) for each in places)
-    ).tolist():
+    bins = places.max(initial=0) + 1
+    for index in np.flatnonzero(sum(np.bincount(each, minlength=bins) for each in places)).tolist():
         inside = np.flatnonzero(places == index)
         claims, truths = predicted.ravel()[inside], actual.ravel()[inside].astype(np.float64)
         rows = predictions.without_values().take(torch.from_numpy(inside % len(predictions)))
