@@ -63,7 +63,8 @@ def box_predictors(
         )
         capturer, labelling = run.capturer(detector, Preprocessing()), Labelling(Task.DETECTION, NAMES)
         matcher = BoxMatcher(capturer, labelling, run.seed, categories=categories, places=places)
-        predictors.append(Predictor(matcher, (known and known.threshold) or detector.usual_threshold))
+        usual = None if fitting and run.goal else detector.usual_threshold  # a rule then sets the original's too
+        predictors.append(Predictor(matcher, (known and known.threshold) or usual))
         if not (run.dataset.deployment.threshold or run.goal):
             whose = "its calibration's" if known and known.threshold else "the usual"
             text = f"{detector.name}: is judged at {whose} threshold, {predictors[-1].threshold:.4g}."

@@ -37,6 +37,7 @@ def judge_slices(gate: Gate, model: str, slices: Sequence[Slice], place: int, st
 
     missing = [each for each in figures if not math.isnan(end := nearest_end(each)) and not gate.admits(end)]
     unsure = len(slices) - sum(all(map(gate.admits, each.interval)) for each in figures)
+    blank = [f'{each.by} "{each.name}"' for each in slices if _figure(gate, each, place) is None]
     missing.sort(key=lambda each: -sign * nearest_end(each))
     worst = missing[0] if missing else max(figures, key=lambda each: sign * each.judged)
     signed = gate.against_baseline
@@ -51,7 +52,9 @@ def judge_slices(gate: Gate, model: str, slices: Sequence[Slice], place: int, st
     else:
         status = Status.UNDECIDED if strict and unsure else Status.PASSED
         message = f"None of {len(slices):,} slices is shown to miss it. At worst, in {shown}."
-        message += f" In {unsure:,} of them, the rows are too few to show that it is met." * bool(unsure)
+        few = unsure - len(blank)
+        message += f" In {few:,} of them, the rows are too few to show that it is met." * bool(few)
+        message += f" There is no {name} in {listing(blank, 4)}." * bool(blank)
     threshold = gate.bound + worst.value - worst.judged
     return Verdict(gate.text, model, name, status, worst.value, threshold, bool(unsure and not missing), None, message)
 

@@ -25,8 +25,9 @@ class Part:
 
     def size(self, predictions: Predictions) -> int:
         """In rows of the data."""
-        own = self.of(predictions)
-        return len(own if own.owners is None else own.owners.unique())
+        if predictions.owners is None:
+            return len(predictions if self.rows is None else self.rows)
+        return len((predictions.owners if self.rows is None else predictions.owners[self.rows]).unique())
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,9 @@ def slices_of(
     def parts_of(by: Slicing, rows: Predictions) -> list[Part]:
         return task.parts(rows, labelling.names) if by.values is None else task.parts_by_value(rows, by.name, by.values)
 
+    def size(parts: Sequence[Part]) -> int:
+        return max(part.size(each) for part, each in zip(parts, predictions, strict=True))
+
     def sliced(by: Slicing, parts: Sequence[Part]) -> Slice:
         part, measurements, diagrams = parts[0], [], None
         is_by_label = by.is_by_label or (by.values is None and part.output is None and part.rows is not None)
@@ -36,7 +39,7 @@ def slices_of(
             measurements.append(with_intervals(evidence, reference))
             if place == main and len(evidence.predictions) and not is_by_label:
                 diagrams = task.diagram(evidence, labelling.names, bins, 0)
-        rows, count = part.of(predictions[0]), part.size(predictions[0])
+        rows, count = part.of(predictions[0]), size(parts)
         if is_by_label:
             return Slice(part.name, count, tuple(replace(each, noise_floor=None) for each in measurements), by.name)
         gap = gap_of(measurements[main], looks, 0.0 if task.has_classes else rows.mean(rows.targets.numpy()))
@@ -51,7 +54,7 @@ def slices_of(
             return (2,)
         return (0, -gap.shown) if gap.is_clear else (1, -abs(gap.predicted - gap.observed) * each.rows**0.5)
 
-    parts = [list(zip(*(parts_of(by, each) for each in predictions), strict=True)) for by in slicings]
+    parts = [[*filter(size, zip(*(parts_of(by, each) for each in predictions), strict=True))] for by in slicings]
     looks, found = sum(map(len, parts)), list[Slice]()
     for by, own in zip(slicings, parts, strict=True):
         ranked = sorted((sliced(by, each) for each in own), key=lambda each: rank(by, each))

@@ -4,9 +4,8 @@ Two models give different boxes, so each figure is a ratio of sums over the imag
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -19,7 +18,7 @@ from ic_tool.metrics.diagrams import confidence_bins
 from ic_tool.metrics.ece_noise import EceNoise, ece_noise
 from ic_tool.metrics.evidence import Evidence
 from ic_tool.metrics.findings import Findings, findings_of
-from ic_tool.metrics.outcomes import Floats, Outcomes
+from ic_tool.metrics.outcomes import Floats, Integers, Outcomes
 from ic_tool.metrics.positive_class import USUAL_THRESHOLD, called_positive
 from ic_tool.metrics.slices import Part, parts_by_value
 from ic_tool.metrics.values import CategoryFigures, Diagrams, NoiseFloor
@@ -37,17 +36,31 @@ _FEWEST_OBJECTS, _NEARLY_ALL = 4, 0.8
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class _BoxPart(Part):
-    """With its objects too, and not only its detections."""
+class _ImagesPart(Part):
+    """With their objects too, and not only their detections."""
 
-    select: Callable[[Findings], Findings]
-    images: int
+    images: Integers
 
     def of(self, predictions: Predictions) -> Predictions:
-        return self.select(findings_of(predictions)).decisions(predictions.threshold).under(predictions.decision)
+        found = findings_of(predictions).of_images(self.images)
+        return found.decisions(predictions.threshold).under(predictions.decision)
 
     def size(self, predictions: Predictions) -> int:
-        return self.images
+        return len(self.images)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _ClassPart(Part):
+    category: int
+
+    def of(self, predictions: Predictions) -> Predictions:
+        found = findings_of(predictions).of_class(self.category)
+        return found.decisions(predictions.threshold).under(predictions.decision)
+
+    def size(self, predictions: Predictions) -> int:
+        """The images in which it is, or is detected."""
+        found = findings_of(predictions).of_class(self.category)
+        return len(np.union1d(found.object_images, found.images[found.is_judged]))
 
 
 class Detection(Binary):
@@ -105,23 +118,12 @@ class Detection(Binary):
         return Diagrams(reliability=confidence_bins(claims, rows, bins), per_category=tuple(categories))
 
     def parts(self, predictions: Predictions, names: Sequence[str]) -> list[Part]:
-        """Of the classes that have objects, with the number of images that hold one."""
-        found = findings_of(predictions)
-        return [
-            _BoxPart(
-                found.names[place],
-                select=partial(Findings.of_class, place=place),
-                images=len(np.unique(found.object_images[found.object_classes == place])),
-            )
-            for place in np.unique(found.object_classes).tolist()
-        ]
+        names = findings_of(predictions).names
+        return [_ClassPart(name, category=place) for place, name in enumerate(names)]
 
     def parts_by_value(self, predictions: Predictions, column: str, values: Sequence[str]) -> list[Part]:
-        return [
-            _BoxPart(each.name, select=partial(Findings.of_images, images=each.rows.numpy()), images=len(each.rows))
-            for each in parts_by_value(column, values)
-            if each.rows is not None
-        ]
+        parts = parts_by_value(column, values)
+        return [_ImagesPart(each.name, images=each.rows.numpy()) for each in parts if each.rows is not None]
 
     def mismatch(self, predictions: Predictions, labelling: Labelling) -> str | None:
         found = findings_of(predictions)
@@ -174,9 +176,8 @@ def _noise(claims: Outcomes, groups: np.ndarray, counts: Floats, ece: float, bin
 
 
 def _categories(found: Findings, claims: Outcomes, bins: int) -> Iterator[CategoryFigures]:
-    """Those that have objects."""
-    classes, objects = found.classes[found.is_judged], np.bincount(found.object_classes)
-    for place in np.flatnonzero(objects).tolist():
+    classes, objects = found.classes[found.is_judged], np.bincount(found.object_classes, minlength=len(found.names))
+    for place in range(len(found.names)):
         own, ap = classes == place, found.precisions[place]
         scores, hits, loss, ece = claims.confidence[0, own], claims.correct[0, own], math.nan, math.nan
         if own.any():

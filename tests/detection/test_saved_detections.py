@@ -226,6 +226,26 @@ def test_each_slice_has_the_figures_of_its_images_or_its_class_alone(ictool):
     assert 'its images have no "lens"' in ictool("evaluate", *job[:4], "--by", "lens").refusal
 
 
+def test_a_class_or_a_camera_with_only_false_boxes_is_a_slice_too(ictool):
+    truth, results = by_camera(*TEST)
+    truth["categories"] = [*truth["categories"], {"id": 8, "name": "ghost"}, {"id": 9, "name": "absent"}]
+    results += [{"image_id": at, "category_id": 8, "bbox": [9, 300, 50, 50], "score": 0.95} for at in range(1, 41)]
+    job = "evaluate", *save_detections(test=(truth, results)), "--json", "--report", "r.html", "--by"
+    report = ictool(*job, "class", "--require", "each:precision>=0.3").stopped
+    assert 'class "ghost", precision is 0.00%' in report["gates"][0]["message"]
+    assert {each["name"] for each in report["slices"]} == {"kind 1", "kind 3", "kind 7", "ghost"}
+    assert [each["objects"] > 0 for each in report["results"][0]["per_category"]] == [True] * 3 + [False] * 2
+    (gate,) = ictool(*job, "camera", "--require", "each:recall<=1").json["gates"]
+    assert gate["message"].endswith('There is no recall in camera "empty".')
+
+
+def test_under_a_rule_the_original_gets_a_threshold_that_keeps_the_same_boxes(ictool):
+    job = *save_detections(validation=simulated(3, 200), test=TEST), "--decide", "recall=0.5", "--dry-run", "--json"
+    before, after = ictool("calibrate", *job).json["results"]
+    assert before["threshold"] > after["threshold"]
+    assert before["metrics"]["recall"] == after["metrics"]["recall"] > 0.5
+
+
 @pytest.mark.parametrize("flags", ["--mode O", "--prior 0.3", "--batchnorm", "--resize 9", "--examples 2"])
 def test_what_does_not_suit_a_detector_is_refused_by_name(ictool, flags):
     assert ictool("calibrate", *save_detections(test=TEST), *flags.split()).refusal.count(f"{flags.split()[0]}:") == 1
