@@ -18,7 +18,6 @@ from ic_tool.fit.result import Candidate
 from ic_tool.fit.scoring import Score, Scorer
 from ic_tool.fit.temperature import Obstacle, obstacle_to_scale
 
-PRICE = 1.5  # nats, for a weaker penalty and for a unit of weight: of several fits, one is always lucky
 FEWEST_TO_FOLD = 10
 _MOST_LOGITS = 2**23  # of each correction, in the mix
 
@@ -99,7 +98,7 @@ def corrections(
                 else:
                     origin = origin or Origin.of(head, rows, validation, rescale=scorer.temperature)
                     refit = Refit(method, origin, rows, validation, scorer, None)
-                    tried.append(Tried(refit, refit.scored(rows.table.agree(to_beat), slack=PRICE)))
+                    tried.append(Tried(refit, refit.scored(rows.table.agree(to_beat))))
                     to_beat = min(to_beat, tried[-1].step.loss)
                 advance(1)
     return Corrections(unchanged, tempered, tried, not_tried, train)

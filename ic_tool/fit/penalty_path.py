@@ -20,22 +20,6 @@ class Step:
     pull: float  # the penalty term; it grows as the fit leaves its start, and fades once the rows decide alone
 
 
-def strongest_step(
-    fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int, to_beat: float | None, slack: float
-) -> Step:
-    """Of the steps that `best_step` takes, the one with the most penalty that is within `slack` nats of the best."""
-    close: list[Step] = []
-
-    def keeping(penalty: float, nearby: Step | None) -> Step:
-        close.append(step := fit(penalty, nearby))
-        least = min(each.loss for each in close)
-        close[:] = [each for each in close if each.loss <= least + slack * scorer.nat(least, step.score.rows)]
-        return step
-
-    best = best_step(keeping, scorer, first, to_beat)
-    return max(close, key=lambda each: each.penalty, default=best) if slack else best
-
-
 def best_step(
     fit: Callable[[float, Step | None], Step], scorer: Scorer, first: int, to_beat: float | None = None
 ) -> Step:

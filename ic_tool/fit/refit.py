@@ -14,7 +14,7 @@ from ic_tool.fit.blocks import FeatureBlocks
 from ic_tool.fit.fit_data import FitData, missing_classes, unseen_outputs
 from ic_tool.fit.methods import Method
 from ic_tool.fit.methods.problem import Problem
-from ic_tool.fit.penalty_path import Step, strongest_step
+from ic_tool.fit.penalty_path import Step, best_step
 from ic_tool.fit.scoring import Score, Scorer
 from ic_tool.fit.solvers.objective import Objective
 from ic_tool.fit.solvers.parameterisations import Layer, PerFeature
@@ -77,13 +77,10 @@ class Refit:
         self._problem: Problem = method.module.problem(start, rows, left_out)
         self._whole = Objective(rows.loss, self._problem.form, self._problem.table, self._penalty or 0.0, left_out)
 
-    def scored(
-        self, to_beat: float | None = None, charge: Callable[[float, Score], float] | None = None, slack: float = 0.0
-    ) -> Step:
+    def scored(self, to_beat: float | None = None, charge: Callable[[float, Score], float] | None = None) -> Step:
         """The best fit by the loss on the validation rows, out of fold if they are the rows being fitted.
 
         A large fit is cut short once it cannot bring the loss below `to_beat`. `charge` is as in Step.
-        A stronger penalty is preferred where it loses at most `slack` nats.
         """
         validation, table, held_out = self._validation, self._whole.table, []
         assert validation is not None
@@ -121,7 +118,7 @@ class Refit:
             return fit(self._penalty, None)
         # With more parameters than rows, a penalty of 1 may already be too weak, and weak ones are slow to solve.
         first = int(len(self._problem.form.stiffness) > table.rows)
-        return strongest_step(fit, self._scorer, first, to_beat if self.is_large else None, slack)
+        return best_step(fit, self._scorer, first, to_beat if self.is_large else None)
 
     @property
     def freedom(self) -> float:

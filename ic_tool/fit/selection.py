@@ -1,13 +1,12 @@
 """`auto`: one rule.
 
-1. Each method gives one correction to the logits, judged on rows that it was not fitted on, at the strongest
-   penalty that is within a price of the best.
+1. Each method gives one correction to the logits, judged on rows that it was not fitted on, at its best penalty.
 2. A scale for the original logits, and a weight of 0 or more for each correction, minimise the held-out loss in nats,
-   plus that price for each unit of weight. The result is affine, so it is one head.
-3. The original is kept unless that gains more than luck would. Above that, the more it gains, the more of it is taken.
+   plus a price for each unit of weight. The result is affine, so it is one head.
+3. The original is kept unless that gains more than luck would.
 4. Where the result lowers mIoU or raises ECE, it is scaled back until it does not.
 
-The statistical constants are PRICE, LEAST_GAIN, CAUTION against sharpening, and the slack in mIoU.
+The statistical constants are PRICE and LEAST_GAIN here, CAUTION against sharpening, and the slack in mIoU.
 """
 
 import math
@@ -20,7 +19,7 @@ from torch import Tensor
 
 from ic_tool.core.head import Head
 from ic_tool.fit.blocks import Block
-from ic_tool.fit.candidates import PRICE, Corrections
+from ic_tool.fit.candidates import Corrections
 from ic_tool.fit.constraints import scaled_back
 from ic_tool.fit.fit_data import TRAINING, VALIDATION
 from ic_tool.fit.methods import TEMPERATURE, narrowest_mode
@@ -29,6 +28,7 @@ from ic_tool.fit.scoring import Scorer
 from ic_tool.fit.temperature import CAUTION
 from ic_tool.metrics.outcomes import Floats
 
+PRICE = 3.0  # nats for a unit of weight: of several corrections, one is always lucky
 LEAST_GAIN = 2.5  # nats: a model that is right gives up so many by luck about one time in twenty
 _SCALES = (1e-4, 1e4)
 _LEAST_WEIGHT = 0.01  # that is worth the time of a last fit
@@ -38,11 +38,8 @@ _LEAST_WEIGHT = 0.01  # that is worth the time of a last fit
 class Mix:
     scale: float  # of the original logits
     weights: Tensor  # (corrections,)
+    loss: float  # held-out
     gain: float  # in nats, less the price
-
-    def part(self, share: float) -> "Mix":
-        """That share of the way from the original."""
-        return replace(self, scale=1 + share * (self.scale - 1), weights=share * self.weights)
 
 
 def select(head: Head, found: Corrections, scorer: Scorer, *, keeps_overlap: bool) -> Fit:
@@ -53,11 +50,12 @@ def select(head: Head, found: Corrections, scorer: Scorer, *, keeps_overlap: boo
     mix = best_mix(original, changes, scorer, nat, found.tempered.scale.factor if may_scale else None)
     if not mix.weights.any():  # the temperature has seen every row
         gain = (found.unchanged.loss - found.tempered.loss) / scorer.nat(found.lowest_loss, found.tempered.rows)
-        mix = Mix(found.tempered.scale.factor, mix.weights, gain - _caution(found.tempered.scale.factor))
-    if (mix := found.agree(mix)).gain <= LEAST_GAIN:
+        mix = Mix(
+            found.tempered.scale.factor, mix.weights, found.tempered.loss, gain - _caution(found.tempered.scale.factor)
+        )
+    if found.agree(mix.gain < LEAST_GAIN):
         return _unchanged(found, f"Nothing lowered the held-out loss of {found.unchanged.loss:.4g} by more than noise.")
 
-    mix = mix.part(1 - (LEAST_GAIN / mix.gain) ** 2)  # a narrow win is the likeliest to be luck
     change = torch.tensordot(mix.weights.to(changes.dtype), changes, 1)
     kept = found.agree(
         scaled_back(original, change, mix.scale, scorer, may_scale=may_scale, keeps_overlap=keeps_overlap)
@@ -88,11 +86,12 @@ def best_mix(original: Block, changes: Tensor, scorer: Scorer, nat: float, scale
         return nats + PRICE * float(values[1:].sum()) + _caution(factor), slopes
 
     if not len(changes) or not nat > 0:
-        return Mix(1.0, torch.zeros(len(changes)), 0.0)
+        return Mix(1.0, torch.zeros(len(changes)), before, 0.0)
     bounds = [np.log(_SCALES) if scale else (0, 0), *[(0, None)] * len(changes)]
     start = np.append(math.log(scale or 1), np.zeros(len(changes)))
     best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-7, "gtol": 1e-2})
-    return Mix(math.exp(best.x[0]), torch.from_numpy(best.x[1:] * (best.x[1:] >= _LEAST_WEIGHT)), -best.fun)
+    factor, weights = math.exp(best.x[0]), torch.from_numpy(best.x[1:] * (best.x[1:] >= _LEAST_WEIGHT))
+    return Mix(factor, weights, before + nat * (best.fun - PRICE * float(weights.sum()) - _caution(factor)), -best.fun)
 
 
 def _caution(scale: float) -> float:

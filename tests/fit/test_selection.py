@@ -11,12 +11,9 @@ from torch.nn import functional as F
 from ic_tool.core.choices import Task
 from ic_tool.fit import refit
 from ic_tool.fit.blocks import Block
-from ic_tool.fit.candidates import PRICE
-from ic_tool.fit.penalty_path import Step, strongest_step
-from ic_tool.fit.scoring import Score, Scorer
-from ic_tool.fit.selection import best_mix
+from ic_tool.fit.scoring import Scorer
+from ic_tool.fit.selection import PRICE, best_mix
 from ic_tool.fit.solvers.objective import Objective
-from ic_tool.fit.temperature import Scale
 from ic_tool.tasks.multiclass import Softmax
 from tests.command import save_identity, save_linear, save_rows
 from tests.reference import draw_labels, figures, loss_and_accuracy, noted
@@ -107,30 +104,6 @@ def test_fewer_rows_than_classes_get_a_temperature_alone(ictool):
     found = ictool("calibrate", "--scores", "logits", "--data", "val.npz", "--json").json
     assert found["mode"] == "T"
     assert all("not tried" in each["verdict"] for each in found["candidates"][2:])
-
-
-def test_a_narrow_gain_is_taken_only_in_part(ictool):
-    logits = 6 * torch.randn(200, 1000).double()
-    np.savez("val.npz", logits=logits, y=(y := draw_labels(logits / 1.25)))
-
-    def nats(scale):
-        return F.cross_entropy(scale * logits, y, reduction="sum").item()
-
-    best = minimize_scalar(nats, bounds=(0.1, 1))
-    share = 1 - (2.5 / (nats(1) - best.fun)) ** 2
-    found = ictool("calibrate", "--scores", "logits", "--data", "val.npz", "--fit-split", "all", "--json").json
-    assert 0.1 < share < 0.99
-    assert 1 / found["temperature"] == pytest.approx(1 + share * (best.x - 1), abs=1e-4)
-
-
-@pytest.mark.parametrize(("slack", "penalty"), [(0, 1e-4), (1.5, 1e-3), (5, 1e-2)])
-def test_the_strongest_penalty_within_the_slack_is_taken(slack, penalty):
-    def fit(penalty, _):
-        loss = (50 + (math.log10(penalty) + 4) ** 2) / 100  # of 100 rows
-        return Step(penalty, (), Score(loss, 100, Scale(), None), 0.0, loss, 1.0)
-
-    scorer = Scorer(Softmax(), 3, Task.MULTICLASS, temperature=True)
-    assert strongest_step(fit, scorer, 0, None, slack).penalty == pytest.approx(penalty)
 
 
 def test_a_rise_of_ece_past_its_noise_floor_is_noted(ictool):
