@@ -98,8 +98,9 @@ def resnet():
     ours, theirs = median_pair(lambda: ictool("evaluate", *shared), lambda: timed(*script, test), 3)
     faster("`evaluate`, ResNet-20, CIFAR-10 folders, cold", ours, "The usual script", theirs)
     calibrate = ("calibrate", *shared, "-o", "resnet.th", "--force", "--mode")
-    ours, theirs = ictool(*calibrate, "O", cache="cache"), timed(*script, train, test)
+    ours, theirs = median_pair(lambda: ictool(*calibrate, "O"), lambda: timed(*script, train, test), 3)
     faster("`calibrate --mode O`, the same, cold", ours, "That script over all 60,000 images", theirs)
+    ictool(*calibrate, "O", cache="cache")
     ours, theirs = median_pair(
         lambda: ictool(*calibrate, "T", cache="cache"), lambda: timed(sys.executable, "-c", "import torch"), 5
     )

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 from contextlib import suppress
 
@@ -11,6 +12,8 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def tune_process() -> None:
     # Importing torch makes half a million lasting objects, which the collector would walk again and again.
     gc.set_threshold(200_000, 10, 10)
+    # OpenBLAS's idle threads would spin after each of scipy's steps, on the cores that torch needs for the next.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     if sys.platform == "linux":
         # glibc returns each batch's activations to the kernel, and faults them in again for the next.
         with suppress(OSError, AttributeError):
